@@ -11,7 +11,7 @@ from django.utils import timezone
 from events.models import Event, Feed, Notification
 from events.services.positions import assign_positions
 from events.services.webhooks import save_webhook_from_site_file
-from events.specs.subscriptions import WebhookSpec
+from events.specs.webhooks import WebhookSpec
 from experiments.registry.services import register_checkpoint
 from experiments.services.creation import create_experiment
 from experiments.specs.experiments import ExperimentSpec

@@ -31,8 +31,3 @@ def log_fields_for(error: BaseException | None) -> Mapping[str, object]:
 def current_request_id() -> str:
     """Empty outside a request."""
     return str(_fields.get().get("request", ""))
-
-
-about = log_fields  # MOVED
-subjects_of = log_fields_for  # MOVED
-current_request = current_request_id  # MOVED

@@ -31,8 +31,3 @@ def send_slack_message(channel_id: int) -> None:
 @shared_task(name=EMAIL_TASK)
 def send_email(channel_id: int) -> None:
     EMAIL_POOL.add(channel_id)
-
-
-WEBHOOKS = WEBHOOK_POOL  # MOVED
-CHATS = SLACK_POOL  # MOVED
-MAILS = EMAIL_POOL  # MOVED

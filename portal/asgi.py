@@ -15,7 +15,7 @@ from core.http.problems import problem_response
 from core.http.uploads import BODY_READER_KEY
 from portal.server import large_requests
 from portal.server.handler import SynchronousStackHandler
-from turnwell import channels
+from turnwell import stream_protocol
 from workloads.gateway.hosts import workspace_key_in
 from workloads.gateway.streams import ChannelSocket
 from workloads.gateway.workspaces import WorkspaceRequest
@@ -40,7 +40,7 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
         await WorkspaceRequest(workspace_key, scope, receive, send).serve()
     elif scope["type"] == "http":
         await _serve_http(scope, receive, send)
-    elif scope["path"] == channels.ROUTE:
+    elif scope["path"] == stream_protocol.ROUTE:
         await ChannelSocket(scope, receive, send).serve()
     else:
         await send({"type": "websocket.close"})

@@ -8,7 +8,3 @@ loan_changed = Signal()  # with `loan` and the `state` that it has reached
 renamed = Signal()  # with the `row`, a Scope or a Pool, and its `old_name`
 # With the `row` that is to be deleted. A receiver removes what should go with it, and leaves what is history.
 deleting = Signal()
-
-request_moved = quota_request_changed  # MOVED
-
-loan_moved = loan_changed  # MOVED

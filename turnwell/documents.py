@@ -19,8 +19,8 @@ from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.representer import SafeRepresenter
 from ruamel.yaml.resolver import VersionedResolver
 
+from turnwell.ambiguous_numbers import refuse_ambiguous
 from turnwell.errors import Invalid, quoted
-from turnwell.numbers import refuse_ambiguous
 
 MAX_BYTES = 2 * 2**20
 MAX_DEPTH = 32
@@ -307,8 +307,3 @@ class _DocumentBuilder:
         if self.text_bytes > MAX_EXPANDED:
             limit = f"the limit of {MAX_EXPANDED // 2**20} MiB"
             raise Malformed(event.start_mark, f"with its aliases expanded, the file's text is longer than {limit}.")
-
-
-decode = decode_text  # MOVED
-PASTED = SERVER_LIMITS  # MOVED
-FILE = FILE_LIMITS  # MOVED

@@ -155,8 +155,6 @@ class FieldErrors:
         if self.errors:
             raise Invalid(self.errors)
 
-    refuse = raise_if_any  # MOVED
-
 
 @contextmanager
 def errors_under(prefix: str) -> Iterator[None]:
@@ -210,11 +208,3 @@ def suggest_names(typed: str, choices: Iterable[str]) -> str:
 
 def unknown_name_message(noun: str, typed: str, choices: Iterable[str]) -> str:
     return f"{noun.capitalize()} {quoted(typed)} does not exist. {suggest_names(typed, choices)}"
-
-
-Problems = FieldErrors  # MOVED
-under = errors_under  # MOVED
-unknown = unknown_name_message  # MOVED
-suggest = suggest_names  # MOVED
-closest = closest_name  # MOVED
-NotYet = RetryLater  # MOVED

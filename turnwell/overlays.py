@@ -32,7 +32,3 @@ def apply_overlay(base: dict[str, Any], changes: dict[str, Any], *, keep_nulls: 
             value = apply_overlay(current, value, keep_nulls=keep_nulls)
         result[key] = value
     return result
-
-
-folded = lowercase_keys  # MOVED
-overlaid = apply_overlay  # MOVED

@@ -38,8 +38,3 @@ def risk_of_api_call(method: str, path: str) -> Risk:
 def risk_of_route(routes: dict[str, Risk], route: str) -> Risk:
     """The risk of the first pattern in `routes` that matches the whole route."""
     return next((risk for pattern, risk in routes.items() if re.fullmatch(pattern, route)), Risk.NONE)
-
-
-risk_among = risk_of_route  # MOVED
-
-risk_of_call = risk_of_api_call  # MOVED

@@ -25,6 +25,3 @@ def replace_atomically(path: Path, draft_prefix: str | None = None) -> Iterator[
 def write_private(path: Path, text: str) -> None:
     with replace_atomically(path) as file:
         file.write(text.encode())
-
-
-replacing = replace_atomically  # MOVED

@@ -7,8 +7,8 @@ import math
 import re
 from fractions import Fraction
 
+from turnwell.ambiguous_numbers import refuse_ambiguous
 from turnwell.errors import quoted
-from turnwell.numbers import refuse_ambiguous
 
 MIB = 2**20
 GIB = 2**30
@@ -145,12 +145,3 @@ def format_duration(seconds: float, parts: int = 4) -> str:
 
 def format_count(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"
-
-
-exact = parse_quantity  # MOVED
-
-about_size = format_file_size  # MOVED
-
-about_memory = format_memory_rounded  # MOVED
-
-counted = format_count  # MOVED

@@ -58,6 +58,3 @@ def split_credential_reference(reference: str) -> tuple[str, str]:
 
 def bare_name(reference: str) -> str:
     return reference.rpartition(".")[2]
-
-
-split_reference = split_credential_reference  # MOVED

@@ -32,8 +32,8 @@ from pydantic.fields import FieldInfo
 from pydantic_core import CoreSchema, ErrorDetails, PydanticCustomError
 
 from turnwell import quantities
+from turnwell.ambiguous_numbers import refuse_ambiguous, refuse_ambiguous_decimal
 from turnwell.errors import FieldErrors, Invalid, quoted, suggest_names
-from turnwell.numbers import refuse_ambiguous, refuse_ambiguous_decimal
 
 MAX_TEXT = 64 * 1024
 MAX_COUNT = 1_000_000
@@ -511,23 +511,3 @@ VariableName = Annotated[
     ),
 ]
 Variables = Annotated[dict[VariableName, Text], Field(max_length=1000), AfterValidator(_check_total_size)]
-
-
-Shape = JsonSchema  # MOVED
-reading = described_validator  # MOVED
-prose = multiline_text  # MOVED
-line = single_line  # MOVED
-matching = matches_pattern  # MOVED
-whole = whole_number  # MOVED
-number = decimal_number  # MOVED
-as_text = parse_text  # MOVED
-as_whole = parse_integer  # MOVED
-as_number = parse_number  # MOVED
-as_flag = parse_boolean  # MOVED
-as_moment = parse_timestamp  # MOVED
-Moment = Timestamp  # MOVED
-a_time = timestamp_schema  # MOVED
-one_request = limit_word_splitting  # MOVED
-spaced = word_list  # MOVED
-spaced_up_to = word_list_up_to  # MOVED
-or_one = one_or_list  # MOVED

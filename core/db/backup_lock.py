@@ -37,6 +37,3 @@ def may_erase() -> bool:
             _KEY,
         )
         return not cursor.rowcount
-
-
-holding_off = blocking_erasure  # MOVED

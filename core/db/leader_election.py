@@ -110,7 +110,3 @@ class LeaderElector:
 def _shut_down(database_socket: socket.socket) -> None:
     with suppress(OSError):
         database_socket.shutdown(socket.SHUT_RDWR)
-
-
-ANSWER_SECONDS = RESPONSE_TIMEOUT_SECONDS  # MOVED
-SILENCE_SECONDS = SESSION_TIMEOUT_SECONDS  # MOVED

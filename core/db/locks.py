@@ -126,7 +126,3 @@ def _call(function: str, name: str) -> None:
 
 def _key(name: str) -> int:
     return int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest(), signed=True)
-
-
-changing_schema = schema_lock  # MOVED
-deferring_site = deferring_site_lock  # MOVED

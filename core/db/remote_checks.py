@@ -118,9 +118,3 @@ def _run_until_resolved(action: Callable[[], T]) -> T:
         raise Conflict("Somebody kept changing this while its storage was being checked. Try again.")
     finally:
         _checks.reset(token)
-
-
-remote_answer = remote_result  # MOVED
-checks_remotely = atomic_with_remote_checks  # MOVED
-
-repeat_with_answers = remote_checks_middleware  # MOVED

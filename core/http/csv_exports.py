@@ -56,6 +56,3 @@ def csv_response(
             release_database(request)
 
     return streaming_response(request, chunks(), "text/csv; charset=utf-8", headers)
-
-
-batches_of = iterate_batches  # MOVED

@@ -30,10 +30,3 @@ def download_response(request: HttpRequest, path: str, size: int, chunks: Iterat
         "Content-Security-Policy": "sandbox; default-src 'none'",
     }
     return streaming_response(request, chunks, image_content_type(path) or "application/octet-stream", headers)
-
-
-download = download_response  # MOVED
-
-PICTURES = IMAGE_TYPES  # MOVED
-
-picture_type = image_content_type  # MOVED

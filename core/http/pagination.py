@@ -78,12 +78,3 @@ def _integer_parameter(request: HttpRequest, name: str) -> int:
     """0 unless the parameter is a number that fits a database column."""
     text = request.GET.get(name, "")
     return int(text) if text.isascii() and text.isdigit() and len(text) < 19 else 0
-
-
-BY_NAME = NAME_SORT  # MOVED
-BY_SCOPE = NAME_AND_SCOPE_SORTS  # MOVED
-PAGE = PAGE_SIZE  # MOVED
-newest_first = newest_first_page  # MOVED
-paged = numbered_page  # MOVED
-sort_of = parse_sort  # MOVED
-searched = apply_search  # MOVED

@@ -26,6 +26,3 @@ class FixedFormatNegotiation(DefaultContentNegotiation):
     ) -> tuple[BaseRenderer, str]:
         renderer = next(iter(renderers))
         return renderer, renderer.media_type
-
-
-IgnoreAccept = FixedFormatNegotiation  # MOVED

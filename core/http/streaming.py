@@ -35,6 +35,3 @@ async def _as_async_iterator(chunks: Iterator[bytes]) -> AsyncIterator[bytes]:
     finally:
         if hasattr(chunks, "close"):
             await sync_to_async(chunks.close)()
-
-
-streamed = streaming_response  # MOVED

@@ -51,6 +51,3 @@ class Upload:
                 raise Invalid.at("", _INCOMPLETE)
             self._remaining_bytes -= len(chunk)
             yield chunk
-
-
-ARRIVING = BODY_READER_KEY  # MOVED

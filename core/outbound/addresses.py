@@ -101,6 +101,3 @@ class AllowedDestination:
 
 def host_and_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-Allowance = AllowedDestination  # MOVED

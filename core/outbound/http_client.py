@@ -33,9 +33,6 @@ class PostResult:
         """Whether any other request to that receiver would fail too at present."""
         return self.status in (None, 429, 502, 503, 504)
 
-    is_away = is_unavailable  # MOVED
-    wait = property(lambda self: self.retry_after_seconds)  # MOVED
-
 
 class _ResponseTooLong(Exception):
     pass
@@ -141,7 +138,3 @@ class _LimitedReader(io.RawIOBase):
         count = self.connection.recv_into(buffer, min(len(buffer), self.remaining_bytes))
         self.remaining_bytes -= count
         return count
-
-
-Answer = PostResult  # MOVED
-SECONDS = TIMEOUT_SECONDS  # MOVED

@@ -164,6 +164,3 @@ def _read_proxy_response(connection: socket.socket, deadline: Deadline) -> bytes
             break
         response += byte
     return response
-
-
-NotAllowed = AddressNotAllowed  # MOVED

@@ -20,6 +20,3 @@ def translate_storage_errors(subject: str) -> Iterator[None]:
         cause = error.strerror or "an unknown error"
         logger.error("The storage failed a request: %s", cause)
         raise Unavailable(f"The portal's storage failed: {cause[0].lower()}{cause[1:]}. Try again shortly.") from None
-
-
-plain_failures = translate_storage_errors  # MOVED

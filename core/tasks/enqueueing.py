@@ -78,7 +78,3 @@ def _tolerating_broker_errors() -> Iterator[None]:
     except Exception as error:
         _failed_at = time.monotonic()
         logger.warning("The broker took no message, so the sweep will pick this up: %s", error)
-
-
-DRIVE = RECONCILE_ATTEMPT  # MOVED
-SETTLE = RECONCILE_DATA_SOURCE  # MOVED

@@ -37,6 +37,3 @@ def _has_lost_database(error: Exception) -> bool:
     if not isinstance(error, OperationalError | InterfaceError):
         return False
     return connection.connection is None or not connection.is_usable()
-
-
-run_each_isolated = run_isolated  # MOVED

@@ -79,5 +79,3 @@ class PeriodicThread(threading.Thread):
         result = execute(*query)
         self.progressed_at = time.monotonic()
         return result
-
-    took = property(lambda self: self.last_run_seconds)  # MOVED

@@ -56,5 +56,3 @@ class PeriodicRunner:
                 term_ended.wait()
                 logger.warning("This process no longer runs the sweep, and stands by.")
             self.stopping.wait(STANDBY_SECONDS)
-
-    chores = property(lambda self: self.threads)  # MOVED

@@ -14,7 +14,7 @@ from events.api.feed import FeedEventSerializer
 from events.models import Delivery, Webhook
 from events.models.webhooks import prefetch_stopped
 from events.services import webhooks
-from events.specs.subscriptions import WebhookSpec
+from events.specs.webhooks import WebhookSpec
 from tenants.api.filters import SCOPED_FILTERS, FilterSet, boolean_filter, choice_filter
 from tenants.api.owned import OwnedViewSet
 from tenants.api.serializers import OriginSerializer, ScopedSerializer

@@ -28,8 +28,6 @@ class WebhookQuerySet(OwnedQuerySet["Webhook"]):
     def with_related(self) -> Self:
         return self.select_related("scope", "owner", "made_by", "url_secret", "signing_secret")
 
-    in_full = with_related  # MOVED
-
 
 class Webhook(Owned, LeasedEndpoint, Sponsored):
     """An address that receives the events of one scope, and of all scopes inside it."""
@@ -153,6 +151,3 @@ class Delivery(models.Model):
                 fields=["webhook", "-is_by_hand", "due_at", "id"], condition=Q(state="pending"), name="deliveries_due"
             ),
         ]
-
-
-prefetch_standing = prefetch_stopped  # MOVED

@@ -115,6 +115,3 @@ def _update_deliveries(webhook: Webhook, delivery: Delivery, result: PostResult,
         too_old = pending.filter(created_at__lt=now - GIVE_UP_AFTER)
         too_old.filter(tries=0).update(error=result.error)
         too_old.update(state=Delivery.State.FAILED, due_at=None)
-
-
-take_turn = send_next_delivery  # MOVED

@@ -65,5 +65,3 @@ class DeliveryPool:
             endpoint_id = next(iter(self._queue))
             del self._queue[endpoint_id]
             return endpoint_id
-
-    at_work = is_busy  # MOVED

@@ -80,7 +80,3 @@ def _filter_events(principal: Principal, query: FeedQuery) -> EventQuerySet:
     if query.experiment:
         rows = rows.filter(experiment=query.experiment.lower())
     return rows
-
-
-from events.services.positions import assign_positions as number_events  # noqa: E402, F401  # MOVED
-from events.services.positions import skip_lost_positions as skip_lost_positions  # noqa: E402  # MOVED

@@ -47,6 +47,3 @@ def _build_deliveries(events: Sequence[Event]) -> Iterator[Delivery]:
             for webhook in webhooks_by_scope[scope_id]:
                 if event.at >= webhook.created_at and event_types.matches_filter(event.type, webhook.events):
                     yield Delivery(webhook=webhook, payload=event.payload, created_at=now, due_at=now)
-
-
-publish = publish_events  # MOVED

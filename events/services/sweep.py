@@ -17,5 +17,3 @@ PERIODIC_TASKS = (
     PeriodicTask("warn_of_budgets", warn_of_budgets, interval_seconds=30),
     PeriodicTask("forget_old_events", retention.forget_old_events, interval_seconds=600),
 )
-
-from events.services.retention import forget_old_events as forget_old_events  # noqa: E402  # MOVED

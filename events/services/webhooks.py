@@ -17,7 +17,7 @@ from events.services.outbound import require_allowed_address
 from events.services.publishing import PUBLISHING_LOCK
 from events.specs import event_types
 from events.specs.addresses import is_masked, mask_address
-from events.specs.subscriptions import WebhookSpec
+from events.specs.webhooks import WebhookSpec
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Account, Scope, Secret
@@ -225,7 +225,3 @@ def _resolve_secret(principal: Principal, webhook: Webhook, field: str, name: st
     except ValueError as error:
         raise Invalid.at(field, str(error)) from None
     return secret
-
-
-save_filed_webhook = save_webhook_from_site_file  # MOVED
-hand_over = hand_over_webhook  # MOVED

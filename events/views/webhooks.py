@@ -17,7 +17,7 @@ from events.models import Delivery, Webhook
 from events.models.webhooks import prefetch_stopped
 from events.services import webhooks
 from events.specs import event_types
-from events.specs.subscriptions import WebhookSpec
+from events.specs.webhooks import WebhookSpec
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.services.saving import SaveMode

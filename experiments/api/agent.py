@@ -18,6 +18,3 @@ class AgentMetricsView(AgentView):
 
     def _mask_secrets(self, text: str) -> str:
         return logs.masker_for(self.attempt.pk, self.attempt.key).mask_text(text)
-
-
-Metrics = AgentMetricsView  # MOVED

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from experiments.metrics.points import Point, read_points
-from workloads.backends.agent.naming import family_of, step_number
+from workloads.backends.agent.file_names import family_of, step_number
 from workloads.models import Checkpoint, Run
 from workloads.storage.runs import lock_checkpoints
 from workloads.storage.steps import guess_step

@@ -12,7 +12,7 @@ from turnwell.errors import Refusal
 from turnwell.experiments.methods import SearchKind
 from workloads.backends.agent.shared_folder import LIVE_FOLDER
 from workloads.models import Checkpoint, Run
-from workloads.storage.erasing import erase_run_folder, erase_unused
+from workloads.storage.cleanup import erase_run_folder, erase_unused
 from workloads.storage.runs import schedule_cleanup
 
 RETRY_DELAY = timedelta(minutes=10)
@@ -97,6 +97,3 @@ def _erase_files(run: Run) -> None:
             schedule_cleanup(Run.objects.filter(pk__in=source_run_ids))
     if is_unneeded:
         run.delete()
-
-
-tidy = clean_up_run  # MOVED

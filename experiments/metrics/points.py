@@ -155,6 +155,3 @@ def _build_chunk(series: Series, position: int, data: bytes) -> Chunk:
     if len(finite) < len(values):
         chunk.bad_step = next(step for value, step in zip(values, steps, strict=True) if not math.isfinite(value))
     return chunk
-
-
-for_json = json_number  # MOVED

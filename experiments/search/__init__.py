@@ -10,18 +10,18 @@ from experiments.search.base import GridSearcher, Searcher
 from experiments.search.bayesian import BayesianSearcher
 from experiments.search.halving import HalvingSearcher
 from experiments.search.population import PopulationSearcher
-from turnwell.experiments.config import Config
-from turnwell.experiments.methods import Kind
+from turnwell.experiments.config import ExperimentConfig
+from turnwell.experiments.methods import SearchKind
 
 _SEARCHER_CLASSES = {
-    Kind.RANDOM: Searcher,
-    Kind.GRID: GridSearcher,
-    Kind.BAYESIAN: BayesianSearcher,
-    Kind.HALVING: HalvingSearcher,
-    Kind.POPULATION: PopulationSearcher,
+    SearchKind.RANDOM: Searcher,
+    SearchKind.GRID: GridSearcher,
+    SearchKind.BAYESIAN: BayesianSearcher,
+    SearchKind.HALVING: HalvingSearcher,
+    SearchKind.POPULATION: PopulationSearcher,
 }
 
 
-def create_searcher(config: Config, seed: int, state: dict[str, Any]) -> Searcher:
+def create_searcher(config: ExperimentConfig, seed: int, state: dict[str, Any]) -> Searcher:
     """The searcher changes `state` in place. An empty state starts a new search."""
     return _SEARCHER_CLASSES[config.method.kind](config.method, config.space, seed, state)

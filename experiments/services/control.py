@@ -134,6 +134,3 @@ def _deciding(experiment: Experiment) -> Iterator[Workload]:
             raise Conflict(f"Experiment {locked.key} waits for no decision: its state is {locked.state}.")
         yield locked.first_workload()
         ExperimentReconciler(locked).reconcile()
-
-
-cancel = cancel_experiment  # MOVED

@@ -129,6 +129,3 @@ def _starting_checkpoints(project: Scope, config: ExperimentConfig) -> list[Chec
         advice = "Give an id from this portal: Determined's own mean nothing here."
         raise Invalid.at(f"searcher.{field}", f"{quoted(key)} leads to no checkpoint of {project.name}. {advice}")
     return checkpoints
-
-
-create = create_experiment  # MOVED

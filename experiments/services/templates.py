@@ -185,6 +185,3 @@ def _experiment_field_path(path: str, config: ExperimentConfig) -> str:
         or EXPERIMENT_FIELD_NAMES.get(path.partition(".")[0])
         or (path and f"turnwell.{path}")
     )
-
-
-OWN_NAMES = EXPERIMENT_FIELD_NAMES  # MOVED

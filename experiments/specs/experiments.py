@@ -30,6 +30,3 @@ class ForkSpec(ExperimentSpec):
 
 class CheckpointFilter(Spec):
     workload: Id = Field(default="", description="Only those of the workload with this id.")
-
-
-from experiments.specs.registry import Registration as Registration  # noqa: E402  # MOVED

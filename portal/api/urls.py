@@ -8,7 +8,7 @@ from portal.dashboard import urls as dashboard
 from portal.offboarding import urls as offboarding
 from portal.openapi import urls as openapi
 from portal.simulator.history import HistoryJobsView, HistorySiteView
-from portal.sitefile.api import Site
+from portal.sitefile.api import SiteFileView
 from quotas import urls as quotas
 from tenants import urls as tenants
 from workloads import urls as workloads
@@ -23,6 +23,6 @@ urlpatterns = [
     *offboarding.api,
     path("history/site/", HistorySiteView.as_view()),
     path("history/jobs/", HistoryJobsView.as_view()),
-    path("site/", Site.as_view()),
+    path("site/", SiteFileView.as_view()),
     *openapi.api,
 ]

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, TextIO
 
 import click
 
+from turnwell.ambiguous_numbers import refuse_ambiguous_decimal
 from turnwell.cli.files import FILE, read_file
 from turnwell.cli.output import json_option, print_json, print_line, print_note, print_table
 from turnwell.cli.portal import connection_of, get_client
 from turnwell.errors import Invalid, Refusal
-from turnwell.numbers import refuse_ambiguous_decimal
 from turnwell.quantities import format_count
 
 if TYPE_CHECKING:

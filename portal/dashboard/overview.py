@@ -10,8 +10,8 @@ from django.views.decorators.http import require_POST
 from core.http.pagination import numbered_page
 from portal.dashboard.attention import AttentionFinder, AttentionItem
 from portal.dashboard.checklist import checklist_progress
-from portal.dashboard.page import build_quota_table, matching_branches, top_levels
 from portal.dashboard.quota_form import QuotaForm
+from portal.dashboard.quota_table import build_quota_table, matching_branches, top_levels
 from quotas.models import Pool
 from tenants.auth.callers import principal_of
 from tenants.models import Scope

@@ -83,7 +83,3 @@ def sweep_metrics(runner: "PeriodicRunner") -> Iterator[Metric]:
     yield gauge("chore_interval_seconds", "The pause between a periodic task's runs.", ["chore"], intervals)
     durations = [(thread.name, thread.last_run_seconds) for thread in threads]
     yield gauge("chore_seconds", "How long a periodic task's last run took.", ["chore"], durations)
-
-
-of_watcher = watcher_metrics  # MOVED
-of_sweeper = sweep_metrics  # MOVED

@@ -149,6 +149,3 @@ def _delivery_metrics() -> Iterator[Metric]:
 
 def _age_seconds(moment: datetime | None) -> float:
     return max(0, round((timezone.now() - moment).total_seconds(), 1)) if moment else 0
-
-
-Site = SiteMetrics  # MOVED

@@ -100,6 +100,3 @@ def _parse_range(text: str) -> Network:
     except ValueError:
         advice = "Give a range such as 192.0.2.0/24, an address or a host name."
         raise Refusal(f"{quoted(text)} cannot be a trusted proxy. {advice}") from None
-
-
-from portal.server.upgrades import require_enforceable_allow_list as require_enforceable_allow_list  # noqa: E402  # MOVED

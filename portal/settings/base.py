@@ -80,7 +80,7 @@ MIDDLEWARE = [
     "allauth.account.middleware.AccountMiddleware",
     "portal.middleware.resubmission.answer_resubmitted_forms",
     "core.db.remote_checks.remote_checks_middleware",
-    "portal.preview.pages.confirm_harmful_changes",
+    "portal.preview.middleware.confirm_harmful_changes",
 ]
 TEMPLATES = [
     {

@@ -48,10 +48,3 @@ def _read_text(name: str) -> str:
         return Path(path).read_text().strip()
     except (OSError, UnicodeError):
         raise BadSetting(name, f"{name}_FILE names {path}, which cannot be read as text.") from None
-
-
-from portal.settings.parsers import parse_bucket_url as bucket  # noqa: E402, F401  # MOVED
-from portal.settings.parsers import parse_database_url as database  # noqa: E402, F401  # MOVED
-from portal.settings.parsers import parse_sender as sender  # noqa: E402, F401  # MOVED
-from portal.settings.parsers import parse_smtp_url as mail_server  # noqa: E402, F401  # MOVED
-from portal.settings.storages import storages_setting as storages  # noqa: E402, F401  # MOVED

@@ -100,6 +100,3 @@ def compute_figures(replay: Replay) -> Figures:
         for index, reason in sorted(replay.left_out.items())
     ]
     return {**overall.summarize(), "projects": projects, "left_out": left_out}
-
-
-figures_of = compute_figures  # MOVED

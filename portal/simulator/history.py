@@ -178,8 +178,3 @@ def _pool_entry(pool: Pool) -> dict[str, Any]:
     [(size, _)] = sizes.most_common(1)
     count = round(sum(map(units_in, sizes.elements())) / units_in(size))
     return values | {"nodes": count, "node": ResourcesSerializer(size).data, "max_nodes": None}
-
-
-HistoryJobs = HistoryJobsView  # MOVED
-
-HistorySite = HistorySiteView  # MOVED

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from quotas.scheduler.resources import ResourceRequest
 from turnwell import quantities
+from turnwell.ambiguous_numbers import is_ambiguous, refuse_ambiguous
 from turnwell.errors import Invalid, quoted, suggest_names
-from turnwell.numbers import is_ambiguous, refuse_ambiguous
 from turnwell.schema import parse_boolean, parse_integer
 from workloads.specs.workloads import MAX_GPUS, MAX_WORKERS
 

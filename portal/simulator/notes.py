@@ -30,6 +30,3 @@ def _describe_usage(usage: UsageComparison, replayed_gpu_hours: float) -> str:
         return f"{recorded}, and so has the replay of the present site."
     causes = "; ".join(f"{part['gpu_hours']:,.1f} {part['reason']}" for part in usage["differences"])
     return f"{recorded}, and the replay of the present site has {replayed_gpu_hours:,.1f}. Of the difference, {causes}."
-
-
-notes_on = notes_for_figures  # MOVED

@@ -122,6 +122,3 @@ def _unschedulable_in(pool: PoolState, request: SchedulingRequest) -> str:
 
 def _format_seconds(value: float) -> str:
     return f"{value:.6f}".rstrip("0").rstrip(".")
-
-
-replay = run_replay  # MOVED

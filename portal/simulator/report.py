@@ -134,6 +134,3 @@ def _interval_means(spans: Iterable[_Span], begin: float, interval_seconds: floa
             changes[int(index)] += change * (1 - elapsed)
             changes[int(index) + 1] += change * elapsed
     return [round(max(mean, 0), 2) for mean in accumulate(changes[:_INTERVALS])]
-
-
-report = render_report  # MOVED

@@ -158,6 +158,3 @@ def _build_pool(entry: _Entry, branches: dict[int, QuotaTreeNode]) -> PoolState:
     )
     nodes = [NodeState(f"{name}-{number}", size, size) for number in range(1, node_count + 1)] if size else []
     return PoolState(name, nodes, branches, rules)
-
-
-Site = SimulatedSite  # MOVED

@@ -34,6 +34,3 @@ def _format_cells(summary: Summary | None) -> list[str]:
         f"{summary['preemptions']:,}",
         f"{summary['lost_work_percent']:.2f}%",
     ]
-
-
-rows_of = table_rows  # MOVED

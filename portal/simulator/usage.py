@@ -74,6 +74,3 @@ def compare_with_usage(present: Replay, usage: RecordedUsage) -> UsageComparison
 
 def _to_hours(seconds: float) -> float:
     return round(seconds / 3600, 1)
-
-
-Usage = RecordedUsage  # MOVED

@@ -59,6 +59,3 @@ class SiteFileView(BaseAPIView):
         query = ApplyQuery.parse(request.GET.dict())
         result = apply_site(principal_of(request), request.data, dry_run=query.dry_run)
         return Response(AppliedSerializer(result).data)
-
-
-Site = SiteFileView  # MOVED

@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import Field
 
 from events.specs.outbound import OutboundSpec
-from events.specs.subscriptions import WebhookSpec
+from events.specs.webhooks import WebhookSpec
 from quotas.specs.branches import DepartmentSpec, PolicySpec, ProjectSpec
 from quotas.specs.clusters import ClusterSpec
 from quotas.specs.pools import PoolSpec

@@ -7,7 +7,7 @@ from django.urls import reverse
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
-from portal.dashboard.page import Tree
+from portal.dashboard.quota_table import QuotaTable
 from portal.templatetags.display import icon, percent, scope_name
 from tenants.models import Scope
 from workloads.selectors.usage import BranchUsage
@@ -16,7 +16,7 @@ register = template.Library()
 
 
 @register.simple_tag(takes_context=True)
-def quota_row(context: RequestContext, tree: Tree, row: BranchUsage, may_edit: bool) -> str:
+def quota_row(context: RequestContext, tree: QuotaTable, row: BranchUsage, may_edit: bool) -> str:
     scope = row.scope
     pool = tree.usage.pool.name
     query = context.request.GET

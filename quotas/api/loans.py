@@ -60,7 +60,3 @@ class LoanViewSet(mixins.RetrieveModelMixin, ListViewSet):
     def end(self, request: Request, pk: str) -> Response:
         """Gives the GPUs back now, or cancels a loan that has not begun."""
         return self.row_response(end_loan(self.principal, self.get_object()))
-
-
-from quotas.api.periods import PERIOD_FILTERS as PERIODS  # noqa: E402, F401, I001, RUF100  # MOVED
-from quotas.api.periods import PERIOD_FILTERS, PeriodSerializer  # noqa: E402, F811, I001, RUF100  # MOVED

@@ -51,8 +51,3 @@ class Cluster(Named):
         if timezone.now() - self.seen_at > MAX_SILENCE:
             return f"Nothing has been heard from cluster {self.name} since {self.seen_at:%Y-%m-%d %H:%M} UTC."
         return ""
-
-    trouble = unavailable_reason  # MOVED
-
-
-NOT_COMPARED = JOBS_NOT_COMPARED_ERROR  # MOVED

@@ -18,8 +18,6 @@ class LoanQuerySet(TimedChangeQuerySet["Loan"]):
     def with_related(self) -> Self:
         return self.select_related("lender__parent", "borrower", "pool", "creator")
 
-    in_full = with_related  # MOVED
-
 
 class Loan(TimedChange):
     """Guaranteed GPUs that one sibling has from another. Their quotas stay as they were set."""

@@ -57,6 +57,3 @@ def node_condition(pool: Pool | None, ready: bool, cordoned: bool, taints: list[
         if pool and not pool.tolerates(taint):
             return f"tainted {taint['key']}"
     return "ready"
-
-
-condition_of = node_condition  # MOVED

@@ -80,6 +80,3 @@ class TimedChange(models.Model):
     def when(self) -> str:
         """Its dates as a phrase, without a start that has passed."""
         return f"from {format_utc(self.starts_at)} {self.until}" if self.state == self.State.SCHEDULED else self.until
-
-
-in_utc = format_utc  # MOVED

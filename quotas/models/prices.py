@@ -63,6 +63,3 @@ class PoolPrice(models.Model):
     @property
     def label(self) -> str:
         return "no price" if self.amount is None else f"{self.amount:.10g} {self.currency}"
-
-
-BEGINNING = BEGINNING_OF_TIME  # MOVED

@@ -30,8 +30,6 @@ class QuotaRequestQuerySet(models.QuerySet["QuotaRequest"]):
     def with_related(self) -> Self:
         return self.select_related("scope__parent", "pool", "requester", "decided_by")
 
-    in_full = with_related  # MOVED
-
 
 class QuotaRequest(models.Model):
     """A request for a larger guarantee, for good or until a date."""

@@ -29,8 +29,6 @@ class TemporaryQuotaQuerySet(models.QuerySet["TemporaryQuota"]):
         gpus: int = self.aggregate(gpus=Sum("gpus", default=0))["gpus"]
         return gpus
 
-    in_full = with_related  # MOVED
-
 
 class TemporaryQuota(models.Model):
     """GPUs that are guaranteed on top of a standing quota. The clock alone says whether they still are."""

@@ -20,8 +20,6 @@ class WindowQuerySet(TimedChangeQuerySet["Window"]):
     def with_related(self) -> Self:
         return self.select_related("pool", "creator")
 
-    in_full = with_related  # MOVED
-
 
 class Window(TimedChange):
     """A time in which nothing starts on some nodes, or in a whole pool."""
@@ -73,8 +71,6 @@ class Window(TimedChange):
         """Whether it affects any of these nodes, which must be in the window's own cluster."""
         return not set(self.nodes).isdisjoint(nodes) if self.nodes else pool_id == self.pool_id
 
-    sentence = description  # MOVED
-
 
 def windows_affecting(pool: Pool) -> list[Window]:
     """Those that are not over. A window on nodes follows them into another pool, so all of the cluster's count."""
@@ -99,11 +95,3 @@ class NodeConditions:
     def condition_for(self, node: Node) -> str:
         window = self.window_for(node) if node.ready else None
         return window.condition if window else node.condition
-
-    of = condition_for  # MOVED
-    window_of = window_for  # MOVED
-
-
-Conditions = NodeConditions  # MOVED
-
-windows_bearing_on = windows_affecting  # MOVED

@@ -53,8 +53,3 @@ def pod_security_levels(project_ids: Collection[int], cluster_id: int) -> dict[i
     levels = quotas.values_list("scope", "pool__pod_security")
     loosest_last = sorted(levels, key=lambda row: _LEVELS_FROM_TIGHTEST.index(row[1]))
     return dict.fromkeys(project_ids, "baseline") | dict(loosest_last)
-
-
-level_for = pod_security_level  # MOVED
-
-levels_for = pod_security_levels  # MOVED

@@ -53,8 +53,6 @@ class Policy:
                 allows = f"{_policy_name(scope)} allows a person {format_count(most_gpus, 'GPU')} at a time"
                 errors.add("resources.gpus", f"{allows}; this needs {gpus}.")
 
-    of = for_scope  # MOVED
-
 
 def has_allowed_prefix(image: str, prefixes: Iterable[str]) -> bool:
     """A prefix ends where a part of the name does: nvcr.io admits nvcr.io/x, and not nvcr.io.example.com/x."""

@@ -44,8 +44,6 @@ class Preemption:
     cause: PreemptionCause
     load: int  # of the victim's project, just before
 
-    claimant = property(lambda self: self.preemptor)  # MOVED
-
 
 @dataclass(slots=True)
 class Decisions:

@@ -44,8 +44,3 @@ def update_recent_borrowing(pool: PoolState, since: float, now: float, spans: It
 def _decay(branch: QuotaTreeNode, used: int, half_lives: float) -> None:
     borrowed = max(0, used - branch.guaranteed)
     branch.recent_borrowing = borrowed + (branch.recent_borrowing - borrowed) * 0.5**half_lives
-
-
-Span = UsageSpan  # MOVED
-
-catch_up = update_recent_borrowing  # MOVED

@@ -103,6 +103,3 @@ def _by_priority_and_age(project: QuotaTreeNode) -> list[SchedulingRequest]:
 def _sort_key(branch: QuotaTreeNode, oldest_id: int) -> tuple[int, float, int]:
     """Of two branches that are equally far from their shares, the one that has borrowed less for its weight wins."""
     return branch.load - branch.share, branch.recent_borrowing / (branch.weight or 1), oldest_id
-
-
-places = queue_order  # MOVED

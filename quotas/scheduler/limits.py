@@ -142,6 +142,3 @@ def _describe_charge(pool: PoolState, size: Size) -> str:
     if pool.shapes.has_gpus and size.charge > size.gpus:
         return f"this counts as {size.charge}, for the CPU and memory it takes"
     return f"this needs {size.charge}"
-
-
-beyond_quota = unschedulable_by_quota  # MOVED

@@ -34,8 +34,6 @@ class NodeState:
     def admits(self, request: SchedulingRequest) -> bool:
         return self.usable and (self.name if self.exists else NEW_NODE) not in request.avoid
 
-    tenants = property(lambda self: self.allocations)  # MOVED
-
 
 class NodeIndex(dict[str, NodeState]):
     """Nodes by name. Sorted lists beside that find the fullest node that fits without a scan."""

@@ -73,6 +73,3 @@ def _place_workers(
 
 def _unheld_part(node: NodeState, room: Resources) -> Resources:
     return room - node.hold.size.on_node(node.hold.nodes, node.name) if node.hold else room
-
-
-place = find_placement  # MOVED

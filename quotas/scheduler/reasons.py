@@ -159,10 +159,3 @@ class _Explainer:
 
 def _is_or_are(count: int) -> str:
     return "is" if count == 1 else "are"
-
-
-why_waiting = waiting_reasons  # MOVED
-
-why_stopped = preemption_reason  # MOVED
-
-LENT = BACKFILL_NOTICE  # MOVED

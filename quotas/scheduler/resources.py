@@ -82,10 +82,3 @@ class Size(NamedTuple):
         if self.launcher and nodes[self.workers :] == (name,):
             return self.per_worker * (nodes.count(name) - 1) + self.launcher
         return self.per_worker * nodes.count(name)
-
-    @property  # MOVED
-    def each(self) -> Resources:  # MOVED
-        return self.per_worker  # MOVED
-
-    def on(self, nodes: tuple[str, ...], name: str) -> Resources:  # MOVED
-        return self.on_node(nodes, name)  # MOVED

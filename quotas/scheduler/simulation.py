@@ -206,10 +206,3 @@ class Simulation:
     def _add_event(self, time: float, pool: PoolState | None, subject: Allocation | SimulatedJob | None) -> None:
         if time < inf:
             heappush(self._events, (max(time, self.now), next(self._serial_numbers), pool, subject))
-
-
-Job = SimulatedJob  # MOVED
-
-Run = SimulatedRun  # MOVED
-
-Ending = RunOutcome  # MOVED

@@ -78,6 +78,3 @@ class NodeShapes:
                 charges.append(max(total.cpu * units // host.cpu, total.memory * units // host.memory))
         asked = total.gpus if self.has_gpus else ceil(total.cpu / 1000)
         return max(asked, min(charges, default=0))  # among unequal nodes, the most generous one sets the charge
-
-
-Shapes = NodeShapes  # MOVED

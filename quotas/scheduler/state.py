@@ -290,11 +290,6 @@ class PoolState:
             if not request.preemptible:
                 branch.unpreemptible += charge * sign
 
-    claims = property(lambda self: self.nominations)  # MOVED
-    add_claim = add_nomination  # MOVED
-    run = add_allocation  # MOVED
-    run_in_sum = add_usage_totals  # MOVED
-
 
 def _add_to_count(counts: dict[int, int], key: int, change: int) -> None:
     """A count of 0 is removed, so that the least and the greatest key are ones that occur."""

@@ -57,5 +57,3 @@ class QuotaTreeNode:
     def has_work_below(self, priority: int) -> bool:
         """Whether the project runs preemptible work of a lower priority."""
         return bool(self.priority_counts) and min(self.priority_counts) < priority
-
-    recent = property(lambda s: s.recent_borrowing, lambda s, v: setattr(s, "recent_borrowing", v))  # MOVED

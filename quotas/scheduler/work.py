@@ -58,8 +58,6 @@ class Nomination:
     # The holds that the request will backfill once it starts, as things stood when it was nominated.
     backfilled_holds: frozenset[int] = frozenset()
 
-    lenders = property(lambda self: self.backfilled_holds)  # MOVED
-
 
 @dataclass(slots=True)
 class Hold:
@@ -70,8 +68,6 @@ class Hold:
     nodes: tuple[str, ...]  # for its workers only: a launcher takes what is left
     backfilled: set[int] = field(default_factory=set)  # work that uses the held room until the holder can start
 
-    loans = property(lambda self: self.backfilled)  # MOVED
-
 
 @dataclass(slots=True, eq=False)
 class EquivalenceClass:
@@ -79,10 +75,3 @@ class EquivalenceClass:
 
     size: Size
     requests: list[SchedulingRequest]
-
-
-listed = format_node_names  # MOVED
-
-OFTEN = MANY_PREEMPTIONS  # MOVED
-
-Request = SchedulingRequest  # MOVED

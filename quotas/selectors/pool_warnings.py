@@ -53,8 +53,3 @@ def _advice_for_no_nodes(pool: Pool) -> str:
     if settings.LOCAL_BACKEND:
         return "On the local backend, `nodes` and `node` declare them."
     return "No free node has the labels of its selector." if pool.selector else "Give it a selector."
-
-
-overlaps_of_pools = selector_overlap_warnings  # MOVED
-
-shortfall_of = shortfall_warning  # MOVED

@@ -48,8 +48,3 @@ def gpu_pods(pool: Pool, foreign_pods: list[dict[str, Any]], namespaces: Contain
 def visible_unmanaged_pods(principal: Principal) -> list[UnmanagedPod]:
     nodes = Node.objects.exclude(foreign_pods=[]).select_related("pool").order_by("name")
     return list(unmanaged_pods_on(nodes, Scope.objects.allowing(principal, Permission.VIEW).exclude(namespace="")))
-
-
-unmanaged_for = visible_unmanaged_pods  # MOVED
-
-unmanaged_on = unmanaged_pods_on  # MOVED

@@ -133,6 +133,3 @@ def _protected_references(row: models.Model) -> Iterator[tuple[str, QuerySet[Any
         if isinstance(relation, models.ManyToOneRel) and relation.on_delete is models.PROTECT:
             model: Any = relation.related_model
             yield relation.field.name, model._meta.base_manager.filter(**{relation.field.name: row})
-
-
-NameOf = DeletedName  # MOVED

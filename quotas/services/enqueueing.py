@@ -27,6 +27,3 @@ def set_cycle_requested(pool_id: int, is_requested: bool) -> bool:
         statement = f"UPDATE {Pool._meta.db_table} SET pass_wanted = %s WHERE id = %s AND pass_wanted = %s"
         cursor.execute(statement, [is_requested, pool_id, not is_requested])
         return cursor.rowcount > 0
-
-
-set_pass_wanted = set_cycle_requested  # MOVED

@@ -148,8 +148,3 @@ def _describe_loans(loans: Collection[Loan]) -> str:
     return ", and ".join(
         f"{loan.gpus} to {loan.borrower.name} from {format_utc(loan.starts_at)} {loan.until}" for loan in loans
     )
-
-
-lend = create_loan  # MOVED
-
-may_end = may_end_loan  # MOVED

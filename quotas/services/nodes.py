@@ -129,8 +129,3 @@ def _stored_reports(cluster: Cluster) -> list[NodeReport]:
         if row["name"] in unknown_load:
             row["foreign"] = dict(Counter(row["foreign"]) - Counter(unknown_load[row["name"]]))
     return [NodeReport(**row) for row in rows if _DECLARED_BY_LABEL not in row["labels"]]
-
-
-declared_name = declared_node_name  # MOVED
-
-record_comparison = record_jobs_compared  # MOVED

@@ -81,12 +81,3 @@ def _record(principal: Principal, change: Loan | Window, verb: str, **details: o
         # After an outage, the beginning of a loan can be recorded when the loan is over already.
         signals.loan_changed.send(Loan, loan=change, state=State.ACTIVE if verb == "begin" else change.audited_as)
     enqueue_scheduling(Pool.objects.filter(cluster=change.pool.cluster_id).values_list("pk", flat=True))
-
-
-note_periods = record_due_changes  # MOVED
-
-start_of = resolve_start  # MOVED
-
-open_period = create_timed_change  # MOVED
-
-close_period = end_timed_change  # MOVED

@@ -153,10 +153,3 @@ def _change_state(principal: Principal, request: QuotaRequest, state: State) -> 
     actor = principal.name if principal.account else ""
     signals.quota_request_changed.send(QuotaRequest, request=request, actor=actor)
     return request
-
-
-ask = create_quota_request  # MOVED
-
-cancel = cancel_quota_request  # MOVED
-
-keep_dates = expire_requests_and_temporary_quota  # MOVED

@@ -60,8 +60,6 @@ class RuleChanges:
         if site_policy:
             self._policies_in_input.add((Scope.Kind.SITE, Scope.objects.site().name.lower()))
 
-    stated_with = add_policies_in_input  # MOVED
-
     def check_and_record(self, scope: Scope, changed: Collection[str], *, is_new: bool) -> None:
         """Checks the changed columns of a saved scope. Those that were set from above become its new bounds."""
         fields = [field for field in changed if field in _IS_AS_TIGHT]

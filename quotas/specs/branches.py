@@ -8,8 +8,8 @@ from pydantic import Field
 from quotas.specs.fields import Namespace, Percent, PriorityName
 from tenants.specs.accounts import RunAsSpec
 from tenants.specs.members import Members
+from turnwell.ambiguous_numbers import refuse_ambiguous_decimal
 from turnwell.errors import quoted
-from turnwell.numbers import refuse_ambiguous_decimal
 from turnwell.schema import (
     MAX_COUNT,
     NAME_HELP,

@@ -118,7 +118,3 @@ def edit_branch(request: HttpRequest, kind: str, name: str = "") -> HttpResponse
         template="quotas/branch_form.html",
         scope=scope,
     )
-
-
-from quotas.views.branch_form import QUOTA_COLUMNS as QUOTA_COLUMNS  # noqa: E402, F401, I001, RUF100  # MOVED
-from quotas.views.branch_form import quota_form_values as as_typed  # noqa: E402, F401, I001, RUF100  # MOVED

@@ -69,6 +69,3 @@ class AccountThrottle(BaseThrottle):
 
     def wait(self) -> float:
         return 60 - timezone.now().timestamp() % 60
-
-
-AccountRate = AccountThrottle  # MOVED

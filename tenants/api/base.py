@@ -112,20 +112,3 @@ class AdministratorView(BaseAPIView):
     def check_permissions(self, request: Request) -> None:
         super().check_permissions(request)
         principal_of(request).require_administrator("see or change this")
-
-
-NamedResource = NamedViewSet  # MOVED
-ForAdministrators = AdministratorView  # MOVED
-from core.http.handlers import calls_out as calls_out  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.handlers import handles_idempotency_key as keeps_its_key  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.handlers import buffer_body as keep_body  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.handlers import filter_parameters as given  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.handlers import spec_parameters as query  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.serializers import CachedFieldsSerializer as CachedFieldsSerializer  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.serializers import NamedSerializer as NamedSerializer  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.serializers import serializer_response as shown  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.serializers import string_list_field as words  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.serializers import unpaged_schema as whole_list  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.serializers import unpaged_response as unpaged  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.serializers import QuantityField as Formatted  # noqa: E402, F401, I001, RUF100  # MOVED
-from tenants.api.serializers import ScopedSerializer as ScopedSerializer  # noqa: E402, F401, I001, RUF100  # MOVED

@@ -100,9 +100,3 @@ def lock_site(principal: Principal) -> None:
 
 def _serializer_of(response: object) -> Any:
     return getattr(getattr(response, "data", None), "serializer", None)
-
-
-METHODS = CONDITIONAL_METHODS  # MOVED
-is_tagged = has_etag  # MOVED
-tag_of = etag_of  # MOVED
-if_matching = run_if_matching  # MOVED

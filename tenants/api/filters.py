@@ -162,21 +162,3 @@ POOL_FILTER = name_filter(_POOL_DESCRIPTION, "pool__name")
 NO_FILTERS = FilterSet()
 NAMED_FILTERS = FilterSet({"q": search_filter("name or title", "name", "title")}, ordering.NAME_ORDER)
 SCOPED_FILTERS = NAMED_FILTERS.extended_with(None, **scope_filters("scope"))
-
-Typed = FilterText  # MOVED
-WholeQuery = SummaryQuery  # MOVED
-holding = search_filter  # MOVED
-called = name_filter  # MOVED
-among = choice_filter  # MOVED
-whether = boolean_filter  # MOVED
-of_account = account_filter  # MOVED
-placed = scope_filters  # MOVED
-IN_POOL = POOL_FILTER  # MOVED
-PLAIN = NO_FILTERS  # MOVED
-NAMED = NAMED_FILTERS  # MOVED
-SCOPED = SCOPED_FILTERS  # MOVED
-from core.http.ordering import Order as Order  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.ordering import CREATED as CREATED  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.ordering import column_order as by  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.ordering import text_order as by_text  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.ordering import NAME_ORDER as BY_NAME  # noqa: E402, F401, I001, RUF100  # MOVED

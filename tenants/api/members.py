@@ -135,6 +135,3 @@ class WhoCanView(BaseAPIView):
         principal = principal_of(request)
         query = HolderQuery.parse(filter_parameters(request))
         return unpaged_response(HolderSerializer, role_holders_in(principal, resolve_scope(principal, query), query.q))
-
-
-from core.http.routes import ID_PATTERN as ID_PATTERN  # noqa: E402, F401, I001, RUF100  # MOVED

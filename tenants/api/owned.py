@@ -55,6 +55,3 @@ class OwnedViewSet(NamedViewSet):
         return {
             field: value for field, value in lowercase_keys(self.request.data).items() if field in (PROJECT, DEPARTMENT)
         }
-
-
-OwnedResource = OwnedViewSet  # MOVED

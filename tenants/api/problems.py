@@ -13,7 +13,3 @@ def handle_exception(error: Exception, context: dict[str, Any]) -> JsonResponse 
     if isinstance(error, Refusal):
         audit_refusal(context["request"], error)
     return problem_for_exception(error)
-
-
-from core.http.problems import problem_response as problem  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.problems import DATABASE_UNAVAILABLE as DATABASE_AWAY  # noqa: E402, F401, I001, RUF100  # MOVED

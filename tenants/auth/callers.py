@@ -72,7 +72,3 @@ def _has_untrusted_proxy(request: HttpRequest) -> bool:
     """The web server takes the caller's address from X-Forwarded-For only if a trusted proxy sent that header."""
     forwarded = request.META.get("HTTP_X_FORWARDED_FOR", "")
     return bool(forwarded) and request.META.get("REMOTE_ADDR", "") not in forwarded
-
-
-note_refusal = audit_refusal  # MOVED
-plain_address = normalize_address  # MOVED

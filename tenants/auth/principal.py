@@ -53,8 +53,6 @@ class Principal:
     has_untrusted_proxy: bool = False  # if so, `address` is that proxy's
     is_limited: bool = False  # whether the caller's token is limited to a role or a scope
 
-    reaches = property(lambda self: self.scoped_permissions)  # MOVED
-
     @classmethod
     def of(cls, account: "Account", address: str | None = None, via: str = "") -> "Principal":
         return replace(cls.of_all([account])[account.pk], address=address, via=via)
@@ -114,8 +112,6 @@ class Principal:
             is_limited=is_limited,
             signed_in_with=f"token {token.name}",
         )
-
-    through = limited_by_token  # MOVED
 
     @property
     def name(self) -> str:

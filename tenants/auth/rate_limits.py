@@ -60,6 +60,3 @@ SIGN_INS = RateLimit("sign-ins from your address", limit=600, window_seconds=60)
 LOGIN_CODES = RateLimit("wrong codes", limit=10, window_seconds=900)
 REFUSALS_ONE_BY_ONE = RateLimit("refusals", limit=60, window_seconds=86400)
 KINDS_OF_REFUSAL = RateLimit("kinds of refusal", limit=20, window_seconds=3600)
-
-
-Rate = RateLimit  # MOVED

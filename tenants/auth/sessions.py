@@ -58,7 +58,3 @@ def render_external_redirect(request: HttpRequest, url: str, name: str) -> HttpR
     response = render(request, "tenants/leaving.html", {"url": url, "name": name})
     response["Refresh"] = f"0; url={iri_to_uri(url)}"
     return response
-
-
-local = safe_redirect_path  # MOVED
-leaving = render_external_redirect  # MOVED

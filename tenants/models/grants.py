@@ -61,8 +61,6 @@ class GrantQuerySet(models.QuerySet["Grant"]):
     def with_related(self) -> Self:
         return self.select_related("account", "group__provider", "scope")
 
-    in_full = with_related  # MOVED
-
 
 class Grant(models.Model):
     """A role that one account or one group holds on a scope, and so on everything inside that scope."""

@@ -43,8 +43,6 @@ class ScopeQuerySet(RenamableQuerySet["Scope"]):
         """For reading many scopes. It defers their approval rules, policies and budgets."""
         return self.only(*_FIELDS_WITHOUT_RULES)
 
-    in_brief = without_rules  # MOVED
-
     def site(self) -> "Scope":
         return self.get(kind=Scope.Kind.SITE)
 

@@ -48,6 +48,3 @@ def join_words(words: Sequence[str], conjunction: str) -> str:
     """Such as "a, b and c"."""
     *others, last = words
     return f"{', '.join(others)} {conjunction} {last}" if others else last
-
-
-some_of = summarize_labels  # MOVED

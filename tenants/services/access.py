@@ -89,9 +89,3 @@ def _require_own_token_to_last(principal: Principal, installation: Installation)
     if lapse_at and lapse_at <= timezone.now():
         detail = "That would lock you out: your own tokens would lapse at once. Sign in through SSO first."
         raise Invalid.at("keys_lapse_after", detail)
-
-
-NAME_THE_PROXY = TRUSTED_PROXY_ADVICE  # MOVED
-is_allowed = is_address_allowed  # MOVED
-require_allowed = require_allowed_address  # MOVED
-_CACHED_FOR = _CACHE_SECONDS  # MOVED

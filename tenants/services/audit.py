@@ -146,6 +146,3 @@ def _masked_value(key: object, value: Any) -> Any:
     if isinstance(value, list):
         return [_masked_value("", item) for item in value]
     return value
-
-
-entry = build_entry  # MOVED

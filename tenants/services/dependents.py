@@ -161,6 +161,3 @@ def _first_of_every_noun(dependents: list[Dependent]) -> list[Dependent]:
 def _describe(dependent: Dependent, needs: list[str]) -> str:
     named = f"{dependent.noun} {dependent.label}"
     return f"{named}, which needs {' and '.join(needs)}" if needs else named
-
-
-WorkIn = RightToRunWork  # MOVED

@@ -95,7 +95,3 @@ def _administrators(*, permanent: bool) -> QuerySet[Account]:
     if permanent:
         grants = grants.filter(until=None)
     return Account.objects.people().filter(holding_any(grants), is_active=True)
-
-
-WayIn = SignInAbility  # MOVED
-ways_in = sign_in_abilities  # MOVED

@@ -254,6 +254,3 @@ def _save_grant(
     elif grant.until != until:
         set_until(principal, grant, until)
     return grant
-
-
-end_of = until_field  # MOVED

@@ -74,7 +74,3 @@ def describe_run_as(run_as: Mapping[str, Any]) -> str:
     if run_as.get("groups"):
         parts.append("groups " + " ".join(map(str, run_as["groups"])))
     return ", ".join(parts)
-
-
-described = describe_run_as  # MOVED
-Owners = RunAsResolver  # MOVED

@@ -20,7 +20,6 @@ class SaveMode(Enum):
     CREATE = auto()
     UPDATE = auto()
     CREATE_OR_UPDATE = auto()  # as applying a site file does
-    EITHER = CREATE_OR_UPDATE  # MOVED
 
 
 class FieldChanges(NamedTuple):
@@ -101,8 +100,3 @@ def _for_audit(field: object, value: object) -> object:
     if value is not None and hasattr(field, "format_quantity"):
         return field.format_quantity(value)
     return str(value) if isinstance(value, models.Model) else value
-
-
-Saving = SaveMode  # MOVED
-existing = find_existing  # MOVED
-assign = assign_fields  # MOVED

@@ -92,6 +92,3 @@ def _update_paths(scope: Scope, parent: Scope) -> None:
     branch.update(path=Concat(Value(scope.path), Substr("path", len(old_path) + 1)))
     if any(moved.depth >= MAX_DEPTH for moved in Scope.objects.departments().filter(path__startswith=scope.path)):
         raise Invalid.at("parent", f"Departments nest at most {MAX_DEPTH} deep.")
-
-
-scope_of = resolve_scope  # MOVED

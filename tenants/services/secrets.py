@@ -110,7 +110,3 @@ def _find_dependencies(subject: object) -> Iterator[Dependency]:
     for row in _rows_using(subject):
         remedy = f"Give the {row.noun} another secret."
         yield Dependency(Dependent(row.noun, str(row.pk), row.name, Scope.objects.site(), remedy))
-
-
-keep_secret = store_form_secret  # MOVED
-secret_named = resolve_secret  # MOVED

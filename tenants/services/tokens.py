@@ -185,7 +185,3 @@ def _maker_has_lost_access(link: SignInLink) -> bool:
         if not token or CredentialValidity.of_tokens([token]).why_token_stopped(token):
             return True
     return not Principal.of(link.made_by).is_administrator
-
-
-token_for = find_unexpired_token  # MOVED
-require_in_force = require_valid_token  # MOVED

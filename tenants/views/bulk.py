@@ -73,6 +73,3 @@ def _try_action(request: HttpRequest, action: BulkAction, row: Any, *, dry_run: 
             audit_refusal(request, refusal)
         return refusal.detail
     return ""
-
-
-bulk_page = handle_bulk_action  # MOVED

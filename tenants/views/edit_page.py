@@ -52,6 +52,3 @@ def handle_edit_form(
         back=getattr(row, "url", back),
         **context,
     )
-
-
-edit_page = handle_edit_form  # MOVED

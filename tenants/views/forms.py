@@ -97,8 +97,6 @@ class SpecForm(forms.Form):
             elif typed != saved:
                 self._conflicts[name] = quoted(", ".join(saved)) if saved else "nothing"
 
-    keep_others_changes = merge_concurrent_edits  # MOVED
-
     def clean(self) -> None:
         for name, saved in self._conflicts.items():
             self.add_error(
@@ -139,8 +137,6 @@ class SpecForm(forms.Form):
             self.status = 403 if refusal.status == 403 else 400
         return None
 
-    attempt = run_action  # MOVED
-
     def _field_at(self, path: str) -> str | None:
         """The name of the field for this path, or for its nearest parent that has one."""
         names = {**self.aliases, **{field.path or name: name for name, field in self.fields.items()}}
@@ -170,19 +166,3 @@ def _as_submitted(value: Any) -> list[str]:
     items = value if isinstance(value, list) else [value]
     texts = [str(item).replace("\r\n", "\n").strip() for item in items if item is not None]
     return sorted(text for text in texts if text)
-
-
-Where = ScopeField  # MOVED
-form_page = handle_form  # MOVED
-from core.http.form_fields import TextField as Text  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.form_fields import SelectField as Choice  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.form_fields import MultilineField as Lines  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.form_fields import WordListField as Words  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.form_fields import CheckboxListField as Several  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.form_fields import YesNoField as YesNo  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.form_fields import UtcTimeField as When  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.form_fields import KeyValueField as Pairs  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.form_fields import YamlField as Yaml  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.form_fields import SecretField as Secret  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.form_fields import MultilineSecretField as SecretLines  # noqa: E402, F401, I001, RUF100  # MOVED
-from core.http.form_fields import render_options as options  # noqa: E402, F401, I001, RUF100  # MOVED

@@ -31,7 +31,3 @@ def reporting_outcome(request: HttpRequest, success: str) -> Iterator[None]:
         messages.error(request, conflict.detail)
     else:
         messages.success(request, success)
-
-
-noting_refusals = collecting_refusals  # MOVED
-reporting = reporting_outcome  # MOVED

@@ -14,7 +14,7 @@ from tests.support.cluster import GPU, IMAGE, stamp
 from workloads.backends.kubernetes.api import ApiConflict, ApiNotFound
 from workloads.backends.kubernetes.names import ATTEMPT_LABEL, INSTALLATION_LABEL, WORKLOAD_LABEL, object_path
 from workloads.backends.kubernetes.status import member_index
-from workloads.backends.kubernetes.watching import iter_lines
+from workloads.backends.kubernetes.watch import iter_lines
 
 
 @dataclass

@@ -160,6 +160,3 @@ def _parse_value(change: _Change, *, typed: bool, hint: str) -> Any:
     except Invalid as invalid:
         problem = invalid.problem if isinstance(invalid, Malformed) else invalid.detail
         raise click.BadParameter(f"{change.typed_path}: {problem}", param_hint=hint) from None
-
-
-workload_with = apply_workload_changes  # MOVED

@@ -36,10 +36,6 @@ def print_note(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
-def say(text: str, *, aside: bool = False) -> None:
-    click.echo(printable(text), err=aside)
-
-
 def print_warnings(warnings: Iterable[str]) -> None:
     for warning in warnings:
         print_note(f"Warning: {warning}")

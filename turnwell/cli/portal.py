@@ -104,6 +104,3 @@ def _show_progress(chunks: Iterable[bytes], size: int, label: str) -> Iterator[b
         for chunk in chunks:
             yield chunk
             bar.update(len(chunk))
-
-
-client = get_client  # MOVED

@@ -66,6 +66,3 @@ def expected_endings(brackets: Sequence[Bracket], divisor: float) -> dict[int, i
             remaining = surviving
         endings[bracket.rungs[-1]] += remaining
     return {length: count for length, count in sorted(endings.items()) if count}
-
-
-survivors = count_survivors  # MOVED

@@ -180,9 +180,3 @@ def _storage_and_environment_warnings(file: ExperimentFile) -> Iterator[str]:
             yield f"environment.{key} is ignored: it has no entry for {'cuda' if slots else 'cpu'}."
         elif "rocm" in by_device and "cuda" in by_device:
             yield f"environment.{key}.rocm is ignored: where there is a cuda entry too, that is used."
-
-
-changed = apply_changes  # MOVED
-
-
-Config = ExperimentConfig  # MOVED

@@ -108,6 +108,3 @@ def _values_by_dotted_name(values: Mapping[str, Any], prefix: str = "") -> dict[
         if isinstance(value, dict):
             known |= _values_by_dotted_name(value, f"{prefix}{name}.")
     return known
-
-
-as_word = format_value  # MOVED

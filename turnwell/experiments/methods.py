@@ -83,8 +83,6 @@ class SearchMethod:
             return self.length // self.rounds
         return min((bracket.rungs[0] for bracket in self.brackets), default=self.length)
 
-    first_look = first_report_progress  # MOVED
-
 
 def resolve_method(file: ExperimentFile, space: SearchSpace, warnings: list[str]) -> SearchMethod:
     """Appends to `warnings` the fields that this searcher ignores."""
@@ -211,8 +209,3 @@ def _trials_within_max_slots(file: ExperimentFile) -> int:
     if max_slots < slots:
         raise Invalid.at("resources.max_slots", f"One trial takes {slots}, so none could run. Give {slots} or more.")
     return max_slots // slots
-
-
-Kind = SearchKind  # MOVED
-Method = SearchMethod  # MOVED
-ALSO_CALLED = SEARCHER_ALIASES  # MOVED

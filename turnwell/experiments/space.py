@@ -219,8 +219,3 @@ def _parse_range(path: ParameterPath, spec: _ParameterSpec, warnings: list[str])
             f"range are exponents. For {low:g}, write minval: {math.log(low, base):.3g}."
         )
     return Parameter(path, spec.type, low=low, high=high, base=base or 10, count=spec.count)
-
-
-Space = SearchSpace  # MOVED
-FIELDS = FIELDS_BY_TYPE  # MOVED
-flattened = flatten_values  # MOVED

@@ -163,8 +163,6 @@ class Connection:
         except httpx.HTTPError as error:
             raise self._unreachable(error) from None
 
-    open = stream  # MOVED
-
     def _send(
         self,
         method: str,

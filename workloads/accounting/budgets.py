@@ -105,7 +105,3 @@ def budget_period_bounds(period: str, now: datetime) -> tuple[datetime, datetime
         monday = today - timedelta(days=today.weekday())
         return monday, monday + timedelta(days=7)
     return today, today + timedelta(days=1)
-
-
-note_budgets = refresh_budget_totals  # MOVED
-period_of = budget_period_bounds  # MOVED

@@ -91,6 +91,3 @@ class TimeSpan:
         is_inside = Q(charges_gpus=True, admitted_at__gte=self.since, ended_at__lte=self.until)
         partial = F("charge") * (end_offset - self.start_offset)
         return Case(When(is_inside, "gpu_seconds"), default=partial, output_field=FloatField())
-
-
-Stretch = TimeSpan  # MOVED

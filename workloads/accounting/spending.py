@@ -62,6 +62,3 @@ def invalidate_spending_for(attempt: Attempt) -> None:
 def _gpu_seconds_by_path(attempts: QuerySet[Attempt], span: TimeSpan) -> dict[str, float]:
     rows = attempts.filter(charges_gpus=True).order_by().values_list("path")
     return dict(rows.annotate(seconds=Sum(span.charged)))
-
-
-forget_spending_without = invalidate_spending_for  # MOVED

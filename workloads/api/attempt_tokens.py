@@ -15,6 +15,3 @@ def authenticate_attempt(request: HttpRequest) -> Attempt:
         raise Unauthenticated("This is not a workload's token, or its attempt has ended.")
     AccountThrottle().require(attempt.key)
     return attempt
-
-
-attempt_of = authenticate_attempt  # MOVED

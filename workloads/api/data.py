@@ -228,6 +228,3 @@ class DataSourceViewSet(OwnedViewSet):
         renaming = Renaming.parse(request.data)
         files.rename_file(self.principal, source, renaming.path, renaming.to)
         return Response(status=204)
-
-
-BYTES = BINARY_RESPONSES  # MOVED

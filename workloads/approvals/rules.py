@@ -72,7 +72,3 @@ def _too_many_gpu_hours(scope: Scope, workload: Workload) -> str:
         demand = f"could take {gpu_hours:,.1f}".removesuffix(".0")
     subject = "this experiment" if workload.is_trial else "this"
     return f"work above {format_count(limit, 'GPU-hour')} needs it, and {subject} {demand}"
-
-
-ask_approval = apply_approval_rules  # MOVED
-EXPIRES_AFTER = DEFAULT_EXPIRY_SECONDS  # MOVED

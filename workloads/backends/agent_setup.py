@@ -67,7 +67,3 @@ def storage_variables(plan: AttemptPlan, checkpoint_dir: str, config: AgentConfi
     if plan.is_workspace:
         return {}
     return {CHECKPOINT_DIR_VARIABLE: checkpoint_dir, METRICS_FILE_VARIABLE: config.metrics_file}
-
-
-CHECKPOINT_DIR = CHECKPOINT_DIR_VARIABLE  # MOVED
-METRICS_FILE = METRICS_FILE_VARIABLE  # MOVED

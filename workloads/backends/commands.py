@@ -58,6 +58,3 @@ def is_shell_text(words: Sequence[str], index: int) -> bool:
 
 def _is_shell_safe(value: str) -> bool:
     return bool(re.fullmatch(r"[\w@%+=:,./-]+", value))
-
-
-VARIABLE = VARIABLE_REFERENCE  # MOVED

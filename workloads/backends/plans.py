@@ -198,13 +198,3 @@ class AttemptPlan:
             script=self.script,
             wrapper=self.wrapper,
         )
-
-
-Plan = AttemptPlan  # MOVED
-Storage = StoragePlan  # MOVED
-Code = CodePlan  # MOVED
-Mount = MountPlan  # MOVED
-ONE_NODE = READ_WRITE_ONCE  # MOVED
-MANY_NODES = READ_WRITE_MANY  # MOVED
-MANY_READERS = READ_ONLY_MANY  # MOVED
-REGION = REGION_LABEL  # MOVED

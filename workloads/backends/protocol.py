@@ -201,7 +201,3 @@ class Backend(Protocol):
 
     def watch(self, listener: WatchListener, stopping: threading.Event) -> None:
         """Reports changes until `stopping` is set. No failure of the backend ends the watch."""
-
-
-Session = ExecSession  # MOVED
-Volumes = VolumeManager  # MOVED

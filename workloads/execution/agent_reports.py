@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from workloads.backends.protocol import Phase, WorkerStatus
 from workloads.models import AgentStatus, Attempt
 from workloads.specs.states import Outcome
-from workloads.storage.endings import finalize_saves
+from workloads.storage.finalization import finalize_saves
 from workloads.storage.problems import record_agent_notes, reported_problem, set_storage_problem, silent_agents_problem
 
 
@@ -48,6 +48,3 @@ def finalize_files(attempt: Attempt, workers: Sequence[WorkerStatus]) -> None:
 
 def _first_failure(workers: Sequence[WorkerStatus]) -> str:
     return next((worker.report.failure for worker in workers if worker.report and worker.report.failure), "")
-
-
-settle_files = finalize_files  # MOVED

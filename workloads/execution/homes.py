@@ -105,6 +105,3 @@ def _hand_over(home: DataSource, successor: Workload) -> None:
             transition(predecessor, Trigger.CANCEL, message)
     else:
         add_timeline_note(predecessor, message)
-
-
-settle_borrowed_homes = transfer_borrowed_homes  # MOVED

@@ -66,6 +66,3 @@ def is_portal_cookie(cookie: bytes) -> bool:
 
 def _uses_https() -> bool:
     return settings.PUBLIC_URL.startswith("https:")
-
-
-key_in = workspace_key_in  # MOVED

@@ -182,6 +182,3 @@ def _sendable_close_code(code: int | None) -> int:
     if code and (1000 <= code <= 1003 or 1007 <= code <= 1013 or 3000 <= code < 5000):
         return code
     return _GOING_AWAY
-
-
-MAX_MESSAGE = MAX_MESSAGE_BYTES  # MOVED

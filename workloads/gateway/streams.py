@@ -1,4 +1,4 @@
-"""The websocket behind `exec` and `port-forward`. `turnwell.channels` describes its messages."""
+"""The websocket behind `exec` and `port-forward`. `turnwell.stream_protocol` describes its messages."""
 
 import asyncio
 import json
@@ -9,7 +9,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field
 
-from turnwell import channels
+from turnwell import stream_protocol
 from turnwell.documents import read_json
 from turnwell.errors import Invalid, Refusal
 from turnwell.schema import Flag, Spec, whole_number
@@ -53,7 +53,7 @@ class ChannelSocket:
                 self.result = {"error": refusal.detail}
             except BackendError as error:
                 self.result = {"error": f"The workload cannot be reached: {error}."}
-            await self._send_message(channels.RESULT, json.dumps(self.result).encode())
+            await self._send_message(stream_protocol.RESULT, json.dumps(self.result).encode())
             await self.send({"type": "websocket.close"})
 
     async def _serve_while_authorized(self) -> None:
@@ -68,7 +68,7 @@ class ChannelSocket:
         messages = self._receive_messages(target)
         loop = asyncio.get_running_loop()
         channel, data = await anext(messages, (b"", b""))
-        start = _parse_message(StartSpec, "START", data if channel == channels.START else b"")
+        start = _parse_message(StartSpec, "START", data if channel == stream_protocol.START else b"")
         # A session's calls can block indefinitely, so it gets its own threads: to read, to write and to close.
         threads = ThreadPoolExecutor(max_workers=3, thread_name_prefix="exec")
         opening = threads.submit(target.backend.execute, target.plan, ticket.member, start.command, tty=start.tty)
@@ -76,12 +76,12 @@ class ChannelSocket:
         async def copy_input(session: ExecSession) -> None:
             async for channel, data in messages:
                 with suppress(BrokenPipeError):
-                    if channel == channels.RESIZE:
+                    if channel == stream_protocol.RESIZE:
                         size = _parse_message(ResizeSpec, "RESIZE", data)
                         await loop.run_in_executor(threads, session.resize, size.columns, size.rows)
-                    elif channel == channels.INPUT and data:
+                    elif channel == stream_protocol.INPUT and data:
                         await loop.run_in_executor(threads, session.send, data)
-                    elif channel == channels.INPUT:
+                    elif channel == stream_protocol.INPUT:
                         await loop.run_in_executor(threads, session.end_input)
 
         async def copy_output(session: ExecSession) -> None:
@@ -115,8 +115,8 @@ class ChannelSocket:
                 await writer.drain()
 
         async def copy_output() -> None:
-            while data := await reader.read(channels.CHUNK):
-                await self._send_message(channels.OUTPUT, data)
+            while data := await reader.read(stream_protocol.CHUNK):
+                await self._send_message(stream_protocol.OUTPUT, data)
 
         try:
             with suppress(OSError):
@@ -142,6 +142,3 @@ def _parse_message(spec_class: type[S], channel_name: str, data: bytes) -> S:
         message = f"Expected a {channel_name} message, which holds JSON of up to {_MAX_JSON_MIB} MiB."
         raise Invalid.at("", message) from None
     return spec_class.parse(document)
-
-
-Stream = ChannelSocket  # MOVED

@@ -122,6 +122,3 @@ class WorkspaceRequest:
         ]
         await self.send({"type": f"{event}.start", "status": status, "headers": headers})
         await self.send({"type": f"{event}.body", "body": text.encode()})
-
-
-Visit = WorkspaceRequest  # MOVED

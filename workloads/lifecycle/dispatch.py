@@ -141,9 +141,3 @@ def _cached_kubernetes_backend(kubeconfig: str, context: str, key: str) -> Kuber
 @cache
 def _cached_local_backend(data_dir: str) -> LocalBackend:
     return LocalBackend(Path(data_dir) / "running", settings.LOCAL_GPUS, Path(data_dir) / "volumes")
-
-
-installation = installation_key  # MOVED
-is_own = is_managed_namespace  # MOVED
-NETWORK = NETWORK_POLICY  # MOVED
-POD_SECURITY = POD_SECURITY_POLICY  # MOVED

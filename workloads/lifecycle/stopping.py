@@ -70,7 +70,3 @@ def audit_state_change(principal: Principal, workload: Workload, action: str, **
 def _request_stop(attempt: Attempt, outcome: Outcome, reason: str) -> None:
     attempt.decide(outcome, reason)
     enqueue_reconcile(attempt.pk)
-
-
-end_early = stop_workload  # MOVED
-audited = audit_state_change  # MOVED

@@ -145,12 +145,3 @@ def _delete_queue_entries(moves: Sequence[signals.Move]) -> None:
     enqueue_scheduling(
         pool_id for workload_id, pool_id, is_open in deleted if is_open and pool_id != admitted_to.get(workload_id)
     )
-
-
-locked = lock_workload  # MOVED
-move = transition  # MOVED
-move_all = transition_all  # MOVED
-can_move = can_transition  # MOVED
-require_move = require_transition  # MOVED
-explain = set_reason  # MOVED
-queue_again = rebuild_queue_entries  # MOVED

@@ -32,11 +32,3 @@ __all__ = [
     "remember_secrets",
     "stored_files",
 ]
-
-saved = read_excerpt  # MOVED
-
-discard = discard_logs  # MOVED
-
-empty = empty_logs  # MOVED
-
-PART = PART_BYTES  # MOVED

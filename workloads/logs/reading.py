@@ -89,6 +89,3 @@ def _read_range(log: Log, unfiled: bytes, attempt_key: str, start: int, end: int
 
 def _after_marker(erased_bytes: int, data: bytes) -> bytes:
     return markers.for_omission(erased_bytes) + data if erased_bytes else data
-
-
-saved = read_excerpt  # MOVED

@@ -131,7 +131,3 @@ def _share_offset(offset: int, members: int) -> list[int]:
     """An offset from the end is divided among the members. No share is 0, since that would mean the whole log."""
     share = -max(1, -offset // members) if offset < 0 else offset
     return [share] * members
-
-
-ALL = ALL_WORKERS  # MOVED
-MAX_MERGED = MAX_MERGED_WORKERS  # MOVED

@@ -115,7 +115,3 @@ def _erase_emptied(log: Log, attempt_key: str) -> None:
 def _delete_parts(attempt_key: str, worker: int, parts: range) -> None:
     for part in parts:
         default_storage.delete(store.part_name(attempt_key, worker, part))
-
-
-discard = discard_logs  # MOVED
-empty = empty_logs  # MOVED

@@ -173,6 +173,3 @@ def _file_whole_parts(log: Log, attempt_key: str, unfiled: bytes) -> bytes:
         content = ContentFile(unfiled[index * PART_BYTES : (index + 1) * PART_BYTES])
         default_storage.save(part_name(attempt_key, log.worker, log.size // PART_BYTES + index), content)
     return unfiled[whole_parts * PART_BYTES :]
-
-
-PART = PART_BYTES  # MOVED

@@ -18,8 +18,6 @@ class ActivityQuerySet(models.QuerySet["Activity"]):
     def reset_idleness(self) -> None:
         self.update(idle_since=None, is_warned=False, pause_at=None)
 
-    start_afresh = reset_idleness  # MOVED
-
 
 class Activity(models.Model):
     """How busy a running attempt's GPUs are, from 0 to 1, according to its cluster's Prometheus."""

@@ -158,6 +158,3 @@ class Attempt(models.Model):
         self.exit_code = exit_code
         self.decided_at = self.check_at = timezone.now()
         self.save(update_fields=["outcome", "reason", "exit_code", "decided_at", "check_at"])
-
-
-size_of = attempt_size  # MOVED

@@ -48,6 +48,3 @@ class Borrowing(models.Model):
     pool = models.OneToOneField(Pool, models.CASCADE, related_name="+")
     at = models.DateTimeField()
     recent = models.JSONField(default=dict)  # by the id of a department or project
-
-
-Kept = ReservationKind  # MOVED

@@ -395,8 +395,3 @@ class Workload(models.Model):
     @property
     def is_ending_for_good(self) -> bool:
         return self.ending in (Outcome.CANCELLED, Outcome.REVOKED)
-
-
-wanted_by = launcher_request  # MOVED
-
-Kind = WorkloadKind  # MOVED

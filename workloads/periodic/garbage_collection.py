@@ -39,6 +39,3 @@ def _delete_expired_sessions() -> None:
 def _delete_unused_code() -> None:
     if may_erase():
         delete_unused_code()
-
-
-sweep_leftovers = collect_garbage  # MOVED

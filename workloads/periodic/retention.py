@@ -67,8 +67,3 @@ def _replace_timelines(workload_ids: list[int]) -> None:
     TimelineEntry.objects.bulk_create(
         TimelineEntry(workload_id=pk, at=now, kind=EXPIRED, message=message) for pk in workload_ids
     )
-
-
-in_batches = expire_in_batches  # MOVED
-BATCH = BATCH_SIZE  # MOVED
-SECONDS = RUN_SECONDS  # MOVED

@@ -111,6 +111,3 @@ PERIODIC_TASKS = (
     PeriodicTask("sweep_log_tails", enqueue_log_filing, interval_seconds=30),
     PeriodicTask("note_budgets", refresh_budget_totals, interval_seconds=60),
 )
-
-
-sweep_dates = enforce_deadlines  # MOVED

@@ -157,9 +157,3 @@ class Watcher:
         del self.threads[name]
         if self.elector:
             self.elector.resign(name)
-
-    await_first_word = wait_for_first_contact  # MOVED
-    matching = property(lambda self: self.sync_thread)  # MOVED
-
-
-GIVE_WAY_AFTER = RESIGN_AFTER_SECONDS  # MOVED

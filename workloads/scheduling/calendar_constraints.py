@@ -109,9 +109,6 @@ class CalendarConstraints:
             received.setdefault(self.state.branches[loan.borrower_id], []).append(loan)
         return received
 
-    of = for_request  # MOVED
-    beyond_a_loan = loan_conflict  # MOVED
-
 
 def _end_of(loan: Loan) -> float:
     return loan.ends_at.timestamp() if loan.ends_at else inf

@@ -34,10 +34,6 @@ class NodeConstraints:
             is_impossible=self.is_impossible or other.is_impossible,
         )
 
-    why = property(lambda self: self.reason)  # MOVED
-    waits = property(lambda self: self.must_wait)  # MOVED
-    never = property(lambda self: self.is_impossible)  # MOVED
-
 
 UNCONSTRAINED = NodeConstraints()
 

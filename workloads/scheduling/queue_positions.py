@@ -53,6 +53,3 @@ class QueuePositions:
 
 def from_timestamp(timestamp: float | None) -> datetime | None:
     return None if timestamp is None else datetime.fromtimestamp(round(timestamp), UTC)
-
-
-moment = from_timestamp  # MOVED

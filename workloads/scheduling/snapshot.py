@@ -242,12 +242,3 @@ class PoolSnapshot:
             state.add_nomination(workload_id, nodes, reservation.related_ids)
         else:
             state.add_hold(workload_id, nodes, self.backfilled.intersection(reservation.related_ids, state.running))
-
-    outlook = property(lambda self: self.calendar)  # MOVED
-    confinements = property(lambda self: self.volume_constraints)  # MOVED
-    barred = property(lambda self: self.blocked)  # MOVED
-    why_barred = blocking_reason  # MOVED
-    estimates = estimate_starts  # MOVED
-
-
-NEWEST = DRY_RUN_ID  # MOVED

@@ -82,6 +82,3 @@ def _budget_effects(workload: Workload, charge: int, budgets: Mapping[int, Budge
     else:
         cost = "This has no time limit."
     return [f"{budgets[scope_id].sentence} {cost}" for scope_id in workload.project.lineage if scope_id in budgets]
-
-
-effects_of = describe_approval_effects  # MOVED

@@ -165,6 +165,3 @@ def _users_of_stored_files(files: StoredFiles) -> list[Workload]:
     used_runs = runs.select_related("workload__project").in_bulk({run_id for run_id, _ in uses})
     workload_ids = {workload_id for run_id, workload_id in uses if files.includes(used_runs[run_id].folder)}
     return list(_unfinished_workloads().filter(pk__in=workload_ids))
-
-
-LET_IT_END = WAIT_OR_CANCEL  # MOVED

@@ -150,8 +150,6 @@ class EarlierRequest:
                     paths.append(path)
         return {WORKERS: paths, PORTAL: []}
 
-    pass_on_origins = copy_origins_to  # MOVED
-
 
 def program_in(document: Document, program: str) -> Document | None:
     """The fields of the workers or the launcher in a workload file."""

@@ -58,6 +58,3 @@ def _is_command_suitable(environment: Environment, own_fields: Mapping[str, Any]
     if own_fields.get("framework") == MPI:
         return "sshd" in words or Use.STANDARD not in environment.use
     return True
-
-
-taken_from = inherited_values  # MOVED

@@ -194,6 +194,3 @@ def _provided_by(row: CatalogRow, need: Need, *, is_template: bool) -> frozenset
         if not is_template:
             provided.add(row.location)
     return frozenset(provided)
-
-
-Request = DependentRequest  # MOVED

@@ -141,6 +141,3 @@ def _remaining_parts(state: PoolState, node: NodeState, smallest_waiting: int) -
         NodePart(NodeUse.STRANDED, unheld - usable),
         NodePart(NodeUse.FREE, usable),
     ]
-
-
-map_of = build_node_map  # MOVED

@@ -119,6 +119,3 @@ def _needs_approval(policy: Policy, pool: Pool, gpus: int) -> bool:
         time_limit=policy.time_limit(None),
     )
     return apply_approval_rules(workload, policy.scopes, [pool.name])
-
-
-projects_of = suggested_projects  # MOVED

@@ -39,6 +39,3 @@ def sharee_names_by_id(workloads: Iterable[Workload]) -> dict[int, str]:
     if not account_ids:
         return {}
     return dict(Account.objects.filter(pk__in=account_ids).values_list("pk", "name"))
-
-
-sharees_in = sharee_names_by_id  # MOVED

@@ -137,8 +137,3 @@ def _obstacle(state: PoolState, request: SchedulingRequest) -> str:
         return f"Pool {state.name} has no nodes any more."
     impossible = unschedulable_reason(state, request)
     return impossible.reason if impossible else ""
-
-
-Stranded = StrandedGroup  # MOVED
-
-StrandedWork = StrandedWorkFinder  # MOVED

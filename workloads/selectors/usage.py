@@ -126,14 +126,3 @@ def _usage_from_figures(pool: Pool, at: datetime, figures: dict[str, Any], scope
     branches = [BranchUsage(scope, *rows[scope.pk]) for scope in scopes if scope.pk in rows]
     totals = {name: value for name, value in figures.items() if name != "branches"}
     return PoolUsage(pool, at, branches, **totals)
-
-
-note_summaries = refresh_pool_summaries  # MOVED
-
-SUMMARISED_EVERY = SUMMARY_INTERVAL_SECONDS  # MOVED
-
-LARGE_FROM = LARGE_SITE_THRESHOLD  # MOVED
-
-excess_of = describe_excess  # MOVED
-
-scopes_of = visible_scopes  # MOVED

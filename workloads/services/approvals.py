@@ -144,6 +144,3 @@ def _close_change(workload: Workload, decision: str, message: str, principal: Pr
 
 def describe_decision(verdict: str, principal: Principal, decision: Decision) -> str:
     return f"{verdict} by {principal.name}" + (f": “{decision.comment}”" if decision.comment else ".")
-
-
-said = describe_decision  # MOVED

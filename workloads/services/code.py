@@ -98,6 +98,3 @@ def delete_unused_code() -> None:
         return
     for code in expired:
         default_storage.delete(code.file)
-
-
-forget_unused_code = delete_unused_code  # MOVED

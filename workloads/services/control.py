@@ -139,6 +139,3 @@ def _lock_for_control(principal: Principal, workload: Workload) -> Workload:
         raise NotFound(f"Workload {workload.key} has been deleted.")
     require_control(principal, workload)
     return workload
-
-
-from workloads.services.changes import describe_change as describe_change  # noqa: E402, F401, I001, RUF100  # MOVED

@@ -101,6 +101,3 @@ def _end_unrecorded(attempt_id: int, made_at: datetime, *, has_successor: bool) 
 
 def _restore_notice(made_at: datetime) -> str:
     return f"The portal was restored from a backup of {format_utc(made_at)}."
-
-
-Held = RestoreHold  # MOVED

@@ -190,6 +190,3 @@ def _notify(owner: Account, resolutions: list[_Resolution]) -> None:
     for resolution in resolutions:
         detail = f"Workload {resolution.workload.name}: {resolution.message}"
         send_notice([owner], NoticeKind.STRANDED, detail, resolution.workload.url)
-
-
-settle_stranded_queue = reconcile_stranded_queue  # MOVED

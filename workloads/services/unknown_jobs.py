@@ -15,7 +15,7 @@ from tenants.auth.principal import Principal
 from tenants.models import Scope
 from tenants.services import audit
 from turnwell.errors import Conflict, Unavailable
-from workloads.backends.kubernetes.remains import UnknownAttempt, delete_attempt_objects, list_unknown_attempts
+from workloads.backends.kubernetes.unknown_attempts import UnknownAttempt, delete_attempt_objects, list_unknown_attempts
 from workloads.backends.protocol import BackendError
 from workloads.lifecycle.dispatch import installation_key, kubernetes_backend, namespace_of
 from workloads.lifecycle.transitions import lock_workload
@@ -116,6 +116,3 @@ def _save_unknown_jobs(cluster: Cluster, found: list[UnknownAttempt]) -> None:
         elif any(getattr(job, field) != value for field, value in values.items()):
             cluster.unknown_jobs.filter(pk=job.pk).update(**values)
     cluster.unknown_jobs.filter(pk__in=[job.pk for job in stale_jobs.values()]).delete()
-
-
-note_unknown_jobs = record_unknown_jobs  # MOVED

@@ -91,9 +91,6 @@ class WorkloadBuilder:
         except Conflict as ambiguity:
             raise Invalid.at("template", f"{ambiguity.detail} Or give a `project`, for its nearest.") from None
 
-    project = for_project  # MOVED
-    workload = build  # MOVED
-
 
 class ProjectWorkloadBuilder:
     """Checks specs against one project's policy, catalog and pools."""

@@ -114,5 +114,3 @@ INTERRUPTIONS = frozenset({Outcome.NODE_LOST, Outcome.EVICTED, Outcome.MISPLACED
 DELIBERATE_STOPS = frozenset(
     {Outcome.PREEMPTED, Outcome.PAUSED, Outcome.NO_NODE, Outcome.OVER_BUDGET, Outcome.DRAINED, Outcome.UNRECORDED}
 )
-
-SET_ASIDE = DELIBERATE_STOPS  # MOVED

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from tenants.models.installation import random_key
 from workloads import signals
-from workloads.backends.agent.naming import family_of, step_number
+from workloads.backends.agent.file_names import family_of, step_number
 from workloads.models import Attempt, Checkpoint, Part, Run
 from workloads.models.checkpoints import newest_files
 from workloads.storage.gangs import GangSaves, ReadySave, writers_of

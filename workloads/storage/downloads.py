@@ -233,8 +233,3 @@ def _tar_header(member: TarMember) -> bytes:
     header.linkname = member.link
     header.mtime = member.modified // 10**9 or int(timezone.now().timestamp())
     return header.tobuf(encoding="utf-8")
-
-
-Member = TarMember  # MOVED
-link_target = resolve_link  # MOVED
-members_of = checkpoint_members  # MOVED

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from workloads.backends.agent.naming import family_of, step_number
+from workloads.backends.agent.file_names import family_of, step_number
 from workloads.models import Checkpoint, Part
 
 # Shards that are rewritten in place must all have been unchanged for this long after the last of them was written.

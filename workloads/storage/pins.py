@@ -133,7 +133,3 @@ def _qualified_name(nearest_first: Sequence[DataSource | Credential], pin: int |
             is_ambiguous = any(nearer.answers_to(row.full_name) for nearer in nearest_first[:index])
             return row.exact_name if is_ambiguous else row.full_name
     return ""
-
-
-stored_names = pinned_fields  # MOVED
-as_request = resolve_pins  # MOVED

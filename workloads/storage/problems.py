@@ -101,8 +101,3 @@ def _add_entry_once(attempt: Attempt, kind: str, message: str) -> bool:
         return False
     TimelineEntry.objects.create(workload=attempt.workload, kind=kind, message=message)
     return True
-
-
-add_notes = record_agent_notes  # MOVED
-record_status = record_agent_status  # MOVED
-set_problem = set_storage_problem  # MOVED

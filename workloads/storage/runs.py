@@ -70,8 +70,3 @@ def _create_run(workload: Workload) -> Run:
         message = f"It starts with {format_count(len(inherited), 'checkpoint')} of workload {workload.resume_from.key}"
         TimelineEntry.objects.create(workload=workload, kind="note", message=f"{message}, and with any outputs of it.")
     return run
-
-
-run_of = get_or_create_run  # MOVED
-tidy_soon = schedule_cleanup  # MOVED
-folder_for = run_folder_for  # MOVED

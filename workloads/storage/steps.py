@@ -15,6 +15,3 @@ def guess_step(name: str) -> int | None:
     """The last whole number in the name that is not plainly something else."""
     numbers = _WHOLE_NUMBER.findall(_NOT_A_STEP.sub("", name))
     return int(numbers[-1]) if numbers else None
-
-
-number_in = guess_step  # MOVED

@@ -81,12 +81,3 @@ def _attached_node(source: DataSource) -> str:
         attempt = workspace.attempts.filter(ended_at=None).first()
         return attempt.nodes[0] if attempt else ""
     return attached_nodes().get(source.pk, "") if source.is_for_one_node else ""
-
-
-as_refusals = translate_backend_errors  # MOVED
-
-learnt_from = fields_from_status  # MOVED
-
-attachments = attached_nodes  # MOVED
-
-volumes_of = volume_manager_for  # MOVED

@@ -117,6 +117,3 @@ def delete_catalog_item(request: HttpRequest, kind: str, name: str) -> HttpRespo
     with reporting_outcome(request, f"{kind.capitalize()} {item.name} is deleted."):
         delete_item(principal, item)
     return redirect("catalog", kind)
-
-
-remove_item = delete_catalog_item  # MOVED

@@ -138,6 +138,3 @@ def _render_browser(
         return render(request, template, context | load())
     except Unavailable as refusal:
         return render(request, template, context | {"unavailable_reason": refusal.detail}, status=refusal.status)
-
-
-act = file_action  # MOVED

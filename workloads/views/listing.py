@@ -71,6 +71,3 @@ def workload_list(request: HttpRequest) -> HttpResponse:
 @require_POST
 def bulk_action(request: HttpRequest) -> HttpResponse:
     return handle_bulk_action(request, visible_workloads(request), _BULK_ACTIONS, "workload")
-
-
-act_on_many = bulk_action  # MOVED

@@ -56,7 +56,3 @@ def _preview_context(form: WorkloadForm, document: dict[str, Any]) -> dict[str, 
 def _file_and_command(document: dict[str, Any]) -> dict[str, str]:
     simplified = simplify_document(document)
     return {"as_file": write_document(simplified), "as_command": format_submit_command(simplified)}
-
-
-send_code = upload_code  # MOVED
-from workloads.views.workload_form import WorkloadForm as WorkloadForm  # noqa: E402, F401, I001, RUF100  # MOVED

@@ -251,7 +251,3 @@ def _parse_change(request: HttpRequest, workload: Workload) -> WorkloadChange:
     if change.time_limit and change.time_limit != workload.time_limit and change.time_limit <= ran_seconds:
         raise Invalid.at("time_limit", f"It has run for {format_duration(ran_seconds)} already. Cancel it instead.")
     return change
-
-
-act = workload_action  # MOVED
-from workloads.views.approvals import inbox as inbox  # noqa: E402, F401, I001, RUF100  # MOVED

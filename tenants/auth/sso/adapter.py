@@ -113,6 +113,3 @@ def _describe_failure(request: HttpRequest, exception: Exception | None, context
     if "state" in context and error:
         return f"it answered {error[:50]}. {request.GET.get('error_description', '')[:300]}".strip()
     return "it was not started here, in this browser, or took too long. Try again."
-
-
-Adapter = SsoAdapter  # MOVED

@@ -138,6 +138,3 @@ def _fetch_json(provider: Provider, url: str) -> dict[str, Any]:
     except (requests.RequestException, ValueError, TypeError) as error:
         cause = f"cannot be read at {url}: {describe_error(error)}. Is it up, and is that its issuer?"
         raise ProviderError(provider, cause) from None
-
-
-check = check_provider  # MOVED

@@ -12,7 +12,7 @@ from core.db.locks import exclusive
 from tests.support.waiting import eventually
 from tests.support.workers import at_once
 from workloads import tasks
-from workloads.backends.kubernetes.watching import Watch
+from workloads.backends.kubernetes.watch import Watch
 from workloads.backends.protocol import Unreachable
 from workloads.execution import launch as launching
 from workloads.execution.reconciler import SLOW_POLL, attempt_lock_name

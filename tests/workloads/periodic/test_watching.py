@@ -6,7 +6,7 @@ from quotas.models import Cluster, Node
 from tests.support.cluster import stamp
 from tests.support.mock_api import MockApi, kubeconfig_for
 from tests.support.waiting import eventually, free_port
-from workloads.backends.kubernetes import watching
+from workloads.backends.kubernetes import watch as watching
 from workloads.periodic.watcher import Watcher
 
 

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
-from turnwell import channels
+from turnwell import stream_protocol
 from turnwell.cli.commands.workloads import LAUNCHER, WorkerType
 from turnwell.cli.options import workload_argument
 from turnwell.cli.output import print_line, print_note
@@ -55,9 +55,9 @@ def execute(workload_id: str, command: tuple[str, ...], worker: str | None) -> N
     argv = list(command or _DEFAULT_SHELL)
     if is_terminal:
         argv = ["env", f"TERM={os.environ.get('TERM', 'xterm')}", *argv]
-    writers = {channels.OUTPUT: partial(_write, sys.stdout), channels.ERRORS: partial(_write, sys.stderr)}
+    writers = {stream_protocol.OUTPUT: partial(_write, sys.stdout), stream_protocol.ERRORS: partial(_write, sys.stderr)}
     with _open_websocket(portal, ticket) as websocket:
-        websocket.send(channels.START + json.dumps({"command": argv, "tty": is_terminal}).encode())
+        websocket.send(stream_protocol.START + json.dumps({"command": argv, "tty": is_terminal}).encode())
         with _raw_terminal(websocket) if is_terminal else nullcontext():
             _send_input_in_background(websocket, partial(os.read, 0))
             result = _receive_until_result(websocket, writers)
@@ -111,7 +111,7 @@ def _forward(portal: Client, connection: Socket, ticket: str) -> None:
         with connection, suppress(OSError), _open_websocket(portal, ticket) as websocket:
             _send_input_in_background(websocket, connection.recv)
             try:
-                _receive_until_result(websocket, {channels.OUTPUT: connection.sendall})
+                _receive_until_result(websocket, {stream_protocol.OUTPUT: connection.sendall})
             finally:
                 connection.shutdown(socket.SHUT_RDWR)
     except Refusal as refusal:
@@ -129,9 +129,9 @@ def _open_websocket(portal: Client, ticket: str) -> ClientConnection:
     import httpx
     from websockets.exceptions import WebSocketException
 
-    from turnwell.dialling import connect
+    from turnwell.websocket import connect
 
-    address = "ws" + portal.url[len("http") :] + channels.ROUTE
+    address = "ws" + portal.url[len("http") :] + stream_protocol.ROUTE
     tls_options = {"ssl": httpx.create_ssl_context()} if address.startswith("wss:") else {}
     headers = {"Authorization": f"Bearer {ticket}"}
     try:
@@ -149,9 +149,9 @@ def _send_input_in_background(websocket: ClientConnection, read: Callable[[int],
     def send_input() -> None:
         with suppress(ConnectionClosed):
             with suppress(OSError):
-                while data := read(channels.CHUNK):
-                    websocket.send(channels.INPUT + data)
-            websocket.send(channels.INPUT)
+                while data := read(stream_protocol.CHUNK):
+                    websocket.send(stream_protocol.INPUT + data)
+            websocket.send(stream_protocol.INPUT)
 
     threading.Thread(target=send_input, daemon=True).start()
 
@@ -167,7 +167,7 @@ def _receive_until_result(
             assert isinstance(message, bytes)
             message_type = message[:1]
             payload = message[1:]
-            if message_type == channels.RESULT:
+            if message_type == stream_protocol.RESULT:
                 result = json.loads(payload)
                 if "error" in result:
                     raise Refusal(result["error"])
@@ -190,7 +190,7 @@ def _raw_terminal(websocket: ClientConnection) -> Iterator[None]:
 
     def send_size(*_: object) -> None:
         columns, rows = shutil.get_terminal_size()
-        message = channels.RESIZE + json.dumps({"columns": columns, "rows": rows}).encode()
+        message = stream_protocol.RESIZE + json.dumps({"columns": columns, "rows": rows}).encode()
         # A signal handler must not wait for the websocket's lock, so a thread sends the message.
         threading.Thread(target=websocket.send, args=[message], daemon=True).start()
 

@@ -149,6 +149,3 @@ def _format_costs(costs: Sequence[tuple[float | None, str]]) -> str:
         if cost is not None:
             sums[currency] += cost
     return " and ".join(f"{amount:,.2f} {currency}" for currency, amount in sorted(sums.items())) or "unpriced"
-
-
-summarise = summarise_by_month  # MOVED

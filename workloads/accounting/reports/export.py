@@ -33,6 +33,3 @@ def csv_response(report: Report) -> HttpResponse:
 
 def _format_cell(value: object) -> object:
     return f"{value:.6f}".rstrip("0").rstrip(".") if isinstance(value, float) else value
-
-
-as_csv = csv_response  # MOVED

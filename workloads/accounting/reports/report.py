@@ -190,6 +190,3 @@ def _series(
         hours[index][last_step] += max(seconds_left, 0) / 3600
     names = [*(row.name for row in charted), None]
     return [Series(names[index], hours[index]) for index in sorted(hours)]
-
-
-report_for = build_report  # MOVED

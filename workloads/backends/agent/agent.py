@@ -11,9 +11,9 @@ from typing import Protocol
 
 from workloads.backends.agent.code import unpacked_code
 from workloads.backends.agent.config import CHECKPOINTS, HOME, OUTPUTS, AgentConfig, OutputFolder
+from workloads.backends.agent.file_names import is_log
 from workloads.backends.agent.manifest import MAX_FILES, printable
 from workloads.backends.agent.metrics import MetricsFollower
-from workloads.backends.agent.naming import is_log
 from workloads.backends.agent.portal_client import PermanentTransferError, PortalClient, TransferError
 from workloads.backends.agent.processes import inodes_open_for_writing
 from workloads.backends.agent.reports import FinalReport, StatusReporter, clean_message

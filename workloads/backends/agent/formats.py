@@ -7,7 +7,7 @@ import zipfile
 from contextlib import suppress
 from typing import IO, Any
 
-from workloads.backends.agent.naming import holds_weights
+from workloads.backends.agent.file_names import holds_weights
 
 _MAX_HEADER_BYTES = 32 * 2**20
 _PICKLE_SIGNATURES = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")

@@ -96,6 +96,3 @@ def _is_json_object(text: str | bytes) -> bool:
         return isinstance(json.loads(text), dict)
     except (ValueError, RecursionError):
         return False
-
-
-MAX_LINE = MAX_LINE_BYTES  # MOVED

@@ -14,6 +14,7 @@ from http.client import HTTPResponse
 from typing import IO, Any, NamedTuple
 
 from workloads.backends.agent.config import AgentConfig
+from workloads.backends.agent.file_names import is_log, step_of
 from workloads.backends.agent.manifest import (
     DELETED,
     FILE,
@@ -26,7 +27,6 @@ from workloads.backends.agent.manifest import (
     parent_folders,
     to_state,
 )
-from workloads.backends.agent.naming import is_log, step_of
 from workloads.backends.agent.portal_client import PortalClient, TransferError
 from workloads.backends.agent.scanner import read_state
 from workloads.backends.agent.transfers import CHUNK_SIZE, Transfers, run_in_parallel

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
 
+from workloads.backends.agent.file_names import TrainingStep, family_of, holds_weights, is_log, step_of
 from workloads.backends.agent.manifest import FILE, FileState, FileStates, changed_paths, printable, top_name
-from workloads.backends.agent.naming import TrainingStep, family_of, holds_weights, is_log, step_of
 from workloads.backends.agent.wholeness import FileGroup, LooseFiles, WholenessCheck, group_of
 
 QUIET_SECONDS = 3.0  # after so long without a change, the program is taken to have finished a save

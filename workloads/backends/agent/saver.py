@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from workloads.backends.agent.config import CHECKPOINTS, AgentConfig
+from workloads.backends.agent.file_names import holds_weights, is_log, step_of
 from workloads.backends.agent.manifest import (
     FILE,
     FOLDER,
@@ -25,7 +26,6 @@ from workloads.backends.agent.manifest import (
     to_record,
     top_name,
 )
-from workloads.backends.agent.naming import holds_weights, is_log, step_of
 from workloads.backends.agent.portal_client import TransferError
 from workloads.backends.agent.renames import RenameWatcher
 from workloads.backends.agent.restorer import StoredFolder

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from workloads.backends.agent.config import AgentConfig, OutputFolder
+from workloads.backends.agent.file_names import step_of
 from workloads.backends.agent.manifest import DELETED, FILE, FOLDER, LINK, MAX_FILES, FileState, FileStates, top_name
-from workloads.backends.agent.naming import step_of
 
 _CACHES = {"__pycache__", ".cache", ".ipynb_checkpoints", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".triton"}
 _ENVIRONMENTS = {".venv", "node_modules", ".tox", ".nox", ".pixi"}

@@ -10,8 +10,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import IO, TypedDict
 
+from workloads.backends.agent.file_names import is_log, step_of
 from workloads.backends.agent.manifest import MAX_FILES_PER_REQUEST, FileState, FileStates, Location, top_name
-from workloads.backends.agent.naming import is_log, step_of
 from workloads.backends.agent.portal_client import TransferError
 from workloads.backends.agent.transfers import CHUNK_SIZE, Transfers, run_in_parallel
 

@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
+from workloads.backends.agent.file_names import TrainingStep, family_of, holds_weights, is_log, is_occasional, step_of
 from workloads.backends.agent.formats import is_truncated, is_truncated_json
 from workloads.backends.agent.manifest import FILE, FileStates, printable
-from workloads.backends.agent.naming import TrainingStep, family_of, holds_weights, is_log, is_occasional, step_of
 
 _MIN_SIZE_RATIO = 0.9  # after an interruption, weights must have this share of their last size
 _MAX_CHECKED_FILES = 1000  # of a group, beside its weights. A torn file is among the last that were written

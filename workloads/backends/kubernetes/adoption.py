@@ -110,6 +110,3 @@ def _warning_text(header: str) -> str:
     """The header looks like `299 - "text"`, with backslash escapes in the text."""
     quoted_text = header.partition('"')[2].removesuffix('"')
     return re.sub(r"\\(.)", r"\1", quoted_text)
-
-
-Claim = ExistingClaim  # MOVED

@@ -239,8 +239,3 @@ def _read_json(response: urllib3.BaseHTTPResponse) -> Json:
         return json.loads(response.read())
     except ValueError:
         raise Unreachable("what answers at its address is not a Kubernetes API server") from None
-
-
-Api = KubernetesApi  # MOVED
-Clash = ApiConflict  # MOVED
-Missing = ApiNotFound  # MOVED

@@ -31,7 +31,7 @@ from workloads.backends.kubernetes.namespaces import Namespaces
 from workloads.backends.kubernetes.pod_fields import node_placement
 from workloads.backends.kubernetes.viewers import Viewers
 from workloads.backends.kubernetes.volumes import KubernetesVolumes
-from workloads.backends.kubernetes.watching import Watch
+from workloads.backends.kubernetes.watch import Watch
 from workloads.backends.plans import READ_WRITE_ONCE, AttemptPlan
 from workloads.backends.protocol import (
     BackendError,

@@ -102,7 +102,3 @@ def _stream(
         raise Unreachable(f"its kubelet cannot follow the log: {parser.error}")
     yield from parser.end_stream()
     return None if has_ended else received_bytes
-
-
-LONG_SILENCE = LONG_SILENCE_SECONDS  # MOVED
-SHORT_SILENCE = SHORT_SILENCE_SECONDS  # MOVED

@@ -98,6 +98,3 @@ def _pull_secret(name: str, logins: Mapping[str, Mapping[str, str]]) -> Json:
         "type": "kubernetes.io/dockerconfigjson",
         "stringData": {".dockerconfigjson": json.dumps({"auths": auths})},
     }
-
-
-job = worker_job  # MOVED

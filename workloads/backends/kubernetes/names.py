@@ -85,10 +85,3 @@ def collection_path(resource: str, namespace: str) -> str:
 
 def object_path(resource: str, item: Json) -> str:
     return f"{collection_path(resource, item['metadata']['namespace'])}/{item['metadata']['name']}"
-
-
-ATTEMPT = ATTEMPT_LABEL  # MOVED
-INDEX = INDEX_ANNOTATION  # MOVED
-INSTALLATION = INSTALLATION_LABEL  # MOVED
-WORKLOAD = WORKLOAD_LABEL  # MOVED
-path_of = object_path  # MOVED

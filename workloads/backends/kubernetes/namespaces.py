@@ -73,6 +73,3 @@ class Namespaces:
     def forget(self, name: str) -> None:
         self._config_map_checked_at.pop(name, None)
         self._prepared.pop(name, None)
-
-
-LEVEL = POD_SECURITY_LABEL  # MOVED

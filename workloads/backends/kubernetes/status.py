@@ -330,6 +330,3 @@ def _last_seen_at(event: Json) -> datetime:
 
 def _age_of(moment: datetime) -> timedelta:
     return datetime.now(UTC) - moment
-
-
-index_of = member_index  # MOVED

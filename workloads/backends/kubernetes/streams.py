@@ -14,7 +14,7 @@ import urllib3
 from websockets import exceptions
 from websockets.asyncio import client as async_client
 
-from turnwell import dialling
+from turnwell import websocket
 from workloads.backends.kubernetes.api import (
     READ_TIMEOUT_SECONDS,
     Json,
@@ -52,7 +52,7 @@ class PodExec:
         path = f"{object_path('pods', pod)}/exec?{urlencode(query, doseq=True)}"
         address, options = _websocket_arguments(api, path, protocol_version="v5")
         with _translate_websocket_errors():
-            self.socket = dialling.connect(address, **options)
+            self.socket = websocket.connect(address, **options)
 
     def send(self, data: bytes) -> None:
         for start in range(0, len(data), CHUNK_SIZE):

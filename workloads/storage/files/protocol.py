@@ -41,8 +41,3 @@ class FileStore(Protocol):
         """Refuses to replace what is at `to`."""
 
     def delete(self, path: str, *, recursive: bool) -> None: ...
-
-
-Listing = FileListing  # MOVED
-
-Store = FileStore  # MOVED

@@ -9,6 +9,3 @@ from workloads.storage.files.volumes import Volume
 
 def open_store(source: DataSource, run_as: RunAsSpec) -> FileStore:
     return Volume(source, run_as) if source.is_claim else Bucket(source)
-
-
-store_of = open_store  # MOVED

@@ -212,5 +212,3 @@ def main(folder: str, operation: str, arguments: str) -> None:
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
-
-PARTIAL = PARTIAL_PREFIX  # MOVED

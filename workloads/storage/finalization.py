@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from django.db.models import QuerySet
 
-from workloads.backends.agent.naming import family_of, step_number
+from workloads.backends.agent.file_names import family_of, step_number
 from workloads.models import Attempt, Checkpoint, Part, Run, TimelineEntry
 from workloads.specs.states import Outcome
 from workloads.storage.commits import commit_saves, create_checkpoint, group_by_name, pending_parts
@@ -139,6 +139,3 @@ def _resume_message(run: Run) -> str:
 
 def _add_note(attempt: Attempt, message: str) -> None:
     TimelineEntry.objects.create(workload=attempt.workload, kind="note", message=message)
-
-
-close_saves = finalize_saves  # MOVED

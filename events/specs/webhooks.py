@@ -49,6 +49,3 @@ class WebhookSpec(ScopedSpec):
         if self.url and self.url_secret:
             raise ValueError("Give url or url_secret, not both.")
         return self
-
-
-from events.specs.outbound import OutboundSpec as OutboundSpec  # noqa: E402  # MOVED

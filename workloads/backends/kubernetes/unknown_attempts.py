@@ -107,8 +107,3 @@ def _state_of(*, jobs: list[Json], pods: list[Json], live_pods: list[Json]) -> s
     if has_succeeded:
         return "succeeded"
     return "running" if "Running" in phases else "pending"
-
-
-Remains = UnknownAttempt  # MOVED
-remains_of = list_unknown_attempts  # MOVED
-remove_remains = delete_attempt_objects  # MOVED

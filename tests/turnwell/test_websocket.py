@@ -3,7 +3,7 @@ import threading
 import pytest
 from websockets.sync.server import serve
 
-from turnwell.dialling import connect
+from turnwell.websocket import connect
 
 
 @pytest.fixture

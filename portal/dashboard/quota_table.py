@@ -61,6 +61,3 @@ def build_quota_table(
         indent=min((branch.scope.depth for branch in branches), default=0),
         is_partial=is_partial,
     )
-
-
-Tree = QuotaTable  # MOVED

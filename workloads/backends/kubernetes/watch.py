@@ -224,6 +224,3 @@ def iter_lines(response: BaseHTTPResponse) -> Iterator[bytes]:
     while data := response.read1(io.DEFAULT_BUFFER_SIZE * 8):
         *lines, pending = (pending + data).split(b"\n")
         yield from filter(None, lines)
-
-
-lines_of = iter_lines  # MOVED
