@@ -86,7 +86,7 @@ def revoke_experiment(principal: Principal, experiment: Experiment, decision: De
         if not locked.first_workload().approval_scope:
             raise Conflict(f"Experiment {locked.key} needed no approval. Cancel it instead.")
         locked.ending = State.REJECTED
-        locked.reason = approvals._describe_decision("Approval revoked", principal, decision)
+        locked.reason = approvals.describe_decision("Approval revoked", principal, decision)
     signals.approval_revoked.send(Experiment, experiment=locked, actor=principal.name)
 
 
