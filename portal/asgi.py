@@ -5,7 +5,7 @@ Django must be set up before this module is imported.
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from typing import Any
 
@@ -22,7 +22,7 @@ from workloads.gateway.workspaces import WorkspaceRequest
 from workloads.lifecycle.attempt_tokens import has_attempt_token
 
 Scope = dict[str, Any]
-Message = Mapping[str, Any]
+Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
@@ -30,7 +30,7 @@ UPLOAD_STALL_SECONDS = 120  # an upload that sends nothing for this long has bro
 _UPLOAD_PATHS = re.compile(r"(/api/v1)?/(code|data-sources/[^/]+/file)/")
 _WORKLOAD_UPLOAD_PREFIXES = "/api/2.0/mlflow-artifacts/", "/api/agent/objects/"
 
-_django = SynchronousStackHandler()
+_django: Any = SynchronousStackHandler()  # its stubs want a TypedDict for each kind of scope and message
 
 
 async def application(scope: Scope, receive: Receive, send: Send) -> None:

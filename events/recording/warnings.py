@@ -79,7 +79,7 @@ def _budget_event(budget: Budget) -> Event:
     data = {
         "name": scope.name,
         "state": budget.state,
-        "detail": budget.sentence,
+        "detail": budget.status_message,
         "period": scope.budget_period,
         "gpu_hours": budget.gpu_hours,
         "spent": round(budget.spent, 1),

@@ -134,7 +134,7 @@ class AttentionFinder:
         low_budgets.sort(key=lambda budget: budget.left / (budget.gpu_hours or 1))
         for budget in low_budgets:
             if budget.scope.path.startswith(self.within.path) or budget.scope.pk in self.within.lineage:
-                yield AttentionItem(AttentionKind.BUDGET, budget.sentence, budget.scope.url)
+                yield AttentionItem(AttentionKind.BUDGET, budget.status_message, budget.scope.url)
 
     def _check_over_quota(self) -> Iterator[AttentionItem]:
         for usage in self.usages:

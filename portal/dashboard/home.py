@@ -50,6 +50,6 @@ def home(request: HttpRequest) -> HttpResponse:
         "offers": offers,
         "has_projects": bool(projects),
         "templates": distinct_names(list(templates))[:MAX_TEMPLATES],
-        "warnings": dict.fromkeys(budget.sentence for budget in low_budgets),
+        "warnings": dict.fromkeys(budget.status_message for budget in low_budgets),
     }
     return render(request, "portal/home.html", context)

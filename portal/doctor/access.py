@@ -9,6 +9,7 @@ from datetime import timedelta
 
 from cryptography import x509
 from django.conf import settings
+from django.db.models import QuerySet
 from django.urls import reverse
 from django.utils import timezone
 
@@ -30,7 +31,8 @@ def check_secrets() -> Iterator[Finding]:
     total = 0
     undecryptable = Counter[str]()
     for model, field in sealed_columns():
-        for encrypted in model._meta.default_manager.exclude(**{field: ""}).values_list(field, flat=True).iterator():
+        rows = QuerySet(model).exclude(**{field: ""})
+        for encrypted in rows.values_list(field, flat=True).iterator():
             total += 1
             try:
                 decrypt(encrypted)

@@ -88,7 +88,7 @@ class WorkloadsWatcher:
             snapshot = PoolSnapshot(pool)
             pools[pool.pk] = _PoolReading(snapshot, usage_of(snapshot, scopes))
         budgets = budgets_of(Scope.objects.filter(archived=False).exclude(budget_gpu_hours=None))
-        spent = {(budget.scope.pk, budget.scope.budget_when_spent): budget for budget in budgets if budget.bars_work}
+        spent = {(budget.scope.pk, budget.scope.budget_when_spent): budget for budget in budgets if budget.blocks_work}
         stopped = {
             workload_id
             for budget in spent.values()
@@ -125,7 +125,7 @@ class WorkloadsWatcher:
         visible_scope_ids = {scope.pk for scope in visible_scopes(self.principal)}
         for key, budget in after.spent_budgets.items():
             if key not in before.spent_budgets and budget.scope.pk in visible_scope_ids:
-                yield Effect(EffectKind.WAIT, budget.sentence, frozenset([key]))
+                yield Effect(EffectKind.WAIT, budget.status_message, frozenset([key]))
         stopped = after.stopped_by_budgets - before.stopped_by_budgets
         yield from self._describe_workloads(EffectKind.STOP, "This stops {}, because a budget is spent.", stopped)
         blocked = after.blocked - before.blocked

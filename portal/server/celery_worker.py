@@ -47,7 +47,7 @@ class BlockingThreadPool(TaskPool):
         self.slots = TaskSlots(self.limit)
         self.progress_at = time.monotonic()  # when a task last finished, or a task's query did
 
-    def on_apply(self, target: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]
+    def on_apply(self, target: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         def run_task(name: str, *task_args: Any, **task_kwargs: Any) -> Any:
             with self.slots.run_reserved(name, is_timed=name != PULSE_TASK):
                 try:

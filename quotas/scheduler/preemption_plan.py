@@ -47,8 +47,8 @@ class PreemptionPlan:
 
         project = pool.branches[request.project]
         # Victims are stopped from the smallest up, so a branch must be above its floor before its largest goes. A
-        # preemptor that was often preempted and has no guarantee to stand on must pass that check in any order. Then
-        # none of its victims can preempt its way back, and the two cannot swap for ever.
+        # preemptor that was often preempted, and does not fit its own guarantee, gets a stricter test: the branch must
+        # be above its floor whichever victim goes last. Then no victim can preempt it back, which could go on for ever.
         self.must_hold_in_any_order = request.often_preempted and not project.has_guarantee_for(size.charge)
         self._last_to_stop: Callable[[int, int], int] = min if self.must_hold_in_any_order else max
         # By how much the preemptor would take a branch over its tightest bound, with the victims so far gone.
@@ -69,7 +69,7 @@ class PreemptionPlan:
         return [running[key] for key in self.rights.unprotected if key in running]
 
     def cost(self, allocation: Allocation) -> float:
-        """The work that preempting the allocation would lose."""
+        """Charge times running time, as if no checkpoint was saved. Work within its share costs more than any other."""
         lost_seconds = self.now - allocation.started_at + RESTART_COST_SECONDS
         cost = (allocation.size.charge or _UNCHARGED_WEIGHT) * lost_seconds
         for branch, _ in self._floors(allocation) or ():

@@ -1,4 +1,8 @@
-"""GPU-hours spent against the budgets of departments and projects."""
+"""GPU-hours spent against the budgets of departments and projects.
+
+`spending.py` sums the hours. Once a budget is spent, `scheduling/admission_checks.py` keeps new work in the queue. With
+`when_spent: stop`, `periodic/deadlines.py` also stops the running attempts, whose workloads are then queued again.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -42,17 +46,17 @@ class Budget:
         return max(0, self.gpu_hours - self.spent)
 
     @property
-    def bars_work(self) -> bool:
+    def blocks_work(self) -> bool:
         return self.state == "spent" and self.scope.budget_when_spent != "warn"
 
     @property
-    def sentence(self) -> str:
+    def status_message(self) -> str:
         hours = f"{int(self.spent):,} of its {self.gpu_hours:,} GPU-hours"
         summary = f"{self.scope.name} has spent {hours} for this {self.scope.budget_period}."
         if self.state != "spent":
             return summary
         effect = _EFFECTS_WHEN_SPENT[self.scope.budget_when_spent]
-        if self.bars_work:
+        if self.blocks_work:
             return f"{summary} {effect} until {self.ends_at:%Y-%m-%d} UTC, or until it is raised."
         return f"{summary} {effect}"
 
@@ -78,7 +82,7 @@ def budgets_for(principal: Principal) -> list[Budget]:
 
 def attempts_stopped_by(budget: Budget) -> QuerySet[Attempt]:
     """A spent budget that says `stop` stops the attempts that are charged to it, wherever their projects are now."""
-    if not (budget.bars_work and budget.scope.budget_when_spent == "stop"):
+    if not (budget.blocks_work and budget.scope.budget_when_spent == "stop"):
         return Attempt.objects.none()
     return Attempt.objects.filter(
         charged_to(budget.scope.pk), ended_at=None, outcome="", charges_gpus=True, charge__gt=0

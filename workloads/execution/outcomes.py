@@ -113,7 +113,7 @@ def _check_interruption(
     for node, worker in zip(attempt.nodes, workers, strict=True):
         # `kubectl drain --disable-eviction` cordons a node and deletes its pods.
         if worker.failure_reason is FailureReason.DELETED and node in cordoned_nodes:
-            return Verdict(f"Interrupted on {node}: its pod was deleted while that is cordoned.", Outcome.EVICTED)
+            return Verdict(f"Interrupted on {node}: the node is cordoned, and its pod was deleted.", Outcome.EVICTED)
         if worker.failure_reason is FailureReason.EVICTED:
             return Verdict(f"Interrupted on {node}{_detail(worker)}", Outcome.EVICTED)
         if worker.failure_reason is FailureReason.MISPLACED and worker.phase is Phase.ENDED:

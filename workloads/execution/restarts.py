@@ -1,4 +1,8 @@
-"""Decides what becomes of a workload when its attempt has ended: it finishes, pauses, or is queued again."""
+"""Decides what becomes of a workload when its attempt has ended: it finishes, pauses, or is queued again.
+
+A deliberate stop, such as a preemption, and an interruption, such as a lost node or an eviction, spend no restart. Only
+the workload's own failures do. `specs/states.py` sorts the outcomes into those kinds.
+"""
 
 from workloads.models import Attempt, Workload
 from workloads.specs.states import DELIBERATE_STOPS, INTERRUPTIONS, OWN_FAILURES, Outcome, Trigger

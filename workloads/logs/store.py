@@ -20,7 +20,8 @@ from workloads.models.logs import LogChunk
 
 PART_BYTES = 256 * 1024  # This is part of the storage format: an offset finds its file by it, so it cannot change.
 MAX_CHUNKS = 256  # Beyond this, the chunks are merged into the tail, so that a reader has few rows to fetch.
-BUSY_FOR = timedelta(minutes=10)  # for which a log that has filled a part, or was rotated, is followed before others
+# A log that has filled a part, or was rotated, counts as busy for this long. Busy logs are the first to be streamed.
+BUSY_FOR = timedelta(minutes=10)
 _READ_TRIES = 20
 
 # The follower's lease and the eraser's progress are written without the log's lock, so a writer leaves them alone.

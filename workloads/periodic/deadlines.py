@@ -58,4 +58,4 @@ def _review_moved_request(workload: Workload) -> None:
 
 def _stop_attempts_over(budget: Budget) -> None:
     attempts = attempts_stopped_by(budget).select_related("workload")
-    run_for_rows(lambda attempt: stop_attempt(attempt, Outcome.OVER_BUDGET, budget.sentence), attempts)
+    run_for_rows(lambda attempt: stop_attempt(attempt, Outcome.OVER_BUDGET, budget.status_message), attempts)

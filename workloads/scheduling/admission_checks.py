@@ -64,8 +64,8 @@ class AdmissionChecks:
 
     def _budget_reason(self, scopes: list[Scope]) -> str:
         for scope in scopes:
-            if scope.budget_gpu_hours is not None and self._budgets[scope.pk].bars_work:
-                return self._budgets[scope.pk].sentence
+            if scope.budget_gpu_hours is not None and self._budgets[scope.pk].blocks_work:
+                return self._budgets[scope.pk].status_message
         return ""
 
     @cached_property

@@ -81,4 +81,6 @@ def _budget_effects(workload: Workload, charge: int, budgets: Mapping[int, Budge
         cost = f"This could take {gpu_hours:,}."
     else:
         cost = "This has no time limit."
-    return [f"{budgets[scope_id].sentence} {cost}" for scope_id in workload.project.lineage if scope_id in budgets]
+    return [
+        f"{budgets[scope_id].status_message} {cost}" for scope_id in workload.project.lineage if scope_id in budgets
+    ]

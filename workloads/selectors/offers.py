@@ -72,7 +72,7 @@ def offers_in(principal: Principal, projects: Sequence[Scope]) -> list[Offer]:
         policy = Policy([scopes[scope_id] for scope_id in project.lineage])
         budgets = [budget for budget in all_budgets if budget.scope.pk in project.lineage]
         gpu_caps = list(personal_gpus.room(policy.scopes, person_id).values())
-        if any(budget.bars_work for budget in budgets):
+        if any(budget.blocks_work for budget in budgets):
             gpu_caps.append(0)
         for usage in usages:
             own_branch = branches.get((usage.pool.pk, project.pk))

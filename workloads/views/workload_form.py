@@ -32,7 +32,7 @@ from workloads.views.fields import CommandLineField, GlobListField
 Choices = list[tuple[str, str]]
 CatalogItem = TypeVar("CatalogItem", Environment, Preset, DataSource)
 
-# The page shows these one below the other, at the end of its options. A new field needs only a place in this list.
+# The page shows these one below the other, at the end of its options. A field that is listed here needs no HTML.
 _LAST_OPTIONS = "no_output_timeout", "checkpoints", "share"
 # The fields in each of the page's sections that start collapsed.
 _COLLAPSED_SECTIONS = {
@@ -237,7 +237,7 @@ class WorkloadForm(SpecForm):
         spellings = {value.lower(): value for value in labels}
         initial = self.initial.get(name) or []
         if isinstance(initial, list):
-            ticked: list[str] = [spellings.get(value.lower(), value) for value in initial]
+            ticked: list[str] = [spellings.get(value.lower()) or value for value in initial]
             self.initial[name] = ticked or None
             # Browsers send ticked boxes in the page's order, and the order of buckets and credentials matters.
             labels = {value: _label_for_ticked(value, labels) for value in ticked} | labels
