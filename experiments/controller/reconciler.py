@@ -19,7 +19,7 @@ from experiments import signals
 from experiments.controller import checkpoint_retention
 from experiments.controller.failures import FAILURE_FIELDS, update_failures
 from experiments.controller.status import final_status, progress_status
-from experiments.controller.trial_reports import INVALID_METRIC, PAIRING_WINDOW, Report, read_new_reports
+from experiments.controller.trial_reports import INVALID_METRIC, PAIRING_WINDOW, TrialReport, read_new_reports
 from experiments.controller.trials import add_trial, build_trial_workload
 from experiments.models import Experiment, Series, Trial
 from experiments.search import create_searcher
@@ -123,7 +123,7 @@ class ExperimentReconciler:
         for trial in {report.trial for report in reports}:
             trial.save()
 
-    def _apply_report(self, report: Report) -> None:
+    def _apply_report(self, report: TrialReport) -> None:
         trial = report.trial
         value = report.point.value
         command = self.searcher.command_for(trial.number)  # as it stood before this report
@@ -321,9 +321,9 @@ class ExperimentReconciler:
         Experiment.objects.filter(pk=self.experiment.pk, check_at__gt=check_at).update(check_at=check_at)
 
 
-def _merge_by_time(reports: list[Report]) -> list[Report]:
+def _merge_by_time(reports: list[TrialReport]) -> list[TrialReport]:
     """Orders reports by their timestamps, but keeps one trial's reports in the order of their arrival."""
-    by_trial: dict[Trial, list[Report]] = defaultdict(list)
+    by_trial: dict[Trial, list[TrialReport]] = defaultdict(list)
     for report in reports:
         by_trial[report.trial].append(report)
     return list(heapq.merge(*by_trial.values(), key=lambda report: report.point.timestamp))

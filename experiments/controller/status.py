@@ -9,40 +9,40 @@ from turnwell.quantities import format_count
 from workloads.specs.states import ACTIVE, State
 
 
-class Status(NamedTuple):
+class ExperimentStatus(NamedTuple):
     state: State
     reason: str
 
 
-def progress_status(experiment: Experiment, live: Sequence[Trial]) -> Status:
+def progress_status(experiment: Experiment, live: Sequence[Trial]) -> ExperimentStatus:
     states = Counter(trial.workload.state for trial in live)
     running = sum(states[state] for state in ACTIVE)
     has_begun = running or experiment.ended_trials or experiment.restarted_trials
     if not has_begun and states[State.QUEUED]:
-        return Status(State.QUEUED, "Its trials are waiting for their turn.")
+        return ExperimentStatus(State.QUEUED, "Its trials are waiting for their turn.")
     counts = {"running": running, "queued": states[State.QUEUED], "paused": states[State.PAUSED]}
     breakdown = "".join(f", {count} {label}" for label, count in counts.items() if count)
-    return Status(
+    return ExperimentStatus(
         State.RUNNING, f"{experiment.ended_trials:,} of {format_count(experiment.size, 'trial')} ended{breakdown}."
     )
 
 
-def final_status(experiment: Experiment) -> Status:
+def final_status(experiment: Experiment) -> ExperimentStatus:
     """An experiment succeeds if a trial has finished and there is a result. `Experiment.summary` adds the failures."""
     trials = experiment.trials
     metric = experiment.metric
     if not trials.filter(outcome__in=Trial.FINISHED).exists():
         if experiment.failed_trials:
-            return Status(State.FAILED, "No trial succeeded.")
+            return ExperimentStatus(State.FAILED, "No trial succeeded.")
         last = trials.select_related("workload").latest("number")
         state = State.CANCELLED if last.outcome == Trial.Outcome.CANCELLED else State.FAILED
-        return Status(state, f"No trial succeeded. Trial {last.number}: {last.workload.reason}")
+        return ExperimentStatus(state, f"No trial succeeded. Trial {last.number}: {last.workload.reason}")
     best = experiment.best
     if best:
-        return Status(State.SUCCEEDED, f"The best {metric} is {best.metric:.6g}, of trial {best.number}.")
+        return ExperimentStatus(State.SUCCEEDED, f"The best {metric} is {best.metric:.6g}, of trial {best.number}.")
     if trials.filter(has_diverged=True).exists():
-        return Status(State.FAILED, f"There is no best trial: none ended with a finite {metric}.")
+        return ExperimentStatus(State.FAILED, f"There is no best trial: none ended with a finite {metric}.")
     reported = Series.objects.filter(run__workload__as_trial__experiment=experiment)
     names = sorted(reported.values_list("key", flat=True).distinct()[:20])
     instead = f"They reported {', '.join(names)}." if names else "They reported no metrics at all."
-    return Status(State.FAILED, f"There is no best trial: none that finished reported {metric}. {instead}")
+    return ExperimentStatus(State.FAILED, f"There is no best trial: none that finished reported {metric}. {instead}")

@@ -18,13 +18,15 @@ _PAIRING_RANGE_MILLISECONDS = 60_000
 
 
 @dataclass(frozen=True)
-class Report:
+class TrialReport:
     trial: Trial
     point: Point
     progress: float
 
 
-def read_new_reports(trial: Trial, series: Series | None, clock: Series | None, *, expects_clock: bool) -> list[Report]:
+def read_new_reports(
+    trial: Trial, series: Series | None, clock: Series | None, *, expects_clock: bool
+) -> list[TrialReport]:
     """`clock` is the series of the time metric, if the trial has logged that. Without it, a step is the progress."""
     if not series or series.count <= trial.heard:
         return []
@@ -41,9 +43,9 @@ def read_new_reports(trial: Trial, series: Series | None, clock: Series | None, 
         points.pop()  # the next reconciliation reads it again
 
     if not ticks:
-        return [Report(trial, point, progress=point.step) for point in points]
+        return [TrialReport(trial, point, progress=point.step) for point in points]
     return [
-        Report(trial, point, progress=nearest_point(ticks_by_step.get(point.step) or ticks, point.timestamp).value)
+        TrialReport(trial, point, progress=nearest_point(ticks_by_step.get(point.step) or ticks, point.timestamp).value)
         for point in points
     ]
 

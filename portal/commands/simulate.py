@@ -19,7 +19,7 @@ from turnwell.errors import Invalid, Refusal
 from turnwell.quantities import format_count
 
 if TYPE_CHECKING:
-    from portal.simulator.figures import Figures, LeftOutJob
+    from portal.simulator.figures import LeftOutJob, ReplayFigures
     from portal.simulator.jobs import JobRow
     from portal.simulator.replay import Replay
     from portal.simulator.site import SimulatedSite
@@ -178,7 +178,7 @@ def _report_left_out_jobs(jobs: "list[LeftOutJob]") -> None:
         print_note(f"{format_count(len(jobs), 'job')} could never run. --json lists them all.")
 
 
-def _print_figures(figures: "Figures", *, as_json: bool) -> None:
+def _print_figures(figures: "ReplayFigures", *, as_json: bool) -> None:
     from portal.simulator.table import HEADINGS, table_rows
 
     if as_json:

@@ -26,7 +26,7 @@ from tenants.specs.accounts import ScopedSpec
 from turnwell.schema import Flag, Spec
 from workloads.accounting.reports.export import csv_response
 from workloads.accounting.reports.periods import ReportSpec
-from workloads.accounting.reports.report import Report, ReportRow, Series, build_report
+from workloads.accounting.reports.report import ChartSeries, Report, ReportRow, build_report
 from workloads.selectors.node_map import build_node_map
 from workloads.selectors.offers import offers_in, suggested_projects
 from workloads.selectors.usage import usage_for
@@ -191,7 +191,7 @@ class ReportRowSerializer(FiguresSerializer):
         return {"name": row.name, "own_projects": row.own_projects} | figures
 
 
-class UsageSeriesSerializer(serializers.Serializer[Series]):
+class UsageSeriesSerializer(serializers.Serializer[ChartSeries]):
     name = serializers.CharField(allow_null=True, help_text="Null for the series that sums all the others.")
     gpu_hours = serializers.ListField(child=serializers.FloatField())
 

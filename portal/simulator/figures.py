@@ -12,7 +12,7 @@ from quotas.scheduler.simulation import RunOutcome
 LARGE_JOB_GPUS = 16
 
 
-class Summary(TypedDict):
+class WaitSummary(TypedDict):
     jobs: int
     mean_wait_s: int
     p95_wait_s: int
@@ -24,7 +24,7 @@ class Summary(TypedDict):
     lost_work_percent: float
 
 
-class ProjectSummary(Summary):
+class ProjectSummary(WaitSummary):
     name: str
 
 
@@ -34,13 +34,13 @@ class LeftOutJob(TypedDict):
     reason: str
 
 
-class Figures(Summary):
+class ReplayFigures(WaitSummary):
     """What `--json` prints. The command adds the last three."""
 
     projects: list[ProjectSummary]
     left_out: list[LeftOutJob]
     not_replayed: NotRequired[list[str]]
-    baseline: NotRequired["Figures"]  # of the portal's present site, where the site file changes it
+    baseline: NotRequired["ReplayFigures"]  # of the portal's present site, where the site file changes it
     usage: NotRequired[UsageComparison]
 
 
@@ -53,10 +53,10 @@ class _Totals:
     done_gpu_seconds: float = 0
     lost_gpu_seconds: float = 0
 
-    def summarize(self) -> Summary:
+    def summarize(self) -> WaitSummary:
         waits = sorted(self.waits) or [0]
         lost_percent = 100 * self.lost_gpu_seconds / self.done_gpu_seconds if self.done_gpu_seconds else 0.0
-        return Summary(
+        return WaitSummary(
             jobs=len(self.waits),
             mean_wait_s=round(fmean(waits)),
             p95_wait_s=round(waits[int(0.95 * len(waits))]),
@@ -69,7 +69,7 @@ class _Totals:
         )
 
 
-def compute_figures(replay: Replay) -> Figures:
+def compute_figures(replay: Replay) -> ReplayFigures:
     overall = _Totals()
     by_project: dict[str, _Totals] = defaultdict(_Totals)
     done_seconds: dict[int, float] = defaultdict(float)  # by job

@@ -1,12 +1,12 @@
 """What a reader of a replay's figures has to know about them, for the terminal and the report alike."""
 
-from portal.simulator.figures import Figures
+from portal.simulator.figures import ReplayFigures
 from portal.simulator.usage import UsageComparison
 
 _PATHS_SHOWN = 12
 
 
-def notes_for_figures(figures: Figures) -> list[str]:
+def notes_for_figures(figures: ReplayFigures) -> list[str]:
     notes = []
     paths = figures.get("not_replayed")
     if paths:

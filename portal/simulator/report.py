@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from core.charts import COLOURS, BarSeries, render_bar_chart
 from portal.settings.assets import ASSETS
-from portal.simulator.figures import Figures
+from portal.simulator.figures import ReplayFigures
 from portal.simulator.notes import notes_for_figures
 from portal.simulator.replay import Replay
 from portal.simulator.table import HEADINGS, table_rows
@@ -26,7 +26,7 @@ class _Span(NamedTuple):
     amount: int
 
 
-def render_report(replay: Replay, figures: Figures) -> str:
+def render_report(replay: Replay, figures: ReplayFigures) -> str:
     cards = [_card("By project", _table(HEADINGS, table_rows(figures), has_numbers=True))]
     if replay.runs:
         cards.append(_card("Mean wait by project", _wait_chart(figures), lead="In minutes."))
@@ -66,7 +66,7 @@ def _table(headings: list[str], rows: list[list[str]], *, has_numbers: bool = Fa
     return f"<table><thead>{render_row('th', headings)}</thead><tbody>{body}</tbody></table>"
 
 
-def _wait_chart(figures: Figures) -> str:
+def _wait_chart(figures: ReplayFigures) -> str:
     sides = {"Present site": figures["baseline"], "Changed site": figures} if "baseline" in figures else {"": figures}
     names = list(dict.fromkeys(project["name"] for side in sides.values() for project in side["projects"]))
     series = []

@@ -1,13 +1,13 @@
 """The table of a replay's figures by project, for the terminal and the report alike."""
 
-from portal.simulator.figures import Figures, Summary
+from portal.simulator.figures import ReplayFigures, WaitSummary
 from turnwell.quantities import format_duration
 
 HEADINGS = ["Project", "Jobs", "GPU hours", "Mean wait", "p95 wait", "Preemptions", "Lost work"]
 _TOTAL_LABEL = "All projects"
 
 
-def table_rows(figures: Figures) -> list[list[str]]:
+def table_rows(figures: ReplayFigures) -> list[list[str]]:
     """Where there is a baseline, a figure that differs reads "before -> after"."""
     before = _summaries_by_label(figures.get("baseline", figures))
     after = _summaries_by_label(figures)
@@ -18,11 +18,11 @@ def table_rows(figures: Figures) -> list[list[str]]:
     return rows
 
 
-def _summaries_by_label(figures: Figures) -> dict[str, Summary]:
+def _summaries_by_label(figures: ReplayFigures) -> dict[str, WaitSummary]:
     return {**{project["name"]: project for project in figures["projects"]}, _TOTAL_LABEL: figures}
 
 
-def _format_cells(summary: Summary | None) -> list[str]:
+def _format_cells(summary: WaitSummary | None) -> list[str]:
     """None stands for a project that has no jobs on one side of the comparison."""
     if not summary:
         return ["none"] * (len(HEADINGS) - 1)

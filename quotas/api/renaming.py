@@ -7,7 +7,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from quotas.services.deleting import Removal, delete_or_archive
+from quotas.services.deleting import DeletionOutcome, delete_or_archive
 from quotas.services.renaming import rename
 from quotas.specs.renaming import RenameSpec
 from tenants.api.base import NamedViewSet
@@ -32,6 +32,6 @@ class RenamableViewSet(NamedViewSet):
     def destroy(self, request: Request, name: str) -> Response:
         """One that has history is archived instead, and the response is then 200."""
         row = self.get_object()
-        if delete_or_archive(self.principal, row) is Removal.DELETED:
+        if delete_or_archive(self.principal, row) is DeletionOutcome.DELETED:
             return Response(status=204)
         return self.row_response(self.get_queryset().get(pk=row.pk))

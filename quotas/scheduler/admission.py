@@ -10,8 +10,8 @@ from quotas.scheduler.fair_order import (
     BORROWING_PHASE,
     GUARANTEED_PHASE,
     GUEST_PHASE,
-    Phase,
     ProjectQueue,
+    QueuePhase,
     merge_in_fair_order,
 )
 from quotas.scheduler.hold_grants import update_holds
@@ -125,7 +125,7 @@ class _SchedulingCycle:
                 return
         pool.add_nomination(request.id, nomination.nodes, nomination.backfilled_holds)
 
-    def run_phase(self, phase: Phase) -> None:
+    def run_phase(self, phase: QueuePhase) -> None:
         """Lets the projects take turns, with those of their requests that belong to the phase."""
         if self.decisions.is_cut_short:
             return

@@ -9,16 +9,16 @@ from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import SchedulingRequest
 
 
-class Phase(NamedTuple):
+class QueuePhase(NamedTuple):
     """The queue is served in three phases, in the order of the constants below."""
 
     is_guaranteed: bool
     is_for_guests: bool
 
 
-GUARANTEED_PHASE = Phase(is_guaranteed=True, is_for_guests=False)
-BORROWING_PHASE = Phase(is_guaranteed=False, is_for_guests=False)
-GUEST_PHASE = Phase(is_guaranteed=False, is_for_guests=True)
+GUARANTEED_PHASE = QueuePhase(is_guaranteed=True, is_for_guests=False)
+BORROWING_PHASE = QueuePhase(is_guaranteed=False, is_for_guests=False)
+GUEST_PHASE = QueuePhase(is_guaranteed=False, is_for_guests=True)
 
 
 class ProjectQueue(NamedTuple):
@@ -70,7 +70,7 @@ def queue_order(pool: PoolState) -> list[int]:
     real_loads = {branch: branch.load for branch in pool.branches.values()}
     unserved = {project: _by_priority_and_age(project) for project in pool.waiting_projects.values()}
 
-    def pretend_to_start(project: QuotaTreeNode, phase: Phase) -> Iterator[SchedulingRequest]:
+    def pretend_to_start(project: QuotaTreeNode, phase: QueuePhase) -> Iterator[SchedulingRequest]:
         is_guaranteed, is_for_guests = phase
         requests = unserved[project]
         unserved[project] = []

@@ -36,13 +36,13 @@ class DeletedName:
     row: Scope | Pool
 
 
-class Removal(StrEnum):
+class DeletionOutcome(StrEnum):
     DELETED = "deleted"
     ARCHIVED = "archived"
 
 
 @transaction.atomic
-def delete_or_archive(principal: Principal, row: RenamableT) -> Removal:
+def delete_or_archive(principal: Principal, row: RenamableT) -> DeletionOutcome:
     row = lock_for_administration(principal, row, "delete")
     if isinstance(row, Scope):
         _require_nothing_inside(row)
@@ -51,10 +51,10 @@ def delete_or_archive(principal: Principal, row: RenamableT) -> Removal:
         _archive(principal, row)
         _delete(principal, row)
     except HasHistory:
-        return Removal.ARCHIVED
+        return DeletionOutcome.ARCHIVED
     except Invalid as invalid:
         raise Conflict(invalid.without_paths) from None
-    return Removal.DELETED
+    return DeletionOutcome.DELETED
 
 
 def _refusal(row: Scope | Pool) -> str:

@@ -9,7 +9,7 @@ from django.views.decorators.http import require_POST
 
 from core.http.form_fields import TextField
 from quotas.models import Pool
-from quotas.services.deleting import Removal, delete_or_archive
+from quotas.services.deleting import DeletionOutcome, delete_or_archive
 from quotas.services.renaming import rename, require_authority
 from quotas.specs.renaming import RenameSpec
 from tenants.auth.callers import principal_of
@@ -50,7 +50,7 @@ def delete_view(request: HttpRequest, kind: str, name: str) -> HttpResponse:
     except Conflict as conflict:
         messages.error(request, conflict.detail)
         return redirect(row.url)
-    if removal is Removal.ARCHIVED:
+    if removal is DeletionOutcome.ARCHIVED:
         verb = "stays" if row.archived else "is"
         messages.success(request, f"{kind.capitalize()} {row.name} has history, so it {verb} archived.")
         return redirect(row.url)

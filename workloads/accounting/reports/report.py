@@ -34,7 +34,7 @@ class ReportRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Series:
+class ChartSeries:
     name: str | None  # None for the series that sums all the other rows
     gpu_hours: list[float]  # for each step
 
@@ -48,7 +48,7 @@ class Report:
     todays_currency: str
     rows: list[ReportRow]  # the largest first
     total: Figures
-    series: list[Series]
+    series: list[ChartSeries]
     corrections: list[Correction]  # the latest that have changed what the reader sees of the period
 
 
@@ -164,7 +164,7 @@ def _corrections_in(span: TimeSpan, reader: UsageReader) -> list[Correction]:
 
 def _series(
     attempts: QuerySet[Attempt], span: TimeSpan, edges: Sequence[datetime], column: str, rows: list[ReportRow]
-) -> list[Series]:
+) -> list[ChartSeries]:
     """The database groups attempts by their first and last step. Each group's sum is then spread over its steps."""
     charted = rows if len(rows) <= MAX_SERIES + 1 else rows[:MAX_SERIES]
     boundaries = [edge for edge in edges[1:-1] if edge < span.until]
@@ -189,4 +189,4 @@ def _series(
             seconds_left -= seconds
         hours[index][last_step] += max(seconds_left, 0) / 3600
     names = [*(row.name for row in charted), None]
-    return [Series(names[index], hours[index]) for index in sorted(hours)]
+    return [ChartSeries(names[index], hours[index]) for index in sorted(hours)]

@@ -160,7 +160,7 @@ class KubernetesBackend:
             return bool(created_job)
 
         if plan.launcher:
-            dependents.append(manifests.Dependent("jobs", manifests.launcher_job(self.installation, plan)))
+            dependents.append(manifests.OwnedObject("jobs", manifests.launcher_job(self.installation, plan)))
         for dependent in dependents:
             path = collection_path(dependent.resource, plan.namespace)
             self.api.create(path, manifests.owned_by(job, dependent.manifest))

@@ -20,7 +20,7 @@ from workloads.backends.kubernetes.names import (
 from workloads.backends.plans import AttemptPlan
 
 
-class Dependent(NamedTuple):
+class OwnedObject(NamedTuple):
     """An object that the workers' Job owns."""
 
     resource: str  # as in its API path, such as "secrets"
@@ -40,26 +40,26 @@ def launcher_job(installation: str, plan: AttemptPlan) -> Json:
     return _job(installation, plan, name=name, member=plan.workers, annotations={MEMBER_ANNOTATION: str(plan.workers)})
 
 
-def dependents(installation: str, plan: AttemptPlan, *, with_network_policy: bool) -> list[Dependent]:
+def dependents(installation: str, plan: AttemptPlan, *, with_network_policy: bool) -> list[OwnedObject]:
     """The Service, NetworkPolicy and Secrets that the attempt's pods need."""
     metadata = {"name": job_name(installation, plan.key)}
     pod_labels = {INSTALLATION_LABEL: installation, ATTEMPT_LABEL: plan.key}
     objects = []
     if plan.is_gang and plan.framework:
         spec = {"clusterIP": "None", "selector": pod_labels, "publishNotReadyAddresses": True}
-        objects.append(Dependent("services", {"metadata": metadata, "spec": spec}))
+        objects.append(OwnedObject("services", {"metadata": metadata, "spec": spec}))
     if plan.is_gang and with_network_policy:
         own_pods = {"podSelector": {"matchLabels": pod_labels}}
         spec = {**own_pods, "policyTypes": ["Ingress"], "ingress": [{"from": [own_pods]}]}
-        objects.append(Dependent("networkpolicies", {"metadata": metadata, "spec": spec}))
+        objects.append(OwnedObject("networkpolicies", {"metadata": metadata, "spec": spec}))
     secret_data = pods.secret_values(plan)
     if plan.launcher:
         secret_data |= ssh.generate_files(worker_hosts(installation, plan), slots=plan.processes)
     if secret_data:
-        objects.append(Dependent("secrets", {"metadata": metadata, "immutable": True, "stringData": secret_data}))
+        objects.append(OwnedObject("secrets", {"metadata": metadata, "immutable": True, "stringData": secret_data}))
     if plan.inputs.registry_logins:
         name = pull_secret_name(installation, plan.key)
-        objects.append(Dependent("secrets", _pull_secret(name, plan.inputs.registry_logins)))
+        objects.append(OwnedObject("secrets", _pull_secret(name, plan.inputs.registry_logins)))
     return objects
 
 
