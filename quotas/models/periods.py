@@ -16,7 +16,7 @@ ModelT = TypeVar("ModelT", bound=models.Model)
 
 
 def format_utc(at: datetime) -> str:
-    return f"{at.astimezone(UTC):%Y-%m-%d %H:%ModelT} UTC"
+    return f"{at.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
 class TimedChangeQuerySet(models.QuerySet[ModelT]):

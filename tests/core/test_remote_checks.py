@@ -46,7 +46,7 @@ def calls(monkeypatch):
     monkeypatch.setattr(Bucket, "exists", exists)
     monkeypatch.setattr(LocalVolumes, "check", check_volume)
     bound = SimpleNamespace(check=check_namespace)
-    monkeypatch.setattr(adoption, "_clusters", lambda project: [(Cluster.objects.get(), bound)])
+    monkeypatch.setattr(adoption, "_bound_clusters", lambda project: [(Cluster.objects.get(), bound)])
     return made
 
 

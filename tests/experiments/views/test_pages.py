@@ -38,7 +38,8 @@ def test_the_form_previews_keeps_what_was_typed_and_starts_one_experiment_for_a_
         assert (page.status_code, typed in page.text) == (400, True)
         assert said in re.search(f'id="id_{field}_error">([^<]*)', page.text)[1]
     assert not Experiment.objects.exists()
-    assert browser.post("/experiments/new/", FORM).url == browser.post("/experiments/new/", FORM).url
+    first, second = (browser.post("/experiments/new/", FORM)["Location"] for _ in range(2))
+    assert first == second
     experiment = Experiment.objects.get()
     assert (experiment.warnings, experiment.smaller_is_better, experiment.document["hyperparameters"]["eps"]) == (
         [],
@@ -105,4 +106,4 @@ def test_any_finite_curve_can_be_drawn(points, is_log):
     chart = build_chart("any", [(Line("run"), Curve(sorted(points), []))], is_log=is_log)
     places = [float(each) for each in re.split("[ ,]", chart.lines[0].points)]
     assert all(math.isfinite(place) and -1 <= place <= 101 for place in places)
-    assert len(chart.up) + len(chart.across) <= 20
+    assert len(chart.y_ticks) + len(chart.x_ticks) <= 20

@@ -17,7 +17,7 @@ _LOGIN = "A person lets a terminal in from a browser, so that no token can make 
 FOR_BROWSERS_ONLY = {
     "tenants.services.passwords": "Passwords are for browsers. With a token, setting one would outlast that token.",
     "tenants.services.tokens.redeem_sign_in_link": "It starts a browser's session.",
-    "tenants.services.logins.pending_login": _LOGIN,
+    "tenants.services.logins.find_pending_login": _LOGIN,
     "tenants.services.logins.allow_login": _LOGIN,
     "tenants.services.secrets.store_form_secret": "It saves a form a step. A script calls secrets/ itself.",
     "experiments.services.control.actions_for": _BUTTONS,

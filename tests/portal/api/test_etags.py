@@ -14,7 +14,7 @@ from tests.events.who_may import HOOK
 from tests.portal.who_may import API
 from tests.support.cast import Caller
 from tests.support.workers import at_once
-from workloads.services import catalog, control
+from workloads.services import catalog, changes
 
 
 def tag(caller, path):
@@ -108,7 +108,7 @@ def test_of_updates_from_one_reading_exactly_one_is_made(cast):
 @pytest.mark.parametrize("kind", ["workload", "preset"])
 def test_an_update_waits_for_an_unconditional_one_that_is_under_way(cast, monkeypatch, kind):
     path, module, last_step, bodies = {
-        "workload": (f"workloads/{cast.owner.submit()}/", control, "enqueue_scheduling", [{"priority": "low"}, {}]),
+        "workload": (f"workloads/{cast.owner.submit()}/", changes, "enqueue_scheduling", [{"priority": "low"}, {}]),
         "preset": ("presets/h100-8g/", catalog, "save_changes", [{"gpus": 1}, {"gpus": 2}]),
     }[kind]
     read, is_uncommitted, step = if_match(tag(cast.admin, path)), threading.Event(), getattr(module, last_step)
