@@ -109,7 +109,7 @@ def floor(cluster: Cluster) -> float:
 
 
 def remove_all(cluster: Cluster, path: str, **query: str) -> None:
-    with cluster.api.open("DELETE", path, {"propagationPolicy": "Background"}, query, timeout=600) as reply:
+    with cluster.api.open("DELETE", path, {"propagationPolicy": "Background"}, query, timeout_seconds=600) as reply:
         reply.read()
 
 
