@@ -8,7 +8,7 @@ from rest_framework.authentication import BaseAuthentication
 from rest_framework.request import Request
 from rest_framework.throttling import BaseThrottle
 
-from tenants.auth.callers import address_of
+from tenants.auth.callers import address_of, keep_token_validity
 from tenants.models import Account
 from tenants.services.tokens import find_unexpired_token, require_valid_token
 from turnwell.errors import InvalidToken, TooMany, Unauthenticated
@@ -30,7 +30,9 @@ class BearerAuthentication(BaseAuthentication):
         token = find_unexpired_token(secret)
         if not token:
             raise InvalidToken
-        warning = require_valid_token(token)
+        validity = require_valid_token(token)
+        keep_token_validity(request, validity)
+        warning = validity.lapse_warning(token)
         view = getattr(request, "parser_context", {}).get("view")  # the MLflow routes pass a plain Django request
         if warning and view:
             view.headers["Turnwell-Warning"] = warning

@@ -8,6 +8,7 @@ from typing import Any
 from django.http import HttpRequest
 
 from core.log_context import current_request_id
+from tenants.auth.credential_validity import CredentialValidity
 from tenants.auth.principal import Principal
 from tenants.models import Token
 from tenants.services import audit
@@ -38,6 +39,11 @@ def principal_of(request: Any) -> Principal:
     return request.principal
 
 
+def keep_token_validity(request: Any, validity: CredentialValidity) -> None:
+    """Checking a token reads its account's sponsors and roles. `principal_of` reuses them, for this request only."""
+    request.token_validity = validity
+
+
 def audit_refusal(request: HttpRequest, refusal: Refusal) -> None:
     """Puts a refusal of access in the audit log. Whatever the request had begun must have been rolled back."""
     if refusal.status in (401, 403):
@@ -48,7 +54,8 @@ def audit_refusal(request: HttpRequest, refusal: Refusal) -> None:
 
 def _build_principal(request: Any) -> Principal:
     credential = getattr(request, "auth", None)
-    principal = Principal.of(request.user)
+    validity: CredentialValidity | None = getattr(request, "token_validity", None)
+    principal = validity.principals[request.user.pk] if validity else Principal.of(request.user)
     principal = replace(
         principal,
         address=address_of(request),

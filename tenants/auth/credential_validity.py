@@ -3,6 +3,10 @@
 A service account, a token for one, or a webhook "rests on" a sponsor: it works only while that account keeps the right
 with which it was made. This is checked at every use, against the rights that hold then. So code that takes a right
 away never has to find the credentials that rest on it.
+
+A person's own tokens work while the account is active, and has signed in through SSO lately (`keys_lapse_after`). A
+token that has expired or was revoked never gets this far: `find_unexpired_token` in `tenants.services.tokens` does not
+find it. `tenants.api.authentication` calls both checks.
 """
 
 from collections.abc import Collection
@@ -18,8 +22,8 @@ from tenants.auth.roles import Permission
 from tenants.models import Account, Identity, Installation, Scope, Token
 from tenants.services.access import access_settings
 
-# How long before a credential stops people are warned. A team's automation outlasts its sponsor's own tokens by the
-# same time, so that the team is warned only once those tokens have really lapsed.
+# How long before a credential stops people are warned. When a sponsor's own tokens lapse, their service accounts and
+# webhooks work this much longer. So the team is warned only once those tokens have really lapsed.
 NOTICE_PERIOD = timedelta(days=7)
 
 
@@ -42,7 +46,7 @@ class CredentialValidity:
 
     @cached_property
     def principals(self) -> dict[int, Principal]:
-        return Principal.of_all(self._accounts.values(), self.at)
+        return Principal.of_loaded(self._accounts, self.at)
 
     def keys_lapse_at(self, account: Account) -> datetime | None:
         """When a person's tokens stop working, unless they sign in through SSO. A later sign-in revives the tokens."""

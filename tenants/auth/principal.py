@@ -2,20 +2,20 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from django.db import connection
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Left
 from django.db.models.lookups import In
 from django.utils import timezone
 
+from core.db.sql import fetch_rows, placeholders
 from tenants.auth.permission_scopes import BranchSet, ScopedPermissions, intersection
-from tenants.auth.roles import OPENING_CONTENTS, ROLES, Permission
+from tenants.auth.roles import PERMISSIONS_THAT_READ_CONTENTS, ROLES, Permission
 from turnwell.errors import Forbidden
 
 if TYPE_CHECKING:
@@ -24,8 +24,7 @@ if TYPE_CHECKING:
 # A query names up to this many branches one by one. More are looked up in one subquery.
 _MAX_INLINE_BRANCHES = 4
 
-# The roles in force of some active accounts, held directly or through a group. Every request runs this, and the ORM
-# takes several times longer to write the union than the database takes to answer it.
+# The roles in force of some active accounts, held directly or through a group. Every request runs this.
 _GRANTS_SQL = """
     SELECT account.id, scope.path, scope.kind, held.role
     FROM (
@@ -59,12 +58,16 @@ class Principal:
 
     @classmethod
     def of_all(cls, accounts: Collection["Account"], at: datetime | None = None) -> dict[int, "Principal"]:
-        """By account id.
+        """By account id."""
+        principals = cls.of_loaded(with_sponsors(accounts), at or timezone.now())
+        return {account.pk: principals[account.pk] for account in accounts}
+
+    @classmethod
+    def of_loaded(cls, accounts_by_id: Mapping[int, "Account"], at: datetime) -> dict[int, "Principal"]:
+        """By account id, for accounts that come with their sponsors, as `with_sponsors` returns them.
 
         A service account can do no more than its sponsor can, and nothing once the sponsor may no longer manage it.
         """
-        at = at or timezone.now()
-        accounts_by_id = with_sponsors(accounts)
         granted = _granted_permissions(accounts_by_id.keys(), at)
         principals: dict[int, Principal] = {}
 
@@ -83,7 +86,7 @@ class Principal:
                 principals[account_id] = cls(account, effective_permissions(account))
             return principals[account_id]
 
-        return {account.pk: principal_for(account.pk) for account in accounts}
+        return {account_id: principal_for(account_id) for account_id in accounts_by_id}
 
     @classmethod
     def system(cls) -> "Principal":
@@ -220,16 +223,11 @@ def _granted_permissions(account_ids: Collection[int], at: datetime) -> defaultd
     granted: defaultdict[int, list[ScopedPermissions]] = defaultdict(list)
     if not account_ids:
         return granted
-    with connection.cursor() as cursor:
-        cursor.execute(
-            _GRANTS_SQL.format(ids=", ".join(["%s"] * len(account_ids))),
-            [*account_ids, *account_ids, connection.ops.adapt_datetimefield_value(at)],
-        )
-        grants = cursor.fetchall()
+    grants = fetch_rows(_GRANTS_SQL.format(ids=placeholders(account_ids)), *account_ids, *account_ids, at)
     roles = CustomRole.objects.with_built_in(role_name for *_, role_name in grants)
     for account_id, path, scope_kind, role_name in grants:
         permissions = roles[role_name].permissions
-        opens_contents = scope_kind == "project" or not permissions.isdisjoint(OPENING_CONTENTS)
+        opens_contents = scope_kind == "project" or not permissions.isdisjoint(PERMISSIONS_THAT_READ_CONTENTS)
         granted[account_id].append(ScopedPermissions(path, permissions, opens_contents))
     return granted
 

@@ -32,7 +32,7 @@ FOR_CUSTOM_ROLES = [
 
 
 # Held above a project, any of these opens its logs and its variables' values. Viewing, approving and auditing do not.
-OPENING_CONTENTS = frozenset(
+PERMISSIONS_THAT_READ_CONTENTS = frozenset(
     {
         Permission.SUBMIT,
         Permission.MANAGE_WORKLOADS,

@@ -103,12 +103,12 @@ def find_unexpired_token(secret: str) -> Token | None:
     return token
 
 
-def require_valid_token(token: Token) -> str:
-    """Raises if the token has stopped. Returns a warning for its holder if it is about to, and otherwise ""."""
+def require_valid_token(token: Token) -> CredentialValidity:
+    """Raises if the token has stopped. What it returns has the sponsors and roles that were read for the check."""
     validity = CredentialValidity.of_tokens([token])
     reason = validity.why_token_stopped(token)
     if not reason:
-        return validity.lapse_warning(token)
+        return validity
     if token.account.kind != Account.Kind.SERVICE:
         raise Unauthenticated(reason)
     if validity.why_account_stopped(token.account):
@@ -162,7 +162,7 @@ def redeem_sign_in_link(code: str) -> Account:
 @cache
 def _tokens_of_active_accounts() -> QuerySet[Token]:
     """Every call to the API filters this queryset, so its joins are built only once. Never evaluate it as it is."""
-    tokens = Token.objects.select_related("account", "scope").filter(account__is_active=True)
+    tokens = Token.objects.select_related("account").filter(account__is_active=True)
     return tokens.exclude(account__answers_to__is_active=False)
 
 
