@@ -76,7 +76,8 @@ def windows_affecting(pool: Pool) -> list[Window]:
     """Those that are not over. A window on nodes follows them into another pool, so all of the cluster's count."""
     is_on_nodes = models.Q(pool__cluster=pool.cluster_id) & ~models.Q(nodes=[])
     windows = Window.objects.not_over().filter(models.Q(pool=pool.pk) | is_on_nodes)
-    return list(windows.with_related().order_by("starts_at", "pk"))
+    # There are usually none, and a join would have every cycle and reconciliation pay for the related rows' columns.
+    return list(windows.prefetch_related("pool", "creator").order_by("starts_at", "pk"))
 
 
 class NodeConditions:

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 
 from tenants.models import Scope
+from tenants.models.scopes import lineage_of
 from turnwell.errors import FieldErrors
 from turnwell.quantities import format_count, format_duration
 
@@ -14,7 +15,11 @@ class Policy:
 
     @classmethod
     def for_scope(cls, scope: Scope) -> "Policy":
-        return cls(list(Scope.objects.filter(pk__in=scope.lineage).order_by("path")))
+        return cls.for_path(scope.path)
+
+    @classmethod
+    def for_path(cls, path: str) -> "Policy":
+        return cls(list(Scope.objects.filter(pk__in=lineage_of(path)).order_by("path")))
 
     def time_limit(self, asked: int | None) -> int | None:
         """The limit that was asked for, or else the nearest default, capped by every maximum."""

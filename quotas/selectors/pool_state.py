@@ -13,7 +13,8 @@ from django.conf import settings
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from quotas.models import Loan, Node, Pool, Quota, TemporaryQuota, Window
+from core.db.sql import fetch_rows, placeholders
+from quotas.models import Node, Pool, Quota, Window
 from quotas.models.nodes import node_condition
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.resources import NOTHING, Resources
@@ -50,18 +51,30 @@ class _CachedOutline(NamedTuple):
 
 _outlines: dict[int, _CachedOutline] = {}  # by pool id
 
-# Every request and every cycle runs these, so the parts that never change are built only once.
-_QUOTA_ROWS = Quota.objects.order_by().values_list(*_QuotaRow._fields)
+# Every submission and every cycle runs these.
+_QUOTAS_SQL = """
+    SELECT scope_id, parent_id, path, name, namespace, guaranteed, "limit", weight, rank, is_temporary
+    FROM quotas_quota JOIN tenants_scope scope ON scope.id = scope_id
+    WHERE pool_id = %s
+"""
+_TEMPORARY_QUOTAS_SQL = """
+    SELECT scope_id, gpus, limit_gpus FROM quotas_temporaryquota WHERE pool_id = %s AND ends_at > %s
+"""
+# The same loans as `Loan.objects.active()` selects.
+_ACTIVE_LOANS_SQL = """
+    SELECT lender_id, borrower_id, gpus FROM quotas_loan
+    WHERE pool_id = %s AND NOT is_cancelled AND starts_at <= %s AND (ends_at IS NULL OR ends_at > %s)
+    ORDER BY id
+"""
 _NODE_OFFERS = Node.objects.values_list("name", "offered")
 _NODE_ROWS = Node.objects.values_list("name", "offered", "foreign", "foreign_pods", "ready", "cordoned", "taints")
-_TEMPORARY_ROWS = TemporaryQuota.objects.values_list("scope", "gpus", "limit_gpus")
 
 
 def pool_outline(pool: Pool, lineage: Collection[int]) -> PoolState:
     """The nodes' sizes and one project's quotas: enough to tell what could ever run there, and only for reading."""
     state = copy(_state_with_node_sizes(pool))
-    quotas = _with_temporary_quota(pool, _QUOTA_ROWS.filter(pool=pool.pk, scope__in=lineage))
-    state.branches = _build_tree(pool, quotas)
+    standing = fetch_rows(f"{_QUOTAS_SQL} AND scope_id IN ({placeholders(lineage)})", pool.pk, *lineage)
+    state.branches = _build_tree(pool, _with_temporary_quota(pool, standing))
     return state
 
 
@@ -74,7 +87,7 @@ def empty_pool_state(
     """`quotas` defaults to all of the pool's. `blocked` nodes take no work, and `occupied` ones have less room."""
     standing: Iterable[Iterable[object]]
     if quotas is None:
-        standing = _QUOTA_ROWS.filter(pool=pool.pk, scope__archived=False)
+        standing = fetch_rows(f"{_QUOTAS_SQL} AND NOT archived", pool.pk)
     else:
         standing = quotas.order_by().values_list(*_QuotaRow._fields)
     in_force = _with_temporary_quota(pool, standing)
@@ -134,7 +147,7 @@ def _with_temporary_quota(pool: Pool, rows: Iterable[Iterable[object]]) -> list[
     """Adds temporary quota to the standing quotas, and leaves out the rows that existed only for one that has ended."""
     extra_gpus = Counter[int]()
     extra_limit = Counter[int]()
-    for scope_id, gpus, limit_gpus in _TEMPORARY_ROWS.filter(pool=pool.pk, ends_at__gt=timezone.now()):
+    for scope_id, gpus, limit_gpus in fetch_rows(_TEMPORARY_QUOTAS_SQL, pool.pk, timezone.now()):
         extra_gpus[scope_id] += gpus
         extra_limit[scope_id] += limit_gpus
     in_force = []
@@ -154,8 +167,8 @@ def _build_tree(pool: Pool, quotas: Collection[_QuotaRow]) -> dict[int, QuotaTre
         return {}
     not_lent = {quota.scope_id: quota.guaranteed for quota in quotas}
     received = Counter[int]()
-    loans = Loan.objects.active().filter(pool=pool.pk).order_by("pk")
-    for lender_id, borrower_id, gpus in loans.values_list("lender", "borrower", "gpus"):
+    now = timezone.now()
+    for lender_id, borrower_id, gpus in fetch_rows(_ACTIVE_LOANS_SQL, pool.pk, now, now):
         # A lender may have lost its temporary quota early, and then lends only what it still has. One that is not
         # among `quotas` is taken to have enough.
         lent = min(gpus, not_lent.setdefault(lender_id, MAX_COUNT))

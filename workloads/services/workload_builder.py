@@ -3,9 +3,8 @@
 import os
 import re
 
-from django.db.models.functions import Lower
-
-from quotas.models import Pool, Quota
+from core.db.sql import fetch_rows
+from quotas.models import Pool
 from quotas.rules.policies import Policy
 from quotas.scheduler.limits import unschedulable_reason
 from quotas.scheduler.state import PoolState
@@ -32,6 +31,10 @@ from workloads.specs.workloads import TRAINING_ONLY_FIELDS, ItemReference, Workl
 _DERIVED_FIELDS = "name", "pool", "preemptible"  # these follow from other fields, where a request leaves them open
 _MAX_DERIVED_NAME = 60
 
+# Every submission runs these.
+_PROJECT_PATH_SQL = "SELECT path FROM tenants_scope WHERE kind = 'project' AND lower(name) = %s"
+_POOLS_SQL = "SELECT * FROM quotas_pool WHERE id IN (SELECT pool_id FROM quotas_quota WHERE scope_id = %s) ORDER BY id"
+
 
 class _TemplateField(Spec):
     template: ItemReference
@@ -51,7 +54,7 @@ class WorkloadBuilder:
     def for_project(self, name: str) -> "ProjectWorkloadBuilder":
         """Refuses a project that the principal may not submit to."""
         if name.lower() not in self._by_project_name:
-            self._by_project_name[name.lower()] = ProjectWorkloadBuilder(self.principal, self._find_project(name))
+            self._by_project_name[name.lower()] = self._new_project_builder(name)
         return self._by_project_name[name.lower()]
 
     def build(self, document: object) -> Workload:
@@ -67,15 +70,19 @@ class WorkloadBuilder:
             raise Invalid.at("template", f"{template.name} is for {template.scope.label}.")
         return builder.build(spec)
 
-    def _find_project(self, name: str) -> Scope:
-        project = Scope.objects.projects().alias(folded=Lower("name")).filter(folded=name.lower()).first()
+    def _new_project_builder(self, name: str) -> "ProjectWorkloadBuilder":
+        """The policy's scopes include the project itself, so only the project's path is looked up first."""
+        path = next((path for (path,) in fetch_rows(_PROJECT_PATH_SQL, name.lower())), "")
+        policy = Policy.for_path(path)
+        project = next((scope for scope in policy.scopes if scope.kind == Scope.Kind.PROJECT), None)
         if not project or not self.principal.can(Permission.VIEW, project):
             # The slower lookup also knows former names, and suggests near ones in its error.
             project = Scope.objects.visible_to(self.principal).projects().resolve(name, "project", "project")
+            policy = Policy.for_scope(project)
         self.principal.require(Permission.SUBMIT, project)
         if project.archived:
             raise Invalid.at("project", f"Project {project.name} is archived, and takes no work.")
-        return project
+        return ProjectWorkloadBuilder(self.principal, project, policy)
 
     def _find_template(self, name: str, project_name: object) -> Template:
         """The nearest to the request's project. Without a project, the only one of that name that the caller sees."""
@@ -95,12 +102,11 @@ class WorkloadBuilder:
 class ProjectWorkloadBuilder:
     """Checks specs against one project's policy, catalog and pools."""
 
-    def __init__(self, principal: Principal, project: Scope) -> None:
+    def __init__(self, principal: Principal, project: Scope, policy: Policy) -> None:
         self.principal = principal
         self.project = project
-        quotas = Quota.objects.filter(scope=project).select_related("pool").order_by("pool")
-        self.pools = {quota.pool.name.lower(): quota.pool for quota in quotas}
-        self.policy = Policy.for_scope(project)
+        self.pools = {pool.name.lower(): pool for pool in Pool.objects.raw(_POOLS_SQL, [project.pk])}
+        self.policy = policy
         self._states: dict[int, PoolState] = {}
         self._containers = ContainerSpecResolver(project)
         self._mounts = MountResolver(principal, project)
