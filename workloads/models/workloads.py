@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Self
 from django.db import models
 from django.db.models import F, Q
 from django.db.models.functions import Lower
-from django.urls import reverse
 from django.utils import timezone
 
 from quotas.models import Pool
@@ -226,7 +225,8 @@ class Workload(models.Model):
 
     @property
     def url(self) -> str:
-        return reverse("workload", args=[self.key])
+        """The route `workload`. Every event has this address, and `reverse` would have a worker import every view."""
+        return f"/workloads/{self.key}/"
 
     @property
     def all_attempts(self) -> list["Attempt"]:

@@ -6,6 +6,7 @@ from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 from django.test.utils import CaptureQueriesContext
+from django.urls import reverse
 
 from quotas.models import Pool
 from tenants.models import Account, Scope
@@ -35,6 +36,10 @@ def queries_of(action):
 def test_an_ordinary_workload_touches_no_table_of_relations(cast):
     queries = queries_of(lambda: (cast.owner.submit(pool="h100"), cast.owner.get("workloads/")))
     assert not [sql for sql in queries for table in TABLES if f"workloads_{table}" in sql]
+
+
+def test_a_workloads_address_is_its_route():
+    assert Workload(key="w1x2y3").url == reverse("workload", args=["w1x2y3"])
 
 
 def test_a_list_reads_each_relation_once(cast, equipped):
