@@ -29,11 +29,14 @@ def publish_events() -> None:
         events = list(unpublished.with_related().order_by("position")[:BATCH_SIZE])
         Delivery.objects.bulk_create(_build_deliveries(events), batch_size=500)
         notify_of_events(events)
-        last_position = events[-1].position if len(events) == BATCH_SIZE else feed.numbered
+        is_full_batch = len(events) == BATCH_SIZE
+        last_position = events[-1].position if is_full_batch else feed.numbered
         Feed.objects.update(published=last_position, check_at=timezone.now())
     enqueue_deliveries()
     enqueue_messages()
-    enqueue_publishing()
+    # Events that came meanwhile wait for the next sweep, or a busy site would publish nonstop in tiny batches.
+    if is_full_batch:
+        enqueue_publishing()
 
 
 def _build_deliveries(events: Sequence[Event]) -> Iterator[Delivery]:

@@ -1,6 +1,7 @@
 """Wake-ups while no worker runs, the scheduling queue, and chores with a duty that fails."""
 
 import threading
+from unittest.mock import Mock
 
 import pytest
 from celery import Celery
@@ -102,6 +103,25 @@ def test_one_thread_at_most_waits_for_a_pool_whose_pass_takes_long():
     for thread in threads:
         thread.join()
     assert turns == [False, False, True]
+
+
+def test_a_pool_rests_longer_under_a_lasting_load_and_not_at_all_once_quiet(monkeypatch):
+    clock = Mock(**{"monotonic.return_value": 0, "thread_time.return_value": 0})
+    monkeypatch.setattr(throttle, "time", clock)
+    monkeypatch.setattr(throttle, "_throttles", {0: throttle._PoolThrottle(rest_until=0.05, busy_cycles=1)})
+
+    def run_cycles(count):
+        clock.sleep.reset_mock()
+        for _ in range(count):
+            with throttle.throttled(0) as may_run:
+                assert may_run
+        return [call.args[0] for call in clock.sleep.call_args_list]
+
+    rests = run_cycles(12)
+    assert rests[:3] == pytest.approx([0.05, 0.1, 0.15])
+    assert rests[-3:] == [throttle.MAX_LOAD_REST_SECONDS] * 3
+    clock.monotonic.return_value = 1
+    assert run_cycles(3) == []
 
 
 def test_a_failing_step_stops_no_other_and_is_still_reported(cast, workers, monkeypatch):
