@@ -100,7 +100,7 @@ def is_submission(handler: object) -> bool:
 
 
 def run_idempotently(view: Any, handler: object, request: Request, respond: Callable[[], HttpResponse]) -> HttpResponse:
-    """`respond` returns a rendered response. Its record is saved in the same transaction as the change."""
+    """`respond` returns a rendered response. Unless the handler `calls_out`, its record is saved with the change."""
     key = request.headers[KEY_HEADER]
     if len(key) > MAX_KEY_LENGTH or not key.isprintable():
         raise Invalid.at(KEY_HEADER, f"A key is up to {MAX_KEY_LENGTH} printable characters.")
@@ -113,7 +113,8 @@ def run_idempotently(view: Any, handler: object, request: Request, respond: Call
             return stored.replay(earlier)
         if earlier:
             raise Conflict(
-                f"This {KEY_HEADER} was used with another body, route or token. Use a new key for a new request."
+                f"This {KEY_HEADER} was used with another body or route, or a token of another role or scope. "
+                "Use a new key for a new request."
             )
         with nullcontext() if getattr(handler, "calls_out", False) else transaction.atomic():
             response = respond()

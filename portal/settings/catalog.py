@@ -222,7 +222,8 @@ VARIABLES = (
         group=_EMAIL,
         default_note="No email is sent",
         description="The mail server for notifications, as `smtp://USER:PASSWORD@HOST:587` or `smtps://HOST`. "
-        "`smtp://` requires STARTTLS, except on loopback or with `?tls=none`.",
+        "Percent-encode the login. `smtp://` requires STARTTLS, except on loopback or with `?tls=none`. "
+        "`smtps://` uses port 465 by default.",
         needs="an address such as smtp://USER:PASSWORD@HOST:587 or smtps://HOST",
     ),
     Variable(

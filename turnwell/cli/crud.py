@@ -108,12 +108,13 @@ class CrudCommands:
         return getattr(get_client(), self.collection_name)
 
     def _add_save(self, command_name: str, summary: str, *, may_create: bool, may_update: bool) -> None:
+        can_move = self.is_owned and self.noun != "webhook"  # the portal refuses to move a webhook
         move_help = f"Move the {self.noun} to the project or department that the fields give."
 
         @self.group.command(command_name, help=f"{summary}\n\n{_FIELDS_HELP}")
         @_name_argument
         @_field_options
-        @click.option("--move", is_flag=True, hidden=not self.is_owned, help=move_help)
+        @click.option("--move", is_flag=True, hidden=not can_move, help=move_help)
         @json_option
         def save(name: str, fields: tuple[str, ...], path: str | None, move: bool, as_json: bool) -> None:
             values = _read_values(fields, path)

@@ -38,7 +38,7 @@ _SIGN_IN_ENDED = "Your sign-in has ended."
 
 @dataclass(frozen=True)
 class AccessTicket:
-    """The fields' names are the keys of the JSON in cookies that browsers still hold."""
+    """Do not rename the fields: they are the JSON keys in cookies that browsers already hold."""
 
     purpose: str
     workload: str  # its key

@@ -103,7 +103,7 @@ class DataSourceSpec(ScopedSpec):
     access: Access | None = Field(
         default=None,
         description="A volume's access mode: ReadWriteMany, or ReadWriteOnce, whose users all share one node. "
-        "Default: ReadWriteMany.",
+        "ReadOnlyMany is only for adopted claims. Default: ReadWriteMany.",
     )
     region: LabelValue | None = Field(
         default=None,

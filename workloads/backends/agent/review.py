@@ -276,7 +276,7 @@ class Reviewer:
         return isinstance(group, LooseFiles) and now - self.waiting_since[group] >= MAX_WAIT_SECONDS
 
     def _first_open_file(self, group: FileGroup, written: list[str]) -> str:
-        """A loose file that holds no weights and is open all the time, such as a database, is passed like a log."""
+        """A loose file that holds no weights and is open all the time, such as a database, is stored as logs are."""
         for path in sorted(self.open_since.keys() & written):
             was_opened_lately = time.monotonic() - self.open_since[path] < MAX_WAIT_SECONDS
             if isinstance(group, TrainingStep) or holds_weights(path) or was_opened_lately:
