@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from django.db import connection
 
+from core.db.sql import insert_instances
 from events.models import Event
 from workloads.specs.states import State
 
@@ -18,7 +19,7 @@ _STATE_PHRASES: dict[str, str] = {
 
 def record_events(events: Iterable[Event]) -> None:
     assert connection.in_atomic_block, "an event is written in the transaction of its change"
-    Event.objects.bulk_create(events)
+    insert_instances(list(events))
 
 
 def state_phrase(state: str) -> str:

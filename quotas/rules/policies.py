@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 
+from core.db.sql import fetch_by_ids
 from tenants.models import Scope
 from tenants.models.scopes import lineage_of
 from turnwell.errors import FieldErrors
@@ -19,7 +20,7 @@ class Policy:
 
     @classmethod
     def for_path(cls, path: str) -> "Policy":
-        return cls(list(Scope.objects.filter(pk__in=lineage_of(path)).order_by("path")))
+        return cls(sorted(fetch_by_ids(Scope, lineage_of(path)), key=lambda scope: scope.depth))
 
     def time_limit(self, asked: int | None) -> int | None:
         """The limit that was asked for, or else the nearest default, capped by every maximum."""

@@ -17,6 +17,7 @@ from typing import Self
 from django.conf import settings
 from django.utils import timezone
 
+from core.db.sql import fetch_by_ids
 from tenants.auth.principal import Principal, with_sponsors
 from tenants.auth.roles import Permission
 from tenants.models import Account, Identity, Installation, Scope, Token
@@ -115,7 +116,8 @@ class CredentialValidity:
     @cached_property
     def _sign_in_times(self) -> dict[int, datetime]:
         person_ids = [account.pk for account in self._accounts.values() if account.kind == Account.Kind.PERSON]
-        return dict(Identity.objects.filter(account_id__in=person_ids).values_list("account_id", "signed_in_at"))
+        identities = fetch_by_ids(Identity, person_ids, column="account_id")
+        return {identity.account_id: identity.signed_in_at for identity in identities}
 
 
 def lapse_notice_period(installation: Installation) -> timedelta:

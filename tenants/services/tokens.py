@@ -3,14 +3,13 @@
 import hashlib
 import secrets
 from datetime import datetime, timedelta
-from functools import cache
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import QuerySet
 from django.urls import reverse
 from django.utils import timezone
 
+from core.db.sql import fetch_instances
 from tenants import signals
 from tenants.auth.credential_validity import CredentialValidity
 from tenants.auth.principal import Principal
@@ -24,6 +23,11 @@ TOKEN_PREFIX = "tw_"
 LINK_LIFETIME = timedelta(hours=1)
 MAX_TOKENS = 100  # of one account
 _LAST_USE_PRECISION = timedelta(minutes=1)
+_ACTIVE_ACCOUNT_SQL = """
+    id = %s AND is_active AND NOT EXISTS (
+        SELECT 1 FROM tenants_account person WHERE person.id = tenants_account.answers_to_id AND NOT person.is_active
+    )
+"""
 
 
 def new_secret() -> str:
@@ -95,7 +99,7 @@ def revoke_token(principal: Principal, token: Token) -> None:
 def find_unexpired_token(secret: str) -> Token | None:
     """Also records the token's use. Whether its sponsor's right still holds is for `require_valid_token` to say."""
     now = timezone.now()
-    token = next(iter(_tokens_of_active_accounts().filter(digest=digest_of(secret))), None)
+    token = _token_of_active_account(secret)
     if not token or any(end and end <= now for end in (token.expires_at, token.fresh_until)):
         return None
     if not token.last_used_at or now - token.last_used_at > _LAST_USE_PRECISION:
@@ -159,11 +163,13 @@ def redeem_sign_in_link(code: str) -> Account:
     return link.account
 
 
-@cache
-def _tokens_of_active_accounts() -> QuerySet[Token]:
-    """Every call to the API filters this queryset, so its joins are built only once. Never evaluate it as it is."""
-    tokens = Token.objects.select_related("account").filter(account__is_active=True)
-    return tokens.exclude(account__answers_to__is_active=False)
+def _token_of_active_account(secret: str) -> Token | None:
+    """With its account loaded. Every call to the API runs this."""
+    for token in fetch_instances(Token, "digest = %s", digest_of(secret)):
+        for account in fetch_instances(Account, _ACTIVE_ACCOUNT_SQL, token.account_id):
+            token.account = account
+            return token
+    return None
 
 
 def _descendants_of(token: Token) -> list[Token]:

@@ -6,6 +6,7 @@ from datetime import datetime
 from django.db import connection
 from django.utils import timezone
 
+from core.db.sql import insert_instances
 from quotas.services.enqueueing import enqueue_scheduling
 from turnwell.errors import Conflict
 from workloads import signals
@@ -53,9 +54,9 @@ def transition_all(
             workload.pending_change = None
 
     existing = [move.workload for move in moves if move.before != NEW]
-    Workload.objects.bulk_create([move.workload for move in moves if move.before == NEW])
+    insert_instances([move.workload for move in moves if move.before == NEW])
     _save_states(existing, now)
-    TimelineEntry.objects.bulk_create([_timeline_entry(move, now, actor) for move in moves])
+    insert_instances([_timeline_entry(move, now, actor) for move in moves])
     _delete_queue_entries([move for move in moves if move.before == State.QUEUED])
     _create_queue_entries([move.workload for move in moves if move.workload.state == State.QUEUED], now)
     signals.changed.send(Workload, workloads=existing)
@@ -122,7 +123,7 @@ def _create_queue_entries(workloads: Sequence[Workload], since: datetime) -> Non
         for workload in workloads
         for position, pool_id in enumerate(workload.pool_ids)
     ]
-    QueueEntry.objects.bulk_create(entries)
+    insert_instances(entries)
     enqueue_scheduling(entry.pool_id for entry in entries if entry.is_open)
 
 

@@ -12,6 +12,7 @@ from django.db.models import Max
 from django.utils import timezone
 
 from core.db import locks
+from core.db.sql import insert_instances
 from quotas.models import Pool
 from quotas.scheduler.admission import Decisions, schedule
 from quotas.scheduler.reasons import BACKFILL_NOTICE, preemption_reason
@@ -186,7 +187,7 @@ class _DecisionWriter:
                 check_at=now + _LAUNCH_TIMEOUT + (launches_ahead + len(attempts)) * _TIME_PER_LAUNCH,
             )
             attempts.append(attempt)
-        Attempt.objects.bulk_create(attempts)
+        insert_instances(attempts)
         transition_all([(attempt.workload, Trigger.ADMIT, status_message(attempt)) for attempt in attempts])
         transaction.on_commit(lambda: enqueue_launches([attempt.pk for attempt in attempts]))
 

@@ -3,7 +3,7 @@
 import os
 import re
 
-from core.db.sql import fetch_rows
+from core.db.sql import fetch_instances, fetch_rows
 from quotas.models import Pool
 from quotas.rules.policies import Policy
 from quotas.scheduler.limits import unschedulable_reason
@@ -33,7 +33,7 @@ _MAX_DERIVED_NAME = 60
 
 # Every submission runs these.
 _PROJECT_PATH_SQL = "SELECT path FROM tenants_scope WHERE kind = 'project' AND lower(name) = %s"
-_POOLS_SQL = "SELECT * FROM quotas_pool WHERE id IN (SELECT pool_id FROM quotas_quota WHERE scope_id = %s) ORDER BY id"
+_HAS_QUOTA_SQL = "id IN (SELECT pool_id FROM quotas_quota WHERE scope_id = %s) ORDER BY id"
 
 
 class _TemplateField(Spec):
@@ -105,7 +105,7 @@ class ProjectWorkloadBuilder:
     def __init__(self, principal: Principal, project: Scope, policy: Policy) -> None:
         self.principal = principal
         self.project = project
-        self.pools = {pool.name.lower(): pool for pool in Pool.objects.raw(_POOLS_SQL, [project.pk])}
+        self.pools = {pool.name.lower(): pool for pool in fetch_instances(Pool, _HAS_QUOTA_SQL, project.pk)}
         self.policy = policy
         self._states: dict[int, PoolState] = {}
         self._containers = ContainerSpecResolver(project)
