@@ -48,7 +48,9 @@ def test_every_route_is_in_the_table():
 
 
 @pytest.mark.slow
-def test_every_route_lets_in_exactly_those_whom_the_table_names(cast, things):
+@pytest.mark.parametrize("is_thorough", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
+def test_every_route_lets_in_exactly_those_whom_the_table_names(cast, things, is_thorough):
+    """The thorough run also has every caller POST to the pages that are only for reading."""
     test_every_route_is_in_the_table()
     callers, wrong = {name: getattr(cast, name, None) for name in ANYONE}, []
     for caller in filter(None, callers.values()):
@@ -66,7 +68,7 @@ def test_every_route_lets_in_exactly_those_whom_the_table_names(cast, things):
                 body = json.loads(json.dumps(body).replace(f"{{{name}}}", str(value)))
             # A method that the route does not have is tried by the one who may do most, and as POST by the least too.
             extremes = ("admin", "nobody") if method == "POST" else ("admin",)
-            for name in callers if method in row or as_get else extremes:
+            for name in callers if method in row or (as_get and is_thorough) else extremes:
                 caller = callers[name]
                 with transaction.atomic():
                     answer = call(caller, method, template.format(**things), body)
