@@ -113,7 +113,7 @@ class BudgetSerializer(ScopedSerializer):
     when_spent = serializers.CharField(source="scope.budget_when_spent")
     starts_at = serializers.DateTimeField()
     ends_at = serializers.DateTimeField()
-    detail = serializers.CharField(source="sentence")
+    detail = serializers.CharField(source="status_message")
 
 
 class EffectSerializer(serializers.Serializer[Any]):
