@@ -6,12 +6,10 @@ import os
 import signal
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any
 
 from turnwell.errors import Refusal
-
-_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 @contextmanager
@@ -34,7 +32,9 @@ def start_django(settings_module: str) -> None:
     from django.core.exceptions import ImproperlyConfigured
     from django.db import DatabaseError
 
-    _limit_malloc_arenas()
+    from portal.server.malloc import configure_malloc
+
+    configure_malloc()
     os.environ["DJANGO_SETTINGS_MODULE"] = settings_module
     try:
         django.setup()
@@ -43,18 +43,6 @@ def start_django(settings_module: str) -> None:
         raise Refusal(str(error)) from None
     except DatabaseError as error:
         raise Refusal(f"The database cannot be opened: {str(error).splitlines()[0]}") from None
-
-
-def _limit_malloc_arenas() -> None:
-    """Has the effect of MALLOC_ARENA_MAX=1, which the image sets, for a process that was started without it.
-
-    By default glibc gives threads their own heaps, which keep what has been freed, so large requests would add up.
-    """
-    import ctypes
-
-    if "MALLOC_ARENA_MAX" not in os.environ:
-        with suppress(AttributeError, OSError, TypeError):  # another C library
-            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _probe_database(config: dict[str, Any]) -> None:

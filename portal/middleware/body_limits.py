@@ -1,7 +1,5 @@
 """Limits on decoding a body, which only a large one can reach. `portal/asgi.py` limits the body's size."""
 
-import logging
-
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 
@@ -16,9 +14,6 @@ MAX_ESCAPES = 250_000  # each percent-escape takes some 200 bytes while it is de
 
 
 def limit_large_bodies(get_response: GetResponse) -> GetResponse:
-    for error in "TooManyFieldsSent", "TooManyFilesSent":  # the caller gets an error, and a traceback adds nothing
-        logging.getLogger(f"django.security.{error}").setLevel(logging.CRITICAL)
-
     def middleware(request: HttpRequest) -> HttpResponse:
         is_upload = BODY_READER_KEY in getattr(request, "scope", {})
         if is_upload or not _may_be_large(request):

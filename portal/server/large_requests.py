@@ -16,6 +16,7 @@ from django.http import HttpRequest
 from rest_framework.exceptions import APIException
 from rest_framework.request import Request
 
+from portal.server.malloc import return_free_memory
 from tenants.api.authentication import BearerAuthentication
 from turnwell.errors import Refusal
 from workloads.lifecycle.attempt_tokens import attempt_for_token, has_attempt_token
@@ -46,6 +47,7 @@ class TurnQueue:
         finally:
             timer.cancel()
             gc.collect()  # a request is in a reference cycle, and must be freed before the next one is parsed
+            return_free_memory()
             release()
 
 

@@ -174,6 +174,9 @@ LOGGING = {
         "turnwell.start": {"level": "INFO"},
         "django": {"handlers": [], "level": "ERROR"},
         "allauth": {"level": "CRITICAL"},  # a failed sign-in is shown to the person, and is in the audit log
-        "django.security.DisallowedHost": {"level": "CRITICAL"},  # the response says what is wrong
+        # The response says what is wrong, and a traceback would add nothing.
+        "django.security.DisallowedHost": {"level": "CRITICAL"},
+        "django.security.TooManyFieldsSent": {"level": "CRITICAL"},
+        "django.security.TooManyFilesSent": {"level": "CRITICAL"},
     },
 }

@@ -140,11 +140,11 @@ PROXIED = """
 import sys
 import httpx, requests
 from urllib.request import proxy_bypass
-from workloads.backends.kubernetes.api import Api
+from workloads.backends.kubernetes.api import KubernetesApi
 
 httpx.get("http://outside.invalid/httpx")
 requests.get("http://outside.invalid/requests")
-Api(sys.argv[1]).call("GET", "/version")
+KubernetesApi(sys.argv[1]).call("GET", "/version")
 print(*(host for host in sys.argv[2:] if not proxy_bypass(host)))
 """
 

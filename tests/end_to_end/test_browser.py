@@ -245,6 +245,6 @@ def test_running_again_with_another_preset_clears_the_old_sizes_and_carries_on_w
     expect(page.get_by_label("GPUs", exact=True)).to_have_value("")
     expect(page.locator("#as-file")).to_contain_text(f"resume_from: {first}")
     fill(page, "Submit", {"GPUs": "2"})
-    expect(page.locator("#facts")).to_contain_text(f"Carries on from{first}")
+    expect(page.locator("#facts")).to_contain_text(f"Carries on from {first}")
     [again] = demo.admin.get("workloads/?limit=1")["results"]
     assert again["resources"] == {"gpus": 2, "cpu": "1", "memory": None}

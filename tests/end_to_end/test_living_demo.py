@@ -8,6 +8,7 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.exhaustive
 def test_the_demo_has_example_history_and_real_work_that_borrows_waits_and_is_preempted(tmp_path):
     with Demo(tmp_path) as demo:
         admin = demo.start(still=False).admin

@@ -19,6 +19,7 @@ NO_CLUSTER = {
 }
 
 
+@pytest.mark.exhaustive
 def test_nothing_is_lost_when_the_worker_is_killed_or_the_receiver_is_down(tmp_path):
     (kubeconfig := tmp_path / "kubeconfig").write_text(json.dumps(NO_CLUSTER))
     with (

@@ -76,6 +76,7 @@ def unknown(cast):
     return {job["name"].split("-", 2)[2]: job for job in cast.admin.get("unknown-jobs/")["results"]}
 
 
+@pytest.mark.exhaustive
 def test_nothing_is_deleted_unasked_placed_on_top_or_run_twice_in_silence(
     cast, workers, cluster, pretend, scene, monkeypatch
 ):

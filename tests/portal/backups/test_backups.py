@@ -269,7 +269,7 @@ def test_logs_and_code_go_from_a_folder_into_a_bucket_and_back(cast, workers, se
     settings.DATA_DIR = tmp_path / "scratch"
     settings.STORAGES = storages_setting(settings.DATA_DIR, where)
     default_storage.bucket.create()
-    files.Unpacking(backup).add_missing()
+    files.FileRestorer(backup).add_missing()
     assert {path.partition("/")[0] for path in files_in(settings.DATA_DIR / "files")} == {"runs"}
     assert cast.owner.log(key) == OUTPUT
     assert {path: content.read() for path, content in backed_up().members_in("files")} == whole

@@ -54,6 +54,7 @@ def test_with_everything_broken_each_fault_is_named_with_its_fix(tmp_path):
 
 @pytest.mark.postgres
 @pytest.mark.cluster
+@pytest.mark.exhaustive
 def test_from_an_empty_database_to_a_healthy_portal(tmp_path, portal_kubeconfig):
     with new_database() as database, Production(tmp_path, database, portal_kubeconfig) as portal:
         findings = examined(portal, 1)

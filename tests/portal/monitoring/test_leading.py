@@ -51,7 +51,7 @@ def test_a_frozen_leader_loses_its_lock_and_learns_of_it(started, monkeypatch):
     monkeypatch.setattr(leader_election, "SESSION_TIMEOUT_SECONDS", 2)
     term = (frozen := started(leader_election.LeaderElector())).lead("sweep")
     assert not other.lead("sweep")
-    with frozen._using:  # its connection stays open, and says nothing
+    with frozen._connection_lock:  # its connection stays open, and says nothing
         eventually(lambda: other.lead("sweep"))
     eventually(term.is_set)
     eventually(lambda: frozen.up_since)
@@ -61,7 +61,7 @@ def test_a_frozen_leader_loses_its_lock_and_learns_of_it(started, monkeypatch):
 def test_a_leader_that_gets_no_answer_stops_leading(started, monkeypatch):
     term = (line := started(leader_election.LeaderElector())).lead("sweep")
     monkeypatch.setattr(leader_election, "RESPONSE_TIMEOUT_SECONDS", 0.5)
-    assert line._ask("SELECT pg_sleep(2), 1") is None
+    assert line._query("SELECT pg_sleep(2), 1") is None
     assert term.is_set()
     with connection.cursor() as cursor:  # the server would notice only after its sleep
         cursor.execute(

@@ -25,7 +25,7 @@ def assert_links_keep_their_totals(caller, query, depth=2):
     """Follows every row of the page, and the rows of what that opens."""
     page = caller.browser.get(f"/usage/{query}")
     assert page.status_code == 200, query
-    links = re.findall(r'<th scope="row"><a href="([^"]+)"', page.text)
+    links = re.findall(r'<th scope="row">\s*<a href="([^"]+)"', page.text)
     for row, link in zip(page.context["rows"], map(html.unescape, links), strict=True):
         inside = assert_links_keep_their_totals(caller, link, depth - 1) if depth else None
         assert inside in (None, pytest.approx(row.figures.gpu_hours)), link
