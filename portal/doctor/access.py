@@ -9,7 +9,7 @@ from datetime import timedelta
 
 from cryptography import x509
 from django.conf import settings
-from django.db.models import QuerySet
+from django.db.models import Model, QuerySet
 from django.urls import reverse
 from django.utils import timezone
 
@@ -31,7 +31,7 @@ def check_secrets() -> Iterator[Finding]:
     total = 0
     undecryptable = Counter[str]()
     for model, field in sealed_columns():
-        rows = QuerySet(model).exclude(**{field: ""})
+        rows: QuerySet[Model] = QuerySet(model).exclude(**{field: ""})
         for encrypted in rows.values_list(field, flat=True).iterator():
             total += 1
             try:
