@@ -28,6 +28,7 @@ def serve(portal, *options, **variables):
     portal.await_health("serve")
 
 
+@pytest.mark.exhaustive
 def test_a_forwarded_address_counts_only_from_a_trusted_proxy_and_keys_can_be_rotated(portal):
     def status(forwarded):
         return httpx.get(f"{portal.url}/sign-in/", headers={"X-Forwarded-For": forwarded}).status_code

@@ -188,7 +188,7 @@ def tracking(reader, request):
         )
         assert {each.name: each.value for each in client.workloads.metrics(workload)} == {"loss": 0.25, "accuracy": 0.9}
         client.models.set_alias("wave", "latest", "live")
-        query = f"import mlflow\n{example('tracking.md', 'search_runs').text}print(model.metadata.run_id)"
+        query = f"import mlflow\n{example('results.md', 'search_runs').text}print(model.metadata.run_id)"
         variables = {"MLFLOW_TRACKING_URI": client.url, "MLFLOW_TRACKING_TOKEN": reader.caller.token.strip(), **QUIET}
         assert reader.python(query, f"{programs}/python", **variables).split()[-1] == workload.id
         reader.instead = {"ID": next(client.checkpoints.list(workload=workload.id)).id, "--code": "--code -o code"}

@@ -47,6 +47,7 @@ def listed(portal, *command):
     return json.loads(portal.admin.cli(*command, "--json").stdout)
 
 
+@pytest.mark.exhaustive
 def test_a_trial_that_is_preempted_and_one_whose_portal_is_killed_end_like_an_undisturbed_one(portal, tmp_path):
     admin = portal.admin
 

@@ -80,6 +80,7 @@ def test_experiments_are_paused_together(cast):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_no_page_or_route_makes_more_queries_for_more_rows(cast, workers, things):
     def counts():
         found = {}

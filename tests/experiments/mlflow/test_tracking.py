@@ -172,6 +172,7 @@ def test_runs_are_filtered_and_ordered_as_in_mlflow(cast, inside):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_no_route_answers_bad_input_with_500(cast, inside):
     own = inside()
     own.log(1, loss=1)

@@ -145,6 +145,7 @@ def test_trials_are_filtered_by_the_state_that_they_show(cast):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_every_stated_order_pages_through_the_same_rows_in_few_queries(cast, workers, things):
     grow(cast, workers, 1)
     lists = 0

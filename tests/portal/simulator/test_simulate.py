@@ -221,6 +221,7 @@ def test_the_example_replays_the_same_whatever_the_hash_seed(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_philly_trace_meets_its_targets(simulate, shared_data):
     philly = Path(shared_data) / "philly"
     result = simulate((philly / "jobs.csv").read_bytes(), "--json", site=(philly / "site.yaml").read_text())

@@ -136,6 +136,7 @@ def test_things_are_made_changed_shown_exported_and_deleted(demo):
     assert json.loads(cli("api", "get", "/api/v1/projects", "q=spee").stdout)["results"][0]["name"] == "speech"
 
 
+@pytest.mark.exhaustive
 def test_every_list_prints_a_table_and_json(demo):
     groups = [name for name, command in main.commands.items() if "list" in getattr(command, "commands", ())]
     for name in set(groups) - {"files", "checkpoint", "artifact"}:

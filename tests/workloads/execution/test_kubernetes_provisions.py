@@ -81,6 +81,7 @@ def test_onboarding_steps_7_and_11_as_kubernetes_accepts_them_with_a_fast_networ
     assert base64.b64decode(auths["nvcr.io"]["auth"]) == b"$oauthtoken:nvapi-key"
 
 
+@pytest.mark.exhaustive
 def test_n3_two_installations_in_one_namespace_leave_each_others_volumes_and_jobs_alone(cast, workers, cluster, nodes):
     nodes(1)
     cast.admin.apply(data_sources=[{"name": "nas", "kind": "nfs", "server": "nas.example", "export": "/sets"}])

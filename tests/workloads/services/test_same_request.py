@@ -125,6 +125,7 @@ def by_shown_command(caller, query):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_random_request_comes_back_unchanged_from_a_file_the_form_a_template_and_a_rerun(cast, request_for):
     owner = cast.owner
     for seed in SEEDS:

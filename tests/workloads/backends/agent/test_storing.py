@@ -78,6 +78,7 @@ def test_many_small_files_a_large_one_and_any_name_come_back_and_download(store)
     assert store.download("step-1") == files
 
 
+@pytest.mark.exhaustive
 def test_a_checkpoint_of_20001_files_takes_a_few_requests(stage, monkeypatch):
     worker = stage.worker()
     seen = requests_of(worker, monkeypatch)
