@@ -146,7 +146,8 @@ def test_a_core_api_script_goes_on_after_a_crash_and_gets_its_secrets(admin):
     }
     key = create(admin, config, "core_api")
     best = succeeds(admin, key)
-    assert "from 2 with {'key': 'hunter2'} hooked" in admin.log(best["id"])
+    assert "from 2 with {'key': '*******'} hooked" in admin.log(best["id"])
+    assert "backwards 2retnuh" in admin.log(best["id"])
     assert curve(admin, best, "error") == [[1, 8], [2, 4], [3, 8 / 3], [4, 2]]
     assert "hunter2" not in json.dumps([admin.get(f"experiments/{key}/"), admin.workload(best["id"])])
 

@@ -11,6 +11,7 @@ with det.core.init() as core:
         with core.checkpoint.restore_path(info.latest_checkpoint) as path:
             done = int((path / "done").read_text())
     print("from", done, "with", info.user_data["secrets"], os.environ["FROM_HOOK"])
+    print("backwards", info.user_data["secrets"]["key"][::-1])  # the log masks the secret itself
     for operation in core.searcher.operations():
         for step in range(done + 1, operation.length + 1):
             core.train.report_training_metrics(step, {"x": step})
