@@ -27,9 +27,7 @@ RUN useradd --uid 10001 --user-group --home-dir /tmp --no-create-home --shell /u
     && install --directory --owner 10001 --group 10001 --mode 0700 /var/lib/turnwell
 COPY --from=build /opt/turnwell /opt/turnwell
 # The OpenSSL inside psycopg looks for authorities elsewhere, unless it is told.
-# glibc would give each thread a heap that keeps what it has freed, so that large requests would add up in memory.
 ENV PATH=/opt/turnwell/bin:$PATH \
-    MALLOC_ARENA_MAX=1 \
     PYTHONUNBUFFERED=1 \
     SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt \
     TURNWELL_DATA_DIR=/var/lib/turnwell

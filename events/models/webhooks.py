@@ -132,7 +132,7 @@ class Delivery(models.Model):
 
     webhook = models.ForeignKey(Webhook, models.CASCADE, related_name="deliveries", db_index=False)
     payload = models.JSONField()
-    is_by_hand = models.BooleanField(default=False)  # a test or a redelivery, which is sent first
+    is_manual = models.BooleanField(default=False)  # a test or a redelivery, which is sent first
     state = models.CharField(max_length=10, choices=State, default=State.PENDING)
     created_at = models.DateTimeField(default=timezone.now, db_index=True)
     due_at = models.DateTimeField(null=True, default=timezone.now)
@@ -148,6 +148,6 @@ class Delivery(models.Model):
         indexes = [
             models.Index(fields=["webhook", "-id"], name="deliveries_by_webhook"),
             models.Index(
-                fields=["webhook", "-is_by_hand", "due_at", "id"], condition=Q(state="pending"), name="deliveries_due"
+                fields=["webhook", "-is_manual", "due_at", "id"], condition=Q(state="pending"), name="deliveries_due"
             ),
         ]

@@ -37,7 +37,7 @@ def send_next_delivery(webhook_id: int) -> bool:
         webhook = Webhook.objects.with_related().filter(pk=webhook_id).first()
         if not webhook:
             return False
-        delivery = webhook.deliveries.due().order_by("-is_by_hand", "due_at", "pk").first()
+        delivery = webhook.deliveries.due().order_by("-is_manual", "due_at", "pk").first()
         if not delivery or not webhook.active:
             webhook.release_lease()
             return False
@@ -83,8 +83,8 @@ def _record_result(webhook: Webhook, delivery: Delivery, result: PostResult, sec
     if result.status == HTTPStatus.GONE and has_same_address:  # how a Standard Webhooks receiver unsubscribes
         save_changes(Principal.system(), current, {"active": False}, webhook.scope)
     failures = webhook.failures + 1 if result.error else 0
-    untried_by_hand = webhook.deliveries.pending().filter(is_by_hand=True, tries=0)
-    should_back_off = result.is_unavailable and has_same_address and not untried_by_hand.exists()
+    untried_manual = webhook.deliveries.pending().filter(is_manual=True, tries=0)
+    should_back_off = result.is_unavailable and has_same_address and not untried_manual.exists()
     backoff = endpoint_backoff(failures, result) if should_back_off else timedelta()
     webhook.release_lease(backoff, failures=failures, error=result.error)
 

@@ -132,10 +132,10 @@ def _enqueue_manual_delivery(
         raise Conflict(f"Webhook {webhook.name} is turned off. Make it active first.")
     if webhook.stopped:
         raise Conflict(f"Webhook {webhook.name} has stopped. {webhook.stopped} Take it over first.")
-    if webhook.deliveries.pending().filter(is_by_hand=True).count() >= MAX_MANUAL_DELIVERIES:
+    if webhook.deliveries.pending().filter(is_manual=True).count() >= MAX_MANUAL_DELIVERIES:
         limit = f"the limit of {MAX_MANUAL_DELIVERIES} tests and redeliveries"
         raise Conflict(f"Webhook {webhook.name} has {limit} waiting. Try again when those have been sent.")
-    delivery = webhook.deliveries.create(payload=payload, is_by_hand=True)
+    delivery = webhook.deliveries.create(payload=payload, is_manual=True)
     webhook.end_backoff()
     audit.record(principal, audit_action, webhook.name, webhook.scope, new={"event": payload["id"]})
     transaction.on_commit(lambda: enqueue(WEBHOOK_TASK, webhook.pk))

@@ -42,9 +42,9 @@ MAX_NEW_TRIALS = 50  # in one transaction
 
 
 def reconcile_experiment(experiment_id: int) -> None:
-    # Clear `is_woken` before reading anything, so that a change which this run misses enqueues another.
+    # Clear `is_enqueued` before reading anything, so that a change which this run misses enqueues another.
     unfinished = Experiment.objects.filter(pk=experiment_id, ended_at=None)
-    if unfinished.update(is_woken=False, check_at=timezone.now() + SLOW_POLL):
+    if unfinished.update(is_enqueued=False, check_at=timezone.now() + SLOW_POLL):
         with transaction.atomic():
             ExperimentReconciler(lock_experiment(experiment_id)).reconcile()
 
@@ -115,8 +115,8 @@ class ExperimentReconciler:
             clock = self._series_of(trial, self.method.time_metric)
             new_reports = read_new_reports(trial, series, clock, expects_clock=expects_clock)
             reports += new_reports
-            trial.heard += len(new_reports)
-            if series and trial.heard < series.count:
+            trial.points_read += len(new_reports)
+            if series and trial.points_read < series.count:
                 self._check_again_within(PAIRING_WINDOW)
         for report in _merge_by_time(reports):
             self._apply_report(report)
@@ -149,7 +149,7 @@ class ExperimentReconciler:
             trial.metric = None
         if trial.outcome == Trial.Outcome.INVALID:
             ending = TrialEnding.INVALID
-        elif trial.heard and trial.outcome in Trial.FINISHED:
+        elif trial.points_read and trial.outcome in Trial.FINISHED:
             ending = TrialEnding.DONE
         else:
             ending = TrialEnding.CRASHED

@@ -28,9 +28,9 @@ def read_new_reports(
     trial: Trial, series: Series | None, clock: Series | None, *, expects_clock: bool
 ) -> list[TrialReport]:
     """`clock` is the series of the time metric, if the trial has logged that. Without it, a step is the progress."""
-    if not series or series.count <= trial.heard:
+    if not series or series.count <= trial.points_read:
         return []
-    points = read_points(series, trial.heard, series.count - trial.heard)
+    points = read_points(series, trial.points_read, series.count - trial.points_read)
     ticks = _clock_points(clock, since=min(point.timestamp for point in points))
     ticks_by_step = defaultdict(list)
     for tick in ticks:
@@ -38,7 +38,7 @@ def read_new_reports(
 
     is_recent = not trial.workload.is_final and timezone.now() - series.changed_at < PAIRING_WINDOW
     lacks_tick = points[-1].step not in ticks_by_step or (clock and not series.step and clock.count < series.count)
-    may_get_tick = clock or (expects_clock and not trial.heard)
+    may_get_tick = clock or (expects_clock and not trial.points_read)
     if is_recent and lacks_tick and may_get_tick:
         points.pop()  # the next reconciliation reads it again
 

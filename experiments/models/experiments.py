@@ -68,7 +68,7 @@ class Experiment(models.Model):
     restarted_trials = models.PositiveIntegerField(default=0)  # have crashed, and have not ended yet
     first_error = models.TextField(blank=True, default="")
     best = models.ForeignKey("Trial", models.SET_NULL, null=True, related_name="+")
-    is_woken = models.BooleanField(default=False)  # a reconcile task is enqueued and has not started
+    is_enqueued = models.BooleanField(default=False)  # a reconcile task is enqueued and has not started
     check_at = models.DateTimeField(null=True, db_index=True)
     created_at = models.DateTimeField(default=timezone.now)
     ended_at = models.DateTimeField(null=True)
@@ -171,7 +171,7 @@ class Trial(models.Model):
     has_diverged = models.BooleanField(default=False)
     progress = models.FloatField(null=True)
     step = models.BigIntegerField(null=True)  # of the last report that the searcher acted on
-    heard = models.PositiveBigIntegerField(default=0)  # how many points of the metric have been read
+    points_read = models.PositiveBigIntegerField(default=0)  # how many points of the metric have been read
     due_since = models.DateTimeField(null=True)  # when it reached the point at which to hold or finish
     has_overrun = models.BooleanField(default=False)  # it has reported progress beyond that point
     is_held = models.BooleanField(default=False)  # paused by the experiment, which will resume it

@@ -17,9 +17,9 @@ def enqueue_experiments(keys: Iterable[str]) -> None:
     unique_keys = set(keys)
 
     def enqueue_idle() -> None:
-        idle = Experiment.objects.filter(key__in=unique_keys, is_woken=False, ended_at=None)
+        idle = Experiment.objects.filter(key__in=unique_keys, is_enqueued=False, ended_at=None)
         for pk in list(idle.values_list("pk", flat=True)):
-            if idle.filter(pk=pk).update(is_woken=True, check_at=timezone.now()):
+            if idle.filter(pk=pk).update(is_enqueued=True, check_at=timezone.now()):
                 enqueue(RECONCILE_TASK, pk)
 
     if unique_keys:

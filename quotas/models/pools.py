@@ -77,7 +77,7 @@ class Pool(Renamable):
     idle_gpus_stop_after = SecondsField(null=True, default=None)  # counted, like the warning, from when they fell idle
 
     # A scheduling cycle has been requested and has not begun, so a further request needs no message.
-    pass_wanted = models.BooleanField(default=False)
+    needs_cycle = models.BooleanField(default=False)
 
     objects = PoolQuerySet.as_manager()
 

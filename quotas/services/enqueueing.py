@@ -24,6 +24,6 @@ def enqueue_scheduling(pool_ids: Iterable[int]) -> None:
 def set_cycle_requested(pool_id: int, is_requested: bool) -> bool:
     """Returns whether that changed the flag. This is plain SQL for speed, since every submission runs it."""
     with connection.cursor() as cursor:
-        statement = f"UPDATE {Pool._meta.db_table} SET pass_wanted = %s WHERE id = %s AND pass_wanted = %s"
+        statement = f"UPDATE {Pool._meta.db_table} SET needs_cycle = %s WHERE id = %s AND needs_cycle = %s"
         cursor.execute(statement, [is_requested, pool_id, not is_requested])
         return cursor.rowcount > 0

@@ -23,7 +23,7 @@ def later(workers):
     """Lets time pass for all that waits to be sent, and then sends."""
 
     def wait(**length):
-        lease = "check_at", "rests_until", "held_until"
+        lease = "check_at", "backoff_until", "leased_until"
         times = {
             Webhook: lease,
             NotificationChannel: (*lease, "sent_at"),

@@ -102,7 +102,7 @@ def test_a_bulk_submission_is_one_message_and_a_stream_of_them_slows_down(cast, 
 def test_a_pressing_kind_waits_five_minutes_at_most(cast, workers, mails, later):
     cast.owner.submit(8)
     workers.send()
-    NotificationChannel.objects.update(streak=9, rests_until=in_hours(1), check_at=in_hours(1))
+    NotificationChannel.objects.update(streak=9, backoff_until=in_hours(1), check_at=in_hours(1))
     cast.owner.submit(8)
     later(minutes=4)
     assert len(to(mails, "lead")) == 1

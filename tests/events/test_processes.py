@@ -62,7 +62,7 @@ def test_nothing_is_lost_when_the_worker_is_killed_or_the_receiver_is_down(tmp_p
             ask()
             receiver.answer, cut_short = 200, receiver.calls.pop()
             with psycopg.connect(database) as connection:  # in place of waiting for what the dead worker had
-                connection.execute("UPDATE events_webhook SET held_until = now(), check_at = now()")
+                connection.execute("UPDATE events_webhook SET leased_until = now(), check_at = now()")
                 connection.execute("UPDATE events_feed SET check_at = now()")
             portal.spawn("worker")
             eventually(lambda: len(admin.get("webhooks/own/deliveries/?state=succeeded")["results"]) == 3, 90)

@@ -80,7 +80,7 @@ class AttemptSerializer(serializers.Serializer[Attempt]):
     launcher_node = serializers.CharField(allow_null=True)
     resources = ResourcesSerializer()
     charge = serializers.IntegerField()
-    lent = serializers.BooleanField(source="is_lent")
+    lent = serializers.BooleanField(source="is_backfill")
     run_as = serializers.DictField()
     waited = serializers.FloatField(help_text="Seconds in the queue.")
     busy = serializers.FloatField(allow_null=True, help_text="How busy its GPUs were on average, from 0 to 1.")

@@ -209,7 +209,7 @@ def _check_stuck_worker(attempt: Attempt, workers: list[WorkerStatus], now: date
         if not is_stuck(worker, node):
             continue
         timeout = format_duration(attempt.pool.start_timeout)
-        has_timed_out = has_elapsed(attempt.troubled_since, attempt.pool.start_timeout, now)
+        has_timed_out = has_elapsed(attempt.failing_since, attempt.pool.start_timeout, now)
         if worker.failure_reason is FailureReason.MISPLACED:
             reason = f"Kubernetes cannot place it on {node}{_detail(worker)}"
             if has_timed_out:

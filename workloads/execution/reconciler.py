@@ -116,7 +116,7 @@ class AttemptReconciler:
             return
         now = timezone.now()
         attempt.launched_at = now
-        attempt.troubled_since = None
+        attempt.failing_since = None
         attempt.run_as = plan.inputs.run_as.model_dump(exclude_defaults=True)
         # The watcher will report every change to a new Job. Changes to one that existed may already have been missed.
         first_timeout = timedelta(seconds=min(attempt.pool.pull_timeout, attempt.pool.scale_up_timeout))
@@ -210,7 +210,7 @@ class AttemptReconciler:
             elif not self.down_nodes:
                 attempt.lost_since = None
             if any(map(is_stuck, workers, attempt.nodes)):
-                attempt.troubled_since = attempt.troubled_since or now
+                attempt.failing_since = attempt.failing_since or now
             check_agents(attempt, workers)
             self._prefer_success(workers)
 
@@ -233,7 +233,7 @@ class AttemptReconciler:
 
             is_changing = verdict or attempt.outcome or NEW_NODE in attempt.nodes
             attempt.check_at = now + FAST_POLL if is_changing else _next_routine_poll(attempt, drain, now)
-            attempt.save(update_fields=["started_at", "lost_since", "troubled_since", "check_at", "culprit"])
+            attempt.save(update_fields=["started_at", "lost_since", "failing_since", "check_at", "culprit"])
 
     def _record_start(self, workers: list[WorkerStatus], now: datetime) -> None:
         attempt = self.attempt
@@ -391,7 +391,7 @@ class AttemptReconciler:
         """Rereads the rows too, since somebody may have cancelled the workload while the backend was being called."""
         with transaction.atomic():
             self.attempt.workload = lock_workload(self.attempt.workload)
-            self.attempt.refresh_from_db(fields=["outcome", "reason", "exit_code", "decided_at", "is_lent"])
+            self.attempt.refresh_from_db(fields=["outcome", "reason", "exit_code", "decided_at", "is_backfill"])
             yield
 
 
@@ -400,7 +400,7 @@ def _save_launch(attempt: Attempt, *, check_at: datetime) -> None:
     adapt = connection.ops.adapt_datetimefield_value
     with connection.cursor() as cursor:
         cursor.execute(
-            f"UPDATE {Attempt._meta.db_table} SET run_as = %s, troubled_since = NULL, launched_at = %s, "
+            f"UPDATE {Attempt._meta.db_table} SET run_as = %s, failing_since = NULL, launched_at = %s, "
             "check_at = CASE WHEN check_at = %s THEN %s ELSE check_at END WHERE id = %s",
             [
                 json.dumps(attempt.run_as),

@@ -79,7 +79,7 @@ def _complete(attempt: Attempt, worker: int, *, is_gone: bool) -> None:
         log = store.log_of(attempt, worker)
         if not log.is_complete:
             has_run = bool(attempt.started_at or log.size)
-            store.complete(log, attempt.key, has_lost_its_end=is_gone and has_run and not log.has_its_end)
+            store.complete(log, attempt.key, is_cut_short=is_gone and has_run and not log.has_last_byte)
         with suppress(OSError):  # If the storage is down, the sweep has the tail filed later.
             file_tail(log)
 
@@ -97,7 +97,7 @@ def _poll(log: Log, attempt: Attempt, *, deadline: float, is_followed: bool) -> 
             return _PollResult.GONE
         if log_slice.gap and is_followed:
             return _PollResult.ROTATED_WITH_NEW_OUTPUT if log_slice.data else _PollResult.ROTATED
-        if log_slice.data or log_slice.gap or log_slice.is_last != log.has_its_end:
+        if log_slice.data or log_slice.gap or log_slice.is_last != log.has_last_byte:
             updated_log = _append_slice(log, attempt, log_slice, wait=deadline == inf)
             if not updated_log:
                 return _PollResult.OVERTAKEN

@@ -33,7 +33,7 @@ _WRITTEN_FIELDS = (
     "carry_sealed",
     "withheld",
     "cursor",
-    "has_its_end",
+    "has_last_byte",
     "is_complete",
     "busy_until",
     "omitted_from",
@@ -92,18 +92,18 @@ def append(log: Log, attempt_key: str, slices: Sequence[LogSlice]) -> None:
         safe, carry = masker.feed(carry, log_slice.data)
         added += safe
     log.cursor = slices[-1].cursor
-    log.has_its_end = slices[-1].is_last
+    log.has_last_byte = slices[-1].is_last
     if _fills_a_part(log, len(added)) or any(log_slice.gap for log_slice in slices):
         log.busy_until = timezone.now() + BUSY_FOR
     _save(log, attempt_key, bytes(added), carry)
 
 
-def complete(log: Log, attempt_key: str, *, has_lost_its_end: bool) -> None:
+def complete(log: Log, attempt_key: str, *, is_cut_short: bool) -> None:
     """Records that no more output will come. The caller holds the log's lock."""
     added = bytearray()
     if log.withheld:
         added += masker_for(log.attempt_id, attempt_key).flush(_stored_carry(log))
-    if has_lost_its_end:
+    if is_cut_short:
         added += _on_a_new_line(markers.for_lost_end(), log, added)
     log.is_complete = True
     _save(log, attempt_key, bytes(added), Carry())

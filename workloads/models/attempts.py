@@ -60,13 +60,13 @@ class Attempt(models.Model):
     waited = models.FloatField(default=0)  # seconds in the queue
     busy = models.FloatField(null=True, default=None)  # its GPUs' mean activity from 0 to 1, once it has ended
     grace_period = models.PositiveIntegerField(default=30)
-    is_lent = models.BooleanField(default=False)  # it backfills room that is held for another workload
+    is_backfill = models.BooleanField(default=False)  # it backfills room that is held for another workload
     adds_nodes = models.BooleanField(default=False)  # it was admitted to nodes that did not exist yet
 
     admitted_at = models.DateTimeField(default=timezone.now)
     launched_at = models.DateTimeField(null=True)
     started_at = models.DateTimeField(null=True)
-    troubled_since = models.DateTimeField(null=True)  # the first of a series of errors that may yet pass
+    failing_since = models.DateTimeField(null=True)  # the first of a series of errors that may yet pass
     lost_since = models.DateTimeField(null=True)  # when one of its nodes stopped answering
     # The outcome is decided first. The attempt ends once nothing of it runs any more.
     outcome = models.CharField(max_length=16, choices=Outcome, blank=True)

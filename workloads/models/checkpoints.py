@@ -55,6 +55,7 @@ class Checkpoint(models.Model):
     generation = models.PositiveIntegerField(default=0, db_default=0)
     replaced_in = models.PositiveIntegerField(null=True, default=None)
     held_back = models.TextField(blank=True, default="", db_default="")  # why it is not restored, as a clause
+    is_suspect = models.BooleanField(default=False, db_default=False)  # held back because resuming from it failed
     writers = models.JSONField(default=list)  # the workers that the next save of it has to wait for
     links_to = models.JSONField(default=list)  # the names of the other checkpoints that its links lead into
     size = models.PositiveBigIntegerField(default=0)

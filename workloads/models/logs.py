@@ -30,7 +30,7 @@ class Log(models.Model):
     cursor = models.CharField(max_length=100, blank=True)  # the backend's position in the log
     is_complete = models.BooleanField(default=False)
     stale_parts = models.PositiveBigIntegerField(default=0, db_default=0)  # files that are yet to be erased
-    has_its_end = models.BooleanField(default=False, db_default=False)  # the backend has given the worker's last byte
+    has_last_byte = models.BooleanField(default=False, db_default=False)  # the backend has given the worker's last byte
 
     # The offsets of what the size limit has left out of the middle, and up to which its files have been erased.
     omitted_from = models.PositiveBigIntegerField(default=0, db_default=0)

@@ -24,10 +24,10 @@ class QueueEntry(models.Model):
     leads = models.BooleanField(default=True)  # no earlier pool could ever run it
     since = models.DateTimeField(default=timezone.now)
 
-    kept_as = models.CharField(max_length=8, choices=ReservationKind, blank=True)
+    reservation_kind = models.CharField(max_length=8, choices=ReservationKind, blank=True)
     nodes = models.JSONField(default=list)  # the reserved nodes, one for each member
     # Ids of workloads. For a hold, those that backfill it; for a nomination, those whose holds it may owe room to.
-    loans = models.JSONField(default=list)
+    related_ids = models.JSONField(default=list)
 
 
 class QueueStatus(models.Model):

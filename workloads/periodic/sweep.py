@@ -49,8 +49,8 @@ def enqueue_log_filing() -> None:
 def enqueue_scheduling_cycles() -> None:
     """Schedules every pool that has a queue, or whose requested cycle has not run."""
     for pool_id in Pool.objects.filter(pk__in=QueueEntry.objects.values("pool")).values_list("pk", flat=True):
-        Pool.objects.filter(pk=pool_id).update(pass_wanted=True)
-    for pool_id in Pool.objects.filter(pass_wanted=True).values_list("pk", flat=True):
+        Pool.objects.filter(pk=pool_id).update(needs_cycle=True)
+    for pool_id in Pool.objects.filter(needs_cycle=True).values_list("pk", flat=True):
         enqueue(SCHEDULE, pool_id)
 
 

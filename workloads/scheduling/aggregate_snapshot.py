@@ -37,16 +37,18 @@ class AggregatePoolSnapshot(PoolSnapshot):
         self.waiting: set[tuple[QuotaTreeNode, Size]] = set()  # which sizes each project has in the queue
         blocked = set(QueueStatus.objects.filter(pool=self.pool).values_list("left_out", flat=True).first() or ())
         entries = self.pool.queue.filter(is_open=True, leads=True)
-        unreserved = entries.filter(kept_as="").values_list(*_SIZE_COLUMNS)
+        unreserved = entries.filter(reservation_kind="").values_list(*_SIZE_COLUMNS)
         for workload_id, project_id, gpus, cpu, memory, workers, launcher in unreserved:
             if workload_id not in blocked and project_id in state.branches:
                 size = state.shapes.size(ResourceRequest(gpus, cpu, memory, workers, launcher_request(launcher)))
                 state.branches[project_id].queued += size.charge
                 self.waiting.add((state.branches[project_id], size))
-        reserved = entries.exclude(kept_as="").values_list("kept_as", "nodes", "since", *REQUEST_COLUMNS)
-        for kept_as, nodes, since, *request_values in reserved:
+        reserved = entries.exclude(reservation_kind="").values_list(
+            "reservation_kind", "nodes", "since", *REQUEST_COLUMNS
+        )
+        for reservation_kind, nodes, since, *request_values in reserved:
             request = RequestRow._make(request_values).to_request(since=since)
             if request.project in state.branches:
                 state.enqueue(request)
                 self.waiting.add((state.branches[request.project], state.shapes.size(request.wanted)))
-                self._restore_reservation(request.id, Reservation(kept_as, nodes, related_ids=[]))
+                self._restore_reservation(request.id, Reservation(reservation_kind, nodes, related_ids=[]))

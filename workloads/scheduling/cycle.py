@@ -65,7 +65,7 @@ def status_message(attempt: Attempt, *, running: bool = False) -> str:
         message = f"Running on {attempt.where}."
     else:
         message = f"Starting on {attempt.where} in pool {attempt.pool.name}."
-    return f"{message} {BACKFILL_NOTICE}" if attempt.is_lent else message
+    return f"{message} {BACKFILL_NOTICE}" if attempt.is_backfill else message
 
 
 class _DecisionWriter:
@@ -112,13 +112,17 @@ class _DecisionWriter:
         self._preempt()
         for workload_id, reservation in self.changed_reservations.items():
             entry = QueueEntry.objects.filter(pk=self.snapshot.queued[workload_id].entry_id)
-            entry.update(kept_as=reservation.kind, nodes=reservation.nodes, loans=reservation.related_ids)
+            entry.update(
+                reservation_kind=reservation.kind, nodes=reservation.nodes, related_ids=reservation.related_ids
+            )
         if self.snapshot.backfilled - self.backfilled:
             _end_backfill(self.pool.pk, self.backfilled)
 
     def _changed_reservations(self) -> dict[int, Reservation]:
         queued = self.snapshot.queued
-        reservations = {workload_id: Reservation("", [], []) for workload_id, row in queued.items() if row.kept_as}
+        reservations = {
+            workload_id: Reservation("", [], []) for workload_id, row in queued.items() if row.reservation_kind
+        }
         for workload_id, nomination in self.state.nominations.items():
             holders = sorted(nomination.backfilled_holds)
             reservations[workload_id] = Reservation(ReservationKind.CLAIM, list(nomination.nodes), holders)
@@ -181,7 +185,7 @@ class _DecisionWriter:
                 price=price.amount,
                 currency=price.currency,
                 waited=max(0, (now - self.snapshot.queued[workload_id].since).total_seconds()),
-                is_lent=workload_id in self.backfilled,
+                is_backfill=workload_id in self.backfilled,
                 adds_nodes=NEW_NODE in nodes,
                 admitted_at=now,
                 check_at=now + _LAUNCH_TIMEOUT + (launches_ahead + len(attempts)) * _TIME_PER_LAUNCH,
@@ -237,7 +241,7 @@ def _lock_workloads(workload_ids: Collection[int]) -> dict[int, Workload]:
 
 def _end_backfill(pool_id: int, still_backfilled: Collection[int]) -> None:
     """When a hold ends, the workloads that were backfilled onto its nodes run on like any others."""
-    ended = Attempt.objects.filter(pool=pool_id, ended_at=None, is_lent=True).exclude(workload__in=still_backfilled)
+    ended = Attempt.objects.filter(pool=pool_id, ended_at=None, is_backfill=True).exclude(workload__in=still_backfilled)
     for attempt_id in list(ended.values_list("pk", flat=True)):
-        Attempt.objects.filter(pk=attempt_id).update(is_lent=False)
+        Attempt.objects.filter(pk=attempt_id).update(is_backfill=False)
         enqueue_reconcile(attempt_id)

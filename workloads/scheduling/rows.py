@@ -59,9 +59,9 @@ class QueueRow(NamedTuple):
     position: int
     leads: bool
     since: datetime
-    kept_as: str
+    reservation_kind: str
     nodes: list[str]
-    loans: list[int]
+    related_ids: list[int]
     project_path: str
     requester_id: int
     answers_to_id: int | None
@@ -76,19 +76,19 @@ class QueueRow(NamedTuple):
 
     @property
     def reservation(self) -> Reservation:
-        return Reservation(self.kept_as, self.nodes, self.loans)
+        return Reservation(self.reservation_kind, self.nodes, self.related_ids)
 
 
 REQUEST_COLUMNS = tuple(f"workload__{field}" for field in RequestRow._fields)
-ATTEMPT_COLUMNS = "started_at", "decided_at", "grace_period", "outcome", "is_lent", *SIZE_FIELDS, *REQUEST_COLUMNS
+ATTEMPT_COLUMNS = "started_at", "decided_at", "grace_period", "outcome", "is_backfill", *SIZE_FIELDS, *REQUEST_COLUMNS
 _QUEUE_COLUMNS = (  # in the order of `QueueRow`
     "pk",
     "position",
     "leads",
     "since",
-    "kept_as",
+    "reservation_kind",
     "nodes",
-    "loans",
+    "related_ids",
     "workload__project__path",
     "workload__requester",
     "workload__requester__answers_to",
@@ -118,7 +118,7 @@ def read_queue(pool_id: int) -> list[QueueRow]:
     if all(row.leads for row in rows):
         return rows
     # A workload that has preempted others must start on the nodes that it freed, so its other pools leave it alone.
-    nominations = QueueEntry.objects.filter(kept_as=ReservationKind.CLAIM).exclude(pool=pool_id)
+    nominations = QueueEntry.objects.filter(reservation_kind=ReservationKind.CLAIM).exclude(pool=pool_id)
     nominated_elsewhere = set(nominations.values_list("workload", flat=True))
     return [row for row in rows if row.leads or row.workload.id not in nominated_elsewhere]
 

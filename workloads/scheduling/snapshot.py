@@ -174,7 +174,7 @@ class PoolSnapshot:
             self._add_candidate(row, source_ids.get(workload_id, ()), refusing_nodes.get(workload_id))
         self._enqueue_candidates()
         for workload_id, row in self.queued.items():
-            if row.kept_as and row.leads and workload_id in self.state.queue:
+            if row.reservation_kind and row.leads and workload_id in self.state.queue:
                 self._restore_reservation(workload_id, row.reservation)
 
     def _refusing_nodes(self) -> dict[int, set[str]]:
@@ -223,7 +223,7 @@ class PoolSnapshot:
     def _enqueue_candidates(self) -> None:
         """A limit goes first to the candidates that have a reservation, then by priority, and then by age."""
         self._candidates.sort(
-            key=lambda candidate: (not self.queued[candidate.request.id].kept_as, -candidate.request.priority)
+            key=lambda candidate: (not self.queued[candidate.request.id].reservation_kind, -candidate.request.priority)
         )
         reasons = self._admission_checks.blocking_reasons(self.state, self._candidates)
         for request, _, _ in self._candidates:

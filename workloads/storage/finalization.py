@@ -14,7 +14,6 @@ from workloads.storage.runs import checkpoints_to_restore, lock_checkpoints, sch
 
 # An attempt that fails within this time, without a save of its own, may have failed to resume.
 EARLY_FAILURE_TIME = timedelta(minutes=10)
-# These two are stored in `Checkpoint.held_back`, where `_undo_fall_back` looks for the first. Its text must not change.
 _RESUME_FAILED = "the attempt that resumed from it failed at once"
 _GANG_UNFINISHED = "not every worker had finished its part of the save"
 
@@ -112,7 +111,7 @@ def _fall_back(attempt: Attempt, run: Run) -> bool:
     is_only_save = not replaced.exists() and len(checkpoints_to_restore(run)) == newest.count()
     if is_only_save and suspect.parts.filter(is_saved_at_stop=True).exists():
         return False  # the program finished that save, and it may stand for days of work
-    newest.update(is_present=False, held_back=_RESUME_FAILED)
+    newest.update(is_present=False, is_suspect=True, held_back=_RESUME_FAILED)
     latest_ids_by_name = {checkpoint.name: checkpoint.pk for checkpoint in replaced.order_by("pk")}
     run.checkpoints.filter(pk__in=latest_ids_by_name.values()).update(is_present=True, replaced_in=None)
     _add_note(attempt, f"Checkpoint {suspect.name} may be half written, since {_RESUME_FAILED}. {_resume_message(run)}")
@@ -121,11 +120,11 @@ def _fall_back(attempt: Attempt, run: Run) -> bool:
 
 def _undo_fall_back(attempt: Attempt, run: Run) -> None:
     """The workload has failed without the suspect save too, so the save was not the cause."""
-    held = run.checkpoints.kept().filter(generation=run.generation, held_back=_RESUME_FAILED)
+    held = run.checkpoints.kept().filter(generation=run.generation, is_suspect=True)
     names = list(held.values_list("name", flat=True))
     if names:
         run.checkpoints.present().filter(name__in=names).update(is_present=False, replaced_in=run.generation)
-        held.update(is_present=True, held_back="")
+        held.update(is_present=True, is_suspect=False, held_back="")
         _add_note(attempt, f"It has failed without checkpoint {min(names)} too, so that is restored again from now on.")
 
 

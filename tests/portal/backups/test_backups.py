@@ -51,7 +51,7 @@ CHANGED = {
     "tenants_installation": {"production"},
     "quotas_cluster": {"restored_to", "error"},
     "events_feed": {"numbered"},
-    "quotas_pool": {"pass_wanted"},
+    "quotas_pool": {"needs_cycle"},
 }
 
 

@@ -219,4 +219,4 @@ def test_a_glance_gives_the_figures_that_the_scheduler_has(cast, workers):
     quick, full = (
         replace(usage.usage_of(reading(pool), scopes), at=None) for reading in (AggregatePoolSnapshot, PoolSnapshot)
     )
-    assert (quick, quick.queued > 0, QueueEntry.objects.exclude(kept_as="").exists()) == (full, True, True)
+    assert (quick, quick.queued > 0, QueueEntry.objects.exclude(reservation_kind="").exists()) == (full, True, True)

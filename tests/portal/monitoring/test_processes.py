@@ -302,7 +302,7 @@ def test_a_standby_takes_over_from_a_killed_leader(site):
 
     # Only a sweep sends the next message, and only a watcher sees the node change.
     with site.postgres.connect() as connection:
-        connection.execute("UPDATE quotas_pool SET pass_wanted = true")
+        connection.execute("UPDATE quotas_pool SET needs_cycle = true")
         [(node,)] = connection.execute("SELECT name FROM quotas_node WHERE pool_id IS NOT NULL")
         assert has_a_job(site, submit(site))
         site.cluster.kubectl("label", "node", node, "test/seen=yes")

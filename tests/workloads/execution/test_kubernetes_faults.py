@@ -66,7 +66,7 @@ def test_k1_an_unpullable_image_shows_the_registrys_words_and_fails_at_the_deadl
     key, pod = launch(running=False)
     pretend.report(pod, "Pending", {"waiting": {"reason": "ImagePullBackOff", "message": "manifest unknown"}})
     workers.until(key, "starting", "the image cannot be pulled: manifest unknown")
-    long_ago("troubled_since", 3)
+    long_ago("failing_since", 3)
     nothing_is_left(cluster, workers, pretend, key)
     workers.until(key, "failed", "It could not start within 2m: the image cannot be pulled: manifest unknown.")
     assert cast.owner.used("llm") == 0
@@ -210,7 +210,7 @@ def test_a_pod_that_stays_unschedulable_is_requeued_and_avoids_that_node(cast, w
     eventually(lambda: Node.objects.filter(name=full).exists())
     key = cast.owner.submit(4, image=IMAGE)
     workers.until(key, "starting", f"Kubernetes cannot place it on {full}")
-    long_ago("troubled_since", 3)
+    long_ago("failing_since", 3)
     workers.until(key, "starting", f"Starting on {pretend.names[0]}")
 
 

@@ -47,7 +47,7 @@ def test_a_poll_writes_only_what_is_new_and_chunks_stay_few(attempt, monkeypatch
 def test_the_tail_leaves_the_database_at_the_end_or_once_the_storage_is_back(attempt, workers, monkeypatch):
     written = b"ValueError: no\nbye\n"
     write(attempt, written)
-    Log.objects.update(has_its_end=True)
+    Log.objects.update(has_last_byte=True)
     with monkeypatch.context() as faulty:
         faulty.setattr(default_storage, "save", Mock(side_effect=OSError))
         logs.copy_remaining_output(attempt, 0, readable=False)

@@ -11,7 +11,9 @@ def test_what_starts_now_is_what_a_dry_run_would_start(cast, workers):
         for offer in cast.owner.get("available/")["results"]:
             asked = {"project": offer["project"], "pool": offer["pool"], "command": "true"}
             seen.add(most := offer["starts_now"])
-            is_held = QueueEntry.objects.exclude(kept_as="").exists()  # such room may be lent, and is never offered
+            is_held = QueueEntry.objects.exclude(
+                reservation_kind=""
+            ).exists()  # such room may be lent, and is never offered
             for gpus in {most, most + (not is_held)} - {0, 9}:
                 forecast = cast.owner.expect(200, "POST", "workloads/dry-run/", asked | {"resources": {"gpus": gpus}})
                 assert (forecast["would"] != "wait") == (gpus == most), (offer, forecast)
