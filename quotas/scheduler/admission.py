@@ -51,6 +51,7 @@ class Decisions:
 
     starts: dict[int, Allocation] = field(default_factory=dict)
     stops: dict[int, Preemption] = field(default_factory=dict)
+    taken_back: set[int] = field(default_factory=set)  # started, and then put back in the queue by the same cycle
     is_cut_short: bool = False  # another cycle should follow at once
 
 
@@ -305,6 +306,7 @@ class _SchedulingCycle:
             victim_id = victim.request.id
             if self.decisions.starts.pop(victim_id, None):
                 # This same cycle had started the victim, so there is nothing to stop: the start is taken back.
+                self.decisions.taken_back.add(victim_id)
                 pool.release(victim_id)
                 pool.enqueue(victim.request._replace(often_preempted=True))
                 continue

@@ -33,6 +33,8 @@ class SchedulingRequest(NamedTuple):
     # It was preempted MANY_PREEMPTIONS times, or once before it had even started. That narrows its own rights to
     # preempt, so that two requests cannot displace each other for ever.
     often_preempted: bool = False
+    person: int = 0  # whose turn it takes: its requester, or the person who answers for that service account
+    moves: int = 0  # how many times it has been moved
 
 
 @dataclass(slots=True)
@@ -46,6 +48,7 @@ class Allocation:
     ends_by: float = inf
     stopping: bool = False
     grace_period: float = 0
+    moves_to: tuple[str, ...] = ()  # while it stops in order to be moved, the nodes on which room is kept for it
 
 
 @dataclass(slots=True)

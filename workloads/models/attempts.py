@@ -58,6 +58,8 @@ class Attempt(models.Model):
     price = models.FloatField(null=True, default=None)  # the pool's at admission, unless corrected since
     currency = models.CharField(max_length=3, blank=True, default="", db_default="")
     waited = models.FloatField(default=0)  # seconds in the queue
+    # The part of `waited` during which it fitted the unused part of its project's guarantee. None if it never did.
+    guaranteed_wait = models.FloatField(null=True, default=None)
     busy = models.FloatField(null=True, default=None)  # its GPUs' mean activity from 0 to 1, once it has ended
     grace_period = models.PositiveIntegerField(default=30)
     is_backfill = models.BooleanField(default=False)  # it backfills room that is held for another workload
@@ -77,6 +79,8 @@ class Attempt(models.Model):
     decided_at = models.DateTimeField(null=True)
     # The attempt failed at once on a doubtful checkpoint, which was then held back. That spends no restart.
     fell_back = models.BooleanField(default=False)
+    # If it was preempted in order to be moved, the nodes on which room is kept for the workload's next attempt.
+    moves_to = models.JSONField(null=True, default=None)
     was_signalled = models.BooleanField(default=False)
     ended_at = models.DateTimeField(null=True)
 

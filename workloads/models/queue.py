@@ -23,6 +23,8 @@ class QueueEntry(models.Model):
     is_open = models.BooleanField()
     leads = models.BooleanField(default=True)  # no earlier pool could ever run it
     since = models.DateTimeField(default=timezone.now)
+    # Since when the workload has fitted the unused part of its project's guarantee, while it does.
+    guaranteed_since = models.DateTimeField(null=True, default=None)
 
     reservation_kind = models.CharField(max_length=8, choices=ReservationKind, blank=True)
     nodes = models.JSONField(default=list)  # the reserved nodes, one for each member

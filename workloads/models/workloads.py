@@ -179,6 +179,7 @@ class Workload(models.Model):
     storage_problem = models.TextField(blank=True, default="", db_default="")  # what its last attempt has not stored
     commits = models.JSONField(default=dict, db_default={})  # of its Git data sources, fixed at its first start
     preemptions = models.PositiveIntegerField(default=0)
+    moves = models.PositiveIntegerField(default=0, db_default=0)  # the preemptions for which room was kept elsewhere
     failed_on = models.JSONField(default=list)  # nodes, the latest first
     retry_at = models.DateTimeField(null=True, default=None)  # after its last failure, it does not start before
     ran_for = models.FloatField(default=0)  # seconds, over the attempts that have ended
