@@ -1,4 +1,7 @@
-"""How long to wait before calling a failing endpoint again, and when to give up."""
+"""How long to wait before calling a failing endpoint again, and when to give up.
+
+A single delivery has a schedule of its own: `RETRY_DELAYS_SECONDS` in `deliveries.py`.
+"""
 
 from datetime import timedelta
 

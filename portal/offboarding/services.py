@@ -19,7 +19,7 @@ from tenants.models import Account, Scope
 from tenants.services import audit, members, people, tokens
 from tenants.services.dependents import checking_dependents_at_the_end
 from tenants.services.hand_over import Succession, hand_over_role, hand_over_service_account
-from tenants.services.lockout import require_not_last_administrator
+from tenants.services.last_administrator import require_not_last_administrator
 from tenants.specs.accounts import Email
 from turnwell.errors import Conflict, FieldErrors, Forbidden, Invalid, quoted
 from turnwell.schema import Flag, Spec, single_line, word_list_up_to

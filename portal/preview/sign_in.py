@@ -8,7 +8,7 @@ from django.utils import timezone
 from tenants.models import Account, AuditEntry, Installation, Provider
 from tenants.selectors.effects import Effect, EffectKind, summarize_labels
 from tenants.services.access import is_address_allowed
-from tenants.services.lockout import SignInAbility, sign_in_abilities
+from tenants.services.last_administrator import SignInAbility, sign_in_abilities
 
 _RECENT_PERIOD = timedelta(days=30)
 

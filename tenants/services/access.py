@@ -11,7 +11,7 @@ from django.utils import timezone
 from core.db import locks
 from tenants.auth.principal import Principal
 from tenants.models import Identity, Installation, Scope
-from tenants.services.lockout import keeping_an_administrator
+from tenants.services.last_administrator import keeping_an_administrator
 from tenants.services.saving import save_changes
 from tenants.specs.accounts import AccessSpec
 from turnwell.errors import Conflict, Forbidden, Invalid

@@ -13,7 +13,7 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import ADMINISTRATOR, Permission, Role
 from tenants.models import Account, AuditEntry, CustomRole, Grant, Group, Provider, Scope
 from tenants.services import audit, sponsorship
-from tenants.services.lockout import keeping_an_administrator
+from tenants.services.last_administrator import keeping_an_administrator
 from tenants.services.saving import SaveMode, find_existing, save_changes
 from tenants.services.scopes import resolve_scope
 from tenants.services.tokens import create_token

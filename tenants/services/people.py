@@ -9,7 +9,7 @@ from core.db import locks
 from tenants.auth.principal import Principal
 from tenants.models import Account, AuditEntry, FormerAddress, Identity, PendingLogin, Scope, SignInLink
 from tenants.services import audit, sponsorship
-from tenants.services.lockout import keeping_an_administrator, require_not_last_administrator
+from tenants.services.last_administrator import keeping_an_administrator, require_not_last_administrator
 from tenants.services.members import revoke_role
 from tenants.services.ownership import run_as_change
 from tenants.services.saving import save_changes

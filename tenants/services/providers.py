@@ -9,7 +9,7 @@ from core.db import locks
 from tenants.auth.principal import Principal
 from tenants.models import Account, Grant, Identity, Provider, Scope
 from tenants.services import audit
-from tenants.services.lockout import keeping_an_administrator
+from tenants.services.last_administrator import keeping_an_administrator
 from tenants.services.saving import SaveMode, find_existing, save_changes
 from tenants.services.secrets import resolve_secret
 from tenants.specs.accounts import ProviderSpec

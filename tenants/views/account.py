@@ -18,7 +18,7 @@ from tenants.auth.principal import Principal
 from tenants.models import Account
 from tenants.services import logins, passwords
 from tenants.services.access import access_settings
-from tenants.services.lockout import has_working_password
+from tenants.services.last_administrator import has_working_password
 from tenants.views.forms import SpecForm, handle_form
 from tenants.views.people import roles_context
 from turnwell.errors import Forbidden, Invalid, Refusal

@@ -15,7 +15,7 @@ from tenants.auth.principal import Principal
 from tenants.auth.sso import discovery
 from tenants.models import Installation, Provider
 from tenants.services.access import save_access
-from tenants.services.lockout import SignInAbility, best_sign_in_ability
+from tenants.services.last_administrator import SignInAbility, best_sign_in_ability
 from tenants.services.providers import delete_provider, save_provider
 from tenants.services.saving import SaveMode
 from tenants.services.secrets import store_form_secret

@@ -18,7 +18,7 @@ from tests.support.experiments import create
 from tests.support.queries import noted_queries
 from tests.support.waiting import service
 from workloads.models import Attempt, Workload
-from workloads.periodic.deadlines import review_requests
+from workloads.periodic.overdue import review_requests
 from workloads.services.submission import submit
 
 

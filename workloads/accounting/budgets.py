@@ -1,7 +1,7 @@
 """GPU-hours spent against the budgets of departments and projects.
 
 `spending.py` sums the hours. Once a budget is spent, `scheduling/admission_checks.py` keeps new work in the queue. With
-`when_spent: stop`, `periodic/deadlines.py` also stops the running attempts, whose workloads are then queued again.
+`when_spent: stop`, `periodic/overdue.py` also stops the running attempts, whose workloads are then queued again.
 """
 
 from collections.abc import Iterable

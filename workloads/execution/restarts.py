@@ -46,4 +46,4 @@ def _requeue_or_fail(workload: Workload, attempt: Attempt) -> tuple[Trigger, str
         if sum(outcome in INTERRUPTIONS for outcome in outcomes) <= MAX_INTERRUPTIONS:
             return free_requeue
         return Trigger.FAIL, f"{cause} After {MAX_INTERRUPTIONS} such interruptions it is not tried again."
-    return Trigger.FAIL, cause
+    return Trigger.FAIL, cause  # no restart is left, or the outcome allows none, as a time limit does not

@@ -19,7 +19,7 @@ from workloads.execution.activity import READ_INTERVAL_SECONDS, record_activity
 from workloads.execution.reconciler import SLOW_POLL
 from workloads.lifecycle.enqueueing import enqueue_launches
 from workloads.models import Attempt, DataSource, QueueEntry
-from workloads.periodic import deadlines
+from workloads.periodic import overdue
 from workloads.scheduling.borrowing_history import record_borrowing
 from workloads.selectors.usage import SUMMARY_INTERVAL_SECONDS, refresh_pool_summaries
 from workloads.services.viewers import dismiss_viewers
@@ -59,8 +59,8 @@ def enforce_deadlines() -> None:
         expire_requests_and_temporary_quota,
         record_due_changes,
         record_borrowing,
-        deadlines.review_requests,
-        deadlines.stop_overspending,
+        overdue.review_requests,
+        overdue.stop_overspending,
     )
 
 

@@ -5,7 +5,7 @@ from experiments.models import Experiment
 from tests.support.clock import Clock
 from tests.support.experiments import config, create, trials
 from workloads.models import Workload
-from workloads.periodic.deadlines import review_requests
+from workloads.periodic.overdue import review_requests
 
 ONE_AT_A_TIME = {"name": "random", "max_trials": 4, "max_concurrent_trials": 1}
 

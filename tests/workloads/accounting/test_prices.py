@@ -9,7 +9,7 @@ from tests.support.clock import Clock
 from tests.support.history import admit, finish
 from workloads.accounting.spending import invalidate_spending_for
 from workloads.models import Attempt
-from workloads.periodic.deadlines import stop_overspending
+from workloads.periodic.overdue import stop_overspending
 from workloads.specs.states import Outcome
 
 

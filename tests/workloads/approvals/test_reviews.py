@@ -9,7 +9,7 @@ from experiments.services import control as experiment_control
 from tests.support.experiments import create
 from turnwell.errors import Forbidden
 from workloads.models import Workload
-from workloads.periodic.deadlines import review_requests
+from workloads.periodic.overdue import review_requests
 from workloads.services import control, sharing
 from workloads.specs.workloads import WorkloadChange
 

@@ -1,4 +1,7 @@
-"""Acts on what falls due with time: requests that nobody has decided, and work whose budget is spent."""
+"""Acts on what falls due with time: requests that nobody has decided, and work whose budget is spent.
+
+Time limits are kept by `execution/outcomes.py`.
+"""
 
 from functools import partial
 
