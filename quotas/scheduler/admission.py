@@ -34,6 +34,8 @@ class PreemptionCause(Enum):
     SHARE = auto()  # another project is below its fair share
     PRIORITY = auto()  # the victim's own project has work of higher priority
     BACKFILL = auto()  # the victim was backfilling held room
+    UNCHARGED = auto()  # the victim is charged nothing, and guaranteed work needs its CPU or memory
+    MOVE = auto()  # guaranteed work needs the victim's place, and room is kept for the victim elsewhere
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +53,8 @@ class Decisions:
 
     starts: dict[int, Allocation] = field(default_factory=dict)
     stops: dict[int, Preemption] = field(default_factory=dict)
-    taken_back: set[int] = field(default_factory=set)  # started, and then put back in the queue by the same cycle
+    # Started, and then put back in the queue by the same cycle. That makes a request `often_preempted`.
+    taken_back: set[int] = field(default_factory=set)
     is_cut_short: bool = False  # another cycle should follow at once
 
 

@@ -4,7 +4,7 @@ from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from quotas.scheduler.resources import Resources
+from quotas.scheduler.resources import NOTHING, Resources
 from quotas.scheduler.work import NEW_NODE, Allocation, Hold, SchedulingRequest
 
 _IndexKey = tuple[int, int, int, int]  # a node's GPUs, CPU and memory, and then its number
@@ -24,6 +24,7 @@ class NodeState:
     free: Resources = field(init=False)
     free_later: Resources = field(init=False)  # once stopping work has gone and nominated work has started
     room: Resources = field(init=False)  # what new work may take: the lesser of `free` and `free_later`
+    pinned: Resources = field(default=NOTHING, init=False)  # by uncharged work that cannot be preempted
     allocations: dict[int, Allocation] = field(default_factory=dict, init=False, repr=False)
     hold: Hold | None = field(default=None, init=False, repr=False)
 

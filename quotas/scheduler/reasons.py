@@ -1,11 +1,12 @@
 """Why work waits, and why it was preempted. A reason gives numbers, and never names other work or other projects."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from math import inf
 
 from quotas.scheduler.admission import Preemption, PreemptionCause
 from quotas.scheduler.holds import HoldAccess, HoldRules
 from quotas.scheduler.limits import over_quota_reason
+from quotas.scheduler.obstacles import ObstacleFinder
 from quotas.scheduler.placement import find_placement
 from quotas.scheduler.resources import Size
 from quotas.scheduler.state import PoolState
@@ -17,14 +18,16 @@ _SHORTEST_WINDOW_SUGGESTED_SECONDS = 60
 _LEAST_BORROWING_MENTIONED = 0.05
 
 
-def waiting_reasons(pool: PoolState, now: float = 0) -> dict[int, str]:
-    """A reason for every request that is still in the queue after a cycle."""
+def waiting_reasons(pool: PoolState, now: float = 0, only: Collection[int] | None = None) -> dict[int, str]:
+    """A reason for every request that is still in the queue after a cycle, or for those of `only` that are."""
     pool.update_shares()
     explainer = _Explainer(pool, now)
+    if only is not None:
+        return {key: explainer.explain(pool.queue[key]) for key in only if key in pool.queue}
     reasons = {key: explainer.explain_nomination(nomination) for key, nomination in pool.nominations.items()}
     for project in pool.waiting_projects.values():
         for peers in project.equivalence_classes.values():
-            reason = explainer.explain_request(peers.requests[0], peers.size)
+            reason = explainer.explain(peers.requests[0])
             reasons.update((request.id, reason) for request in peers.requests)
     return reasons
 
@@ -44,6 +47,17 @@ def preemption_reason(pool: PoolState, victim: Allocation, preemption: Preemptio
             return f"Preempted: {use} on a guarantee of {project.guaranteed}, and another project needs its own back."
         case PreemptionCause.SHARE:
             return f"Preempted: {use} on a share of {project.share}, and another project is below its share."
+        case PreemptionCause.UNCHARGED:
+            return (
+                "Preempted: it is charged nothing, and the CPU or memory that it took kept GPUs from work within a "
+                "guarantee. It starts again as soon as there is room."
+            )
+        case PreemptionCause.MOVE:
+            needs = "the CPU or memory that it took" if not victim.size.charge else "its place"
+            return (
+                f"Moved: work within a guarantee needs {needs} on {format_node_names(victim.nodes)}, and fits nowhere "
+                f"else. Room is kept for it on {format_node_names(victim.moves_to)}."
+            )
 
 
 class _Explainer:
@@ -52,8 +66,16 @@ class _Explainer:
     def __init__(self, pool: PoolState, now: float) -> None:
         self.pool = pool
         self.hold_rules = HoldRules(pool, now)
+        self.obstacles = ObstacleFinder(pool, now)
         self._lack_of_room: dict[Hashable, str] = {}
         self._fits_held_room: dict[Hashable, bool] = {}
+
+    def explain(self, request: SchedulingRequest) -> str:
+        nomination = self.pool.nominations.get(request.id)
+        if nomination:
+            return self.explain_nomination(nomination)
+        peers = self.pool.class_of(request)
+        return self.explain_request(peers.requests[0], peers.size)
 
     def explain_nomination(self, nomination: Nomination) -> str:
         stopping = set()
@@ -151,6 +173,9 @@ class _Explainer:
             return reason
         if not pool.running:
             return ""
+        obstacle = self.obstacles.find(request)
+        if obstacle:
+            return f" {obstacle.sentence}"
         reason = " The workloads in its way may not be stopped for it"
         if pool.rules.min_runtime:
             reason += f", or have not yet run for {format_duration(pool.rules.min_runtime)}"

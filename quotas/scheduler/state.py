@@ -64,6 +64,8 @@ class PoolState:
         self.nominations: dict[int, Nomination] = {}
         self.holds: dict[int, Hold] = {}
         self.orphans: dict[int, Allocation] = {}  # preemptible work of projects whose quota was taken away
+        self.uncharged_work: dict[int, Allocation] = {}  # that is preemptible, and not stopping yet
+        self.last_started: dict[tuple[int, int], float] = {}  # by project and person; missing means never
         self.waiting_projects: dict[int, QuotaTreeNode] = {}  # those with a queued request that is not nominated
         self.guest_count = 0
         self.queued_with_time_limit = 0
@@ -117,6 +119,7 @@ class PoolState:
         self.dequeue(request.id)
         allocation = Allocation(request, size, nodes, now, now + request.time_left)
         self.add_allocation(allocation)
+        self.last_started[request.project, request.person] = now
         self._shares_are_stale = shares_are_stale
         return allocation
 
@@ -159,11 +162,15 @@ class PoolState:
             hold.backfilled.discard(request_id)
         return allocation
 
-    def stop(self, allocation: Allocation, now: float) -> None:
-        """Marks the allocation as stopping. It stays charged, and stays on its nodes, until it is released."""
+    def stop(self, allocation: Allocation, now: float, moves_to: tuple[str, ...] = ()) -> None:
+        """Marks the allocation as stopping. It stays charged, and stays on its nodes, until it is released.
+
+        With `moves_to`, its quota and the room on those nodes are kept for it until then too.
+        """
         shares_are_stale = self._shares_are_stale
         self._count_allocation(allocation, -1)
         allocation.stopping = True
+        allocation.moves_to = moves_to
         allocation.ends_by = now + allocation.grace_period
         self._count_allocation(allocation, 1)
         self._shares_are_stale = shares_are_stale
@@ -182,10 +189,14 @@ class PoolState:
         self._count_nomination(nomination, -1)
         self._join_class(nomination.request)
 
-    def add_hold(self, request_id: int, nodes: tuple[str, ...], backfilled: Iterable[int] = ()) -> None:
+    def add_hold(
+        self, request_id: int, nodes: tuple[str, ...], backfilled: Iterable[int] = (), granted_at: float | None = None
+    ) -> None:
         """A project has one hold at most, and so has a node."""
         request = self.queue[request_id]
-        hold = Hold(request, self.shapes.size(request.wanted), nodes, set(backfilled))
+        if granted_at is None:
+            granted_at = request.since
+        hold = Hold(request, self.shapes.size(request.wanted), nodes, set(backfilled), granted_at)
         self._leave_class(request)
         self.holds[request_id] = hold
         self._join_class(request)
@@ -201,6 +212,10 @@ class PoolState:
         self.branches[hold.request.project].hold = None
         for name in hold.nodes:
             self.nodes[name].hold = None
+
+    def class_of(self, request: SchedulingRequest) -> EquivalenceClass:
+        """The request must be queued, and not nominated."""
+        return self.branches[request.project].equivalence_classes[self._equivalence_key(request)]
 
     def _equivalence_key(self, request: SchedulingRequest) -> Hashable:
         """A holder may use its held nodes while its peers may not, so it is in a class of its own."""
@@ -220,17 +235,22 @@ class PoolState:
         self.waiting_projects[request.project] = project
         key = self._equivalence_key(request)
         peers = project.equivalence_classes.get(key)
-        if peers:
-            insort(peers.requests, request)
-        else:
-            project.equivalence_classes[key] = EquivalenceClass(self.shapes.size(request.wanted), [request])
+        if not peers:
+            peers = EquivalenceClass(self.shapes.size(request.wanted))
+            project.equivalence_classes[key] = peers
+        insort(peers.requests, request)
+        insort(peers.by_person.setdefault(request.person, []), request)
 
     def _leave_class(self, request: SchedulingRequest) -> None:
         classes = self.branches[request.project].equivalence_classes
         key = self._equivalence_key(request)
-        requests = classes[key].requests
-        del requests[bisect_left(requests, request)]
-        if not requests:
+        peers = classes[key]
+        own_requests = peers.by_person[request.person]
+        del peers.requests[bisect_left(peers.requests, request)]
+        del own_requests[bisect_left(own_requests, request)]
+        if not own_requests:
+            del peers.by_person[request.person]
+        if not peers.requests:
             del classes[key]
             if not classes:
                 del self.waiting_projects[request.project]
@@ -245,9 +265,21 @@ class PoolState:
             self._shares_are_stale = True
 
     def _count_nomination(self, nomination: Nomination, sign: int) -> None:
-        for name, taken in nomination.size.members(nomination.nodes):
-            self.nodes.adjust(self.nodes[name], NOTHING, taken * -sign)
+        self._keep_room(nomination.size, nomination.nodes, sign)
+        self._count_pinned(nomination, sign)
         self._charge(nomination.request, nomination.size, sign, used_sign=0, load_sign=sign)
+
+    def _keep_room(self, size: Size, nodes: tuple[str, ...], sign: int) -> None:
+        for name, taken in size.members(nodes):
+            if name in self.nodes:
+                self.nodes.adjust(self.nodes[name], NOTHING, taken * -sign)
+
+    def _count_pinned(self, work: Allocation | Nomination, sign: int) -> None:
+        if work.size.charge or work.request.preemptible:
+            return
+        for name, taken in work.size.members(work.nodes):
+            if name in self.nodes:
+                self.nodes[name].pinned += taken * sign
 
     def _count_allocation(self, allocation: Allocation, sign: int) -> None:
         request = allocation.request
@@ -263,32 +295,46 @@ class PoolState:
                 node.allocations[request.id] = allocation
             else:
                 node.allocations.pop(request.id, None)
+        if allocation.moves_to:
+            self._keep_room(allocation.size, allocation.moves_to, sign)
+        if not allocation.stopping:
+            self._count_pinned(allocation, sign)
         self._shares_are_stale = True
-        if allocation.ends_by < inf:
+        if request.time_left < inf or allocation.stopping:
             self.running_with_time_limit += sign
         project = self.branches.get(request.project)
         if project:
-            self._charge(request, allocation.size, sign, used_sign=sign, load_sign=0 if allocation.stopping else sign)
+            is_leaving = allocation.stopping and not allocation.moves_to
+            self._charge(request, allocation.size, sign, used_sign=sign, load_sign=0 if is_leaving else sign)
         if request.preemptible and not allocation.stopping:
-            preemptible = project.preemptible if project else self.orphans
-            if sign > 0:
-                preemptible[request.id] = allocation
-            else:
-                del preemptible[request.id]
-            if project:
-                _add_to_count(project.priority_counts, request.priority, sign)
-                _add_to_count(project.charge_counts, allocation.size.charge, sign)
+            self._count_preemptible(allocation, project, sign)
+
+    def _count_preemptible(self, allocation: Allocation, project: QuotaTreeNode | None, sign: int) -> None:
+        _add_to_index(project.preemptible if project else self.orphans, allocation, sign)
+        if not allocation.size.charge:
+            _add_to_index(self.uncharged_work, allocation, sign)
+        if project:
+            _add_to_count(project.priority_counts, allocation.request.priority, sign)
+            _add_to_count(project.charge_counts, allocation.size.charge, sign)
 
     def _charge(self, request: SchedulingRequest, size: Size, sign: int, *, used_sign: int, load_sign: int) -> None:
         project = self.branches[request.project]
         charge = size.charge
         if not charge:
             project.uncharged += size.total * sign
+        _add_to_count(project.person_loads, request.person, charge * load_sign)
         for branch in project.chain:
             branch.used += charge * used_sign
             branch.load += charge * load_sign
             if not request.preemptible:
                 branch.unpreemptible += charge * sign
+
+
+def _add_to_index(index: dict[int, Allocation], allocation: Allocation, sign: int) -> None:
+    if sign > 0:
+        index[allocation.request.id] = allocation
+    else:
+        del index[allocation.request.id]
 
 
 def _add_to_count(counts: dict[int, int], key: int, change: int) -> None:

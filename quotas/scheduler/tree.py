@@ -34,6 +34,7 @@ class QuotaTreeNode:
     # The rest is kept for projects only.
     queued: int = field(default=0, init=False)
     uncharged: Resources = field(default=NOTHING, init=False)  # held by work that is charged nothing
+    person_loads: dict[int, int] = field(default_factory=dict, init=False, repr=False)  # each person's part of `load`
     hold: Hold | None = field(default=None, init=False, repr=False)
     equivalence_classes: dict[Hashable, EquivalenceClass] = field(default_factory=dict, init=False, repr=False)
     # The preemptible allocations that are not stopping yet, and how many of those have each priority and each charge.

@@ -9,6 +9,8 @@ from quotas.scheduler.resources import ResourceRequest, Size
 
 NEW_NODE = "(new node)"  # stands for a node that an autoscaler has yet to add
 MANY_PREEMPTIONS = 3  # after this many, a request is `often_preempted`
+REST_AFTER_MOVE_SECONDS = 3600  # doubles with every further move of the same workload
+_MAX_DOUBLINGS = 12
 _NODES_NAMED = 3
 
 
@@ -50,6 +52,14 @@ class Allocation:
     grace_period: float = 0
     moves_to: tuple[str, ...] = ()  # while it stops in order to be moved, the nodes on which room is kept for it
 
+    @property
+    def movable_at(self) -> float:
+        """A workload that has been moved is left alone for a time, so that moves do not hit it again and again."""
+        moves = self.request.moves
+        if not moves:
+            return -inf
+        return self.started_at + (REST_AFTER_MOVE_SECONDS << min(moves - 1, _MAX_DOUBLINGS))
+
 
 @dataclass(slots=True)
 class Nomination:
@@ -70,6 +80,7 @@ class Hold:
     size: Size
     nodes: tuple[str, ...]  # for its workers only: a launcher takes what is left
     backfilled: set[int] = field(default_factory=set)  # work that uses the held room until the holder can start
+    granted_at: float = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -77,4 +88,5 @@ class EquivalenceClass:
     """Requests of one project that are alike, the oldest first. If the first cannot start, none of them can."""
 
     size: Size
-    requests: list[SchedulingRequest]
+    requests: list[SchedulingRequest] = field(default_factory=list)
+    by_person: dict[int, list[SchedulingRequest]] = field(default_factory=dict)  # the same requests, in the same order
