@@ -16,6 +16,7 @@ class WorkloadsConfig(AppConfig):
         from tenants.services.dependents import register_finder
         from tenants.services.people import register_work_check
         from workloads.execution.homes import transfer_borrowed_homes
+        from workloads.execution.progress import track_progress, withdraw_warning_after_save
         from workloads.models import Workload
         from workloads.selectors.dependents import find_dependencies
         from workloads.services.adoption import check_namespace
@@ -23,10 +24,12 @@ class WorkloadsConfig(AppConfig):
         from workloads.services.hand_over import has_workloads
         from workloads.services.renaming import follow_rename, release_for_deletion
         from workloads.services.stranding import find_work_in_pool, reconcile_stranded_work
-        from workloads.signals import moved
+        from workloads.signals import checkpoints_changed, moved
 
         namespace_bound.connect(check_namespace)
         moved.connect(transfer_borrowed_homes)
+        moved.connect(track_progress)
+        checkpoints_changed.connect(withdraw_warning_after_save)
         capacity_changed.connect(reconcile_stranded_work)
         earlier_price_set.connect(correct_earlier_price)
         renamed.connect(follow_rename)

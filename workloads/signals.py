@@ -22,5 +22,7 @@ asked_again = Signal()  # with `workload`, `message` and `actor`: a change to th
 change_decided = Signal()  # with `workload`, `decision`, `message` and `actor`
 checkpoints_changed = Signal()  # with `workload`
 storage_troubled = Signal()  # with `workload`, `message`, and whether the portal's own store is at fault: `is_sitewide`
+progress_stalled = Signal()  # with `workload`, which has just been given a `no_progress`
+guarantees_unkept = Signal()  # with `episodes`, the `UnkeptGuarantee`s that have just begun
 launching = Signal()  # with `attempt`, before its launch and outside any transaction. May return `LaunchOverrides`
 changed = Signal()  # with `workloads`, whose state has changed or which are being deleted

@@ -18,10 +18,13 @@ class NotificationKind(models.TextChoices):
     APPROVAL_DECIDED = "approval_decided", "Approval decided"
     STARTED = "started", "Started"
     PREEMPTED = "preempted", "Preempted"
+    MOVED = "moved", "Moved to other nodes"
+    NO_PROGRESS = "no_progress", "No progress"
     FAILED = "failed", "Failed"
     ABOUT_TO_TIME_OUT = "about_to_time_out", "About to time out"
     STORAGE_PROBLEM = "storage_problem", "Files not stored"
     BUDGET = "budget", "Budget"
+    GUARANTEE = "guarantee", "Guarantee not kept"
     ACCESS = NoticeKind.ACCESS.value, "Keys and access"
     QUOTA = NoticeKind.QUOTA.value, "Temporary quota ended"
     STRANDED = NoticeKind.STRANDED.value, "Moved or cancelled by a change"
@@ -34,7 +37,7 @@ class ChannelType(models.TextChoices):
 
 
 # By default, the kinds that need no action are shown in the portal only.
-_PORTAL_ONLY = NotificationKind.STARTED, NotificationKind.PREEMPTED
+_PORTAL_ONLY = NotificationKind.STARTED, NotificationKind.PREEMPTED, NotificationKind.MOVED
 DEFAULT_CHANNELS = {
     kind.value: [ChannelType.PORTAL.value] if kind in _PORTAL_ONLY else list(ChannelType.values)
     for kind in NotificationKind

@@ -20,6 +20,7 @@ _KIND_BY_WORKLOAD_EVENT = {
     "workload.running": NotificationKind.STARTED,
     "workload.failed": NotificationKind.FAILED,
     event_types.PREEMPTED: NotificationKind.PREEMPTED,
+    event_types.MOVED: NotificationKind.MOVED,
     event_types.ABOUT_TO_TIME_OUT: NotificationKind.ABOUT_TO_TIME_OUT,
 }
 
@@ -33,6 +34,12 @@ def notification_kind(event: Event) -> NotificationKind | None:
             return None if event.data["decision"] == "withdrawn" else NotificationKind.APPROVAL_DECIDED
         case event_types.STORAGE_PROBLEM:
             return NotificationKind.STORAGE_PROBLEM
+        case event_types.NO_PROGRESS:
+            return None if event.data.get("is_repeat") else NotificationKind.NO_PROGRESS
+        case event_types.GUARANTEE_UNKEPT:
+            return NotificationKind.GUARANTEE
+        case "workload.running" | event_types.PREEMPTED if event.data.get("no_progress"):
+            return None  # Each further round would bury the notification that says what to do.
         case "experiment.running":
             return NotificationKind.STARTED
         case "experiment.failed":
@@ -66,6 +73,9 @@ class AudienceResolver:
             return self._approver_ids(event)
         if kind is NotificationKind.BUDGET:
             return self._budget_user_ids(event.scope)
+        if kind is NotificationKind.GUARANTEE:
+            assert event.scope.parent
+            return {account.pk for account in self._permitted_accounts(Permission.ORGANISE, event.scope.parent)}
         requesters = [event.requester]
         if event.data.get("subject") == "change":
             requesters.append(self._workloads[event.workload].changed_by)

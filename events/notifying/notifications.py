@@ -25,6 +25,8 @@ _SUMMARY_PHRASES = {
     NotificationKind.APPROVAL_DECIDED: "have been decided",
     NotificationKind.STARTED: "have started",
     NotificationKind.PREEMPTED: "are preempted",
+    NotificationKind.MOVED: "are being moved to other nodes",
+    NotificationKind.NO_PROGRESS: "are preempted again and again without progress",
     NotificationKind.FAILED: "have failed",
     NotificationKind.ABOUT_TO_TIME_OUT: "are about to reach their time limits",
 }
@@ -35,7 +37,7 @@ class _GroupKey(NamedTuple):
 
     account_id: int
     kind: NotificationKind
-    scope: Scope
+    scope: Scope | None  # None for guarantees, since one cause can touch every project at once
     has_expired: bool
 
 
@@ -68,12 +70,15 @@ def _group_by_recipient(events: Sequence[Event]) -> dict[_GroupKey, list[Event]]
         if not kind:
             continue
         has_expired = event.data.get("decision") == "expired"
+        scope = None if kind is NotificationKind.GUARANTEE else event.scope
         for account_id in audiences.recipient_ids(event, kind):
-            groups[_GroupKey(account_id, kind, event.scope, has_expired)].append(event)
+            groups[_GroupKey(account_id, kind, scope, has_expired)].append(event)
     return groups
 
 
 def _visible_events(principal: Principal, key: _GroupKey, events: list[Event]) -> list[Event]:
+    if not key.scope:
+        return [event for event in events if principal.can(Permission.VIEW, event.scope)]
     can = principal.can_within if key.kind is NotificationKind.BUDGET else principal.can
     if not can(Permission.VIEW, key.scope):
         return []
@@ -85,20 +90,33 @@ def _visible_events(principal: Principal, key: _GroupKey, events: list[Event]) -
 def _compose(key: _GroupKey, events: Sequence[Event]) -> list[MessageFields]:
     if len(events) > MAX_SEPARATE_MESSAGES and key.kind in _SUMMARY_PHRASES:
         return [_summarise(key, events)]
+    if len(events) > MAX_SEPARATE_MESSAGES and key.kind is NotificationKind.GUARANTEE:
+        return [_summarise_guarantees(events)]
     return [
-        MessageFields(kind=key.kind, scope=key.scope, detail=event.data["detail"], page=event.page) for event in events
+        MessageFields(kind=key.kind, scope=event.scope, detail=event.data["detail"], page=event.page)
+        for event in events
     ]
 
 
 def _summarise(key: _GroupKey, events: Sequence[Event]) -> MessageFields:
+    scope = events[0].scope
     is_approval = key.kind in (NotificationKind.APPROVAL_WANTED, NotificationKind.APPROVAL_DECIDED)
     noun = "requests" if is_approval else "workloads"
     phrase = "have expired, since nobody decided them" if key.has_expired else _SUMMARY_PHRASES[key.kind]
-    names = ", ".join(event.data["name"] for event in events[:NAMES_IN_SUMMARY])
-    unnamed = len(events) - NAMES_IN_SUMMARY
-    detail = f"{len(events):,} {noun} in {key.scope.label} {phrase}: {names} and {unnamed:,} more."
+    detail = f"{len(events):,} {noun} in {scope.label} {phrase}: {_first_names(events)}."
     if key.kind is NotificationKind.APPROVAL_WANTED:
         page = reverse("approvals")
     else:
-        page = f"{reverse('workloads')}?{key.scope.kind}={key.scope.name}"
-    return MessageFields(kind=key.kind, scope=key.scope, detail=detail, page=page)
+        page = f"{reverse('workloads')}?{scope.kind}={scope.name}"
+    return MessageFields(kind=key.kind, scope=scope, detail=detail, page=page)
+
+
+def _summarise_guarantees(events: Sequence[Event]) -> MessageFields:
+    first = events[0]
+    detail = f"{len(events):,} guarantees are not being kept: {_first_names(events)}. {first.data['detail']}"
+    return MessageFields(kind=NotificationKind.GUARANTEE, scope=first.scope, detail=detail, page=reverse("attention"))
+
+
+def _first_names(events: Sequence[Event]) -> str:
+    names = ", ".join(event.data["name"] for event in events[:NAMES_IN_SUMMARY])
+    return f"{names} and {len(events) - NAMES_IN_SUMMARY:,} more"

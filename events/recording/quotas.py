@@ -1,14 +1,18 @@
-"""Records changes to quotas, quota requests and loans."""
+"""Records changes to quotas, quota requests and loans, and guarantees that are not being kept."""
+
+from collections.abc import Sequence
 
 from django.dispatch import receiver
 from django.urls import reverse
 
 from events.models import Event
-from events.recording.writing import non_empty, record_events
+from events.recording.writing import format_timestamp, non_empty, record_events
 from events.specs import event_types
 from quotas import signals
 from quotas.models import Loan, Quota, QuotaRequest
 from quotas.models.periods import format_utc
+from workloads.models import UnkeptGuarantee
+from workloads.signals import guarantees_unkept
 
 _DECISION_BY_STATE = {"approved": "approved", "rejected": "rejected", "expired": "expired", "cancelled": "withdrawn"}
 
@@ -82,3 +86,19 @@ def on_loan_moved(loan: Loan, state: str, **_: object) -> None:
         data = shared_data | {"name": scope.name, "side": side, "detail": detail}
         events.append(Event(type=event_types.TYPE_BY_LOAN_STATE[state], scope=scope, page=scope.url, data=data))
     record_events(events)
+
+
+@receiver(guarantees_unkept)
+def on_guarantees_unkept(episodes: Sequence[UnkeptGuarantee], **_: object) -> None:
+    record_events(map(_unkept_guarantee_event, episodes))
+
+
+def _unkept_guarantee_event(episode: UnkeptGuarantee) -> Event:
+    data = {
+        "name": episode.project.name,
+        "detail": episode.description,
+        "pool": episode.pool.name,
+        "cause": episode.cause,
+        "since": format_timestamp(episode.since),
+    }
+    return Event(type=event_types.GUARANTEE_UNKEPT, scope=episode.project, page=episode.url, data=data)

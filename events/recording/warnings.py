@@ -11,7 +11,7 @@ from django.utils import timezone
 from core.db import locks
 from events.models import Event, EventDedupKey
 from events.recording.workloads import workload_event
-from events.recording.writing import record_events
+from events.recording.writing import format_timestamp, record_events
 from events.specs import event_types
 from quotas.models.periods import format_utc
 from tenants.models import Scope
@@ -93,5 +93,4 @@ def _time_limit_event(workload_id: int, deadline: datetime) -> Event:
         f"Workload {workload.name} reaches its time limit at {format_utc(deadline)}, and then fails. "
         "You can change the limit."
     )
-    timestamp = deadline.isoformat(timespec="seconds").replace("+00:00", "Z")
-    return workload_event(workload, event_types.ABOUT_TO_TIME_OUT, detail, deadline=timestamp)
+    return workload_event(workload, event_types.ABOUT_TO_TIME_OUT, detail, deadline=format_timestamp(deadline))

@@ -1,4 +1,4 @@
-"""Records a workload's changes of state, its approvals and its storage problems."""
+"""Records a workload's changes of state, its approvals, its storage problems and its lack of progress."""
 
 from collections.abc import Iterator, Sequence
 
@@ -9,7 +9,8 @@ from events.models import Event
 from events.recording.writing import non_empty, record_events, state_phrase
 from events.specs import event_types
 from workloads import signals
-from workloads.models import Workload
+from workloads.models import Attempt, Workload
+from workloads.models.attempts import WAS_MOVED
 from workloads.signals import Move
 from workloads.specs.states import State, Trigger
 
@@ -19,7 +20,21 @@ _SELF_DESCRIBING_STATES = State.AWAITING_APPROVAL, State.STARTING, State.RUNNING
 
 @receiver(signals.moved)
 def on_workloads_moved(moves: Sequence[Move], actor: str, preempting: bool, **_: object) -> None:
-    record_events(event for move in moves for event in _move_events(move, actor, preempting=preempting))
+    if preempting:
+        record_events(_preemption_events(moves))
+    else:
+        record_events(event for move in moves for event in _move_events(move, actor))
+
+
+@receiver(signals.progress_stalled)
+def on_progress_stalled(workload: Workload, **_: object) -> None:
+    size = dict(workload.no_progress or {})
+    detail = f"Workload {workload.name}: {size.pop('detail')}"
+    event = workload_event(workload, event_types.NO_PROGRESS, detail, **size)
+    if workload.is_trial:
+        siblings = Workload.objects.filter(group=workload.group_id).exclude(pk=workload.pk)
+        event.data["is_repeat"] = siblings.filter(no_progress__isnull=False).exists()
+    record_events([event])
 
 
 @receiver(signals.asked_again)
@@ -58,29 +73,42 @@ def workload_event(workload: Workload, event_type: str, detail: str, **extra_dat
             "kind": workload.kind,
             **non_empty(experiment=experiment_key),
             "gpus": workload.total_gpus,
+            **({"no_progress": True} if workload.current_no_progress else {}),
             **extra_data,
         },
     )
 
 
-def _move_events(move: Move, actor: str, *, preempting: bool) -> Iterator[Event]:
+def _preemption_events(moves: Sequence[Move]) -> Iterator[Event]:
+    """These take the place of `workload.stopping`."""
+    moving = Attempt.objects.filter(WAS_MOVED, workload__in=[move.workload for move in moves], ended_at=None)
+    destinations = dict(moving.values_list("workload", "moves_to"))
+    for workload, before, _, message in moves:
+        if workload.pk in destinations:
+            nodes = destinations[workload.pk]
+            detail = f"Workload {workload.name} is being moved. {message}"
+            yield workload_event(workload, event_types.MOVED, detail, previous_state=before, moved_to=nodes)
+        else:
+            detail = f"Workload {workload.name} is preempted. {message}"
+            yield workload_event(workload, event_types.PREEMPTED, detail, previous_state=before)
+
+
+def _move_events(move: Move, actor: str) -> Iterator[Event]:
     workload = move.workload
     decision = _approval_decision(move, actor)
     if decision:
         yield _approval_event(workload, move.message, actor=actor, decision=decision)
     if workload.state != move.before:
-        event_type = event_types.PREEMPTED if preempting else f"workload.{workload.state}"
-        detail = f"{_move_headline(workload, decision, preempting=preempting)} {move.message}"
+        event_type = f"workload.{workload.state}"
+        detail = f"{_move_headline(workload, decision)} {move.message}"
         yield workload_event(workload, event_type, detail, **non_empty(previous_state=move.before, actor=actor))
     if move.trigger is Trigger.REQUEST:
         yield _approval_event(workload, f"{actor} asks for approval, since {workload.approval_reason}.", actor=actor)
 
 
-def _move_headline(workload: Workload, decision: str, *, preempting: bool) -> str:
+def _move_headline(workload: Workload, decision: str) -> str:
     if decision == "expired":
         return f"Workload {workload.name}:"
-    if preempting:
-        return f"Workload {workload.name} is preempted."
     if workload.state in _SELF_DESCRIBING_STATES:
         return f"Workload {workload.name}:"
     return f"Workload {workload.name} {state_phrase(workload.state)}."

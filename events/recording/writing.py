@@ -1,6 +1,7 @@
 """What all recorders share: the insert, and the wording of states."""
 
 from collections.abc import Iterable
+from datetime import datetime
 
 from django.db import connection
 
@@ -25,6 +26,10 @@ def record_events(events: Iterable[Event]) -> None:
 def state_phrase(state: str) -> str:
     """Completes a sentence that starts with "Workload train"."""
     return _STATE_PHRASES.get(state, f"is {state}")
+
+
+def format_timestamp(moment: datetime) -> str:
+    return moment.isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 def non_empty(**fields: str) -> dict[str, str]:

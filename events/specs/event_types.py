@@ -10,12 +10,15 @@ from turnwell.schema import Title, word_list
 from workloads.specs.states import State
 
 PREEMPTED = "workload.preempted"
+MOVED = "workload.moved"
+NO_PROGRESS = "workload.no_progress"
 ABOUT_TO_TIME_OUT = "workload.about_to_time_out"
 STORAGE_PROBLEM = "workload.storage_problem"
 APPROVAL_WANTED = "approval.wanted"
 APPROVAL_DECIDED = "approval.decided"
 QUOTA_CHANGED = "quota.changed"
 QUOTA_REMOVED = "quota.removed"
+GUARANTEE_UNKEPT = "quota.guarantee_unkept"
 TYPE_BY_LOAN_STATE = {
     "scheduled": "quota.loan_scheduled",
     "active": "quota.loan_started",
@@ -28,6 +31,8 @@ TEST = "webhook.test"  # only ever sent to the webhook that is tested
 TYPES = (
     *(f"workload.{state}" for state in State),
     PREEMPTED,
+    MOVED,
+    NO_PROGRESS,
     ABOUT_TO_TIME_OUT,
     STORAGE_PROBLEM,
     APPROVAL_WANTED,
@@ -35,6 +40,7 @@ TYPES = (
     *(f"experiment.{state}" for state in State if state is not State.STARTING),
     QUOTA_CHANGED,
     QUOTA_REMOVED,
+    GUARANTEE_UNKEPT,
     *TYPE_BY_LOAN_STATE.values(),
     *TYPE_BY_BUDGET_STATE.values(),
 )

@@ -31,10 +31,13 @@ class PreferencesSpec(Spec):
     approval_decided: Channels | None = None
     started: Channels | None = None
     preempted: Channels | None = None
+    moved: Channels | None = None
+    no_progress: Channels | None = None
     failed: Channels | None = None
     about_to_time_out: Channels | None = None
     storage_problem: Channels | None = None
     budget: Channels | None = None
+    guarantee: Channels | None = None
     access: Channels | None = None
     quota: Channels | None = None
     stranded: Channels | None = None

@@ -22,12 +22,15 @@ _KIND_DESCRIPTIONS = {
     NotificationKind.APPROVAL_DECIDED: "Your request is approved, rejected or revoked, or expires",
     NotificationKind.STARTED: "Your workload or experiment begins to run",
     NotificationKind.PREEMPTED: "Your workload makes room for other work",
+    NotificationKind.MOVED: "Your workload starts again on other nodes, to make room for guaranteed work",
+    NotificationKind.NO_PROGRESS: "Your workload is preempted again and again without saving a checkpoint",
     NotificationKind.FAILED: "Your workload or experiment fails",
     NotificationKind.ABOUT_TO_TIME_OUT: "Your workload is near its time limit",
     NotificationKind.STORAGE_PROBLEM: (
         "Files of your workload cannot be stored, or the portal's store that you administer fails"
     ),
     NotificationKind.BUDGET: "A budget that you use or look after is low, or spent",
+    NotificationKind.GUARANTEE: "Work waits too long within a guarantee that you look after",
     NotificationKind.ACCESS: "A key of yours is about to lapse, or somebody's access needs your attention",
     NotificationKind.QUOTA: "Temporary quota that you use or look after has ended",
     NotificationKind.STRANDED: "Your work was moved or cancelled, because a pool or a quota changed",

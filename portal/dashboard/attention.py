@@ -18,7 +18,7 @@ from tenants.models import Scope
 from turnwell.quantities import format_count, format_duration
 from workloads.accounting.budgets import budgets_for
 from workloads.accounting.ledger import TimeSpan
-from workloads.models import Activity, QueueEntry, UnknownJob, Workload
+from workloads.models import Activity, QueueEntry, UnkeptGuarantee, UnknownJob, Workload
 from workloads.selectors.usage import BranchUsage, PoolUsage, describe_excess
 from workloads.specs.states import ACTIVE
 
@@ -34,6 +34,7 @@ class AttentionKind(StrEnum):
     """Declared in the order of the list, with the most pressing kind first."""
 
     CLUSTER = "cluster"
+    UNKEPT_GUARANTEE = "unkept_guarantee"
     STORAGE = "storage"
     POOL = "pool"
     NODES = "nodes"
@@ -69,6 +70,7 @@ class AttentionFinder:
         checks = (
             self._check_clusters_and_pools,
             self._check_unknown_jobs,
+            self._check_unkept_guarantees,
             self._check_storage,
             self._check_approvals,
             self._check_budgets,
@@ -109,6 +111,12 @@ class AttentionFinder:
             holding = f", holding {format_count(gpus, 'GPU')}" if gpus else ""
             detail = f"Cluster {cluster} has {format_count(count, 'Job')} of which the portal has no record{holding}."
             yield AttentionItem(AttentionKind.CLUSTER, detail, reverse("unknown-jobs"))
+
+    def _check_unkept_guarantees(self) -> Iterator[AttentionItem]:
+        episodes = UnkeptGuarantee.objects.visible_to(self.principal).current()
+        inside = episodes.filter(pool__in=self.pools, project__path__startswith=self.within.path)
+        for episode in inside.select_related("pool", "project").order_by("since", "pk")[:MAX_ITEMS_PER_CHECK]:
+            yield AttentionItem(AttentionKind.UNKEPT_GUARANTEE, episode.description, episode.url)
 
     def _check_storage(self) -> Iterator[AttentionItem]:
         failing = self.workloads.filter(state__in=ACTIVE, pool__in=self.pools).exclude(storage_problem="")

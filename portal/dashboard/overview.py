@@ -17,6 +17,7 @@ from tenants.auth.callers import principal_of
 from tenants.models import Scope
 from tenants.services.scopes import resolve_scope
 from tenants.specs.accounts import ScopedSpec
+from workloads.accounting.guaranteed_waits import WAITS_PERIOD
 from workloads.selectors.usage import usage_for
 
 MAX_ROWS = 100  # over all the pools on the page
@@ -42,7 +43,7 @@ def dashboard(request: HttpRequest) -> HttpResponse:
     within, visible_pools, selected_pools = _parse_filters(request)
     if form and form.pool not in selected_pools:
         selected_pools.append(form.pool)
-    usages = usage_for(principal, selected_pools)
+    usages = usage_for(principal, selected_pools, with_waits=True)
     search_text = request.GET.get("q", "").strip().lower()
     is_filtered = bool(search_text or within.parent_id)
     rows_per_pool = max(MIN_ROWS_PER_POOL, MAX_ROWS // max(1, len(selected_pools)))
@@ -64,6 +65,7 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         "ancestors": Scope.objects.filter(pk__in=within.lineage[1:-1]).in_tree_order(),
         "pool_names": [pool.name for pool in visible_pools],
         "tables": tables,
+        "waits_period": WAITS_PERIOD,
         "items": _shortlist(items),
         "item_count": len(items),
         "checklist": checklist_progress(principal),

@@ -15,8 +15,8 @@ from portal.monitoring.metrics import gauge, single_gauge
 from quotas.models import Cluster, Node, Pool
 from tenants.auth.principal import Principal
 from tenants.models import Scope
-from workloads.models import Attempt, QueueEntry, Workload
-from workloads.selectors.usage import usage_for
+from workloads.models import Attempt, QueueEntry, UnkeptGuarantee, Workload
+from workloads.selectors.usage import BranchUsage, usage_for
 from workloads.specs.states import FINAL, Outcome, State
 
 MEASURE_INTERVAL_SECONDS = 15
@@ -87,7 +87,7 @@ def _waiting_metrics(
 
 
 def _quota_metrics() -> Iterator[Metric]:
-    usages = usage_for(Principal.system())
+    usages = usage_for(Principal.system(), with_waits=True)
     for figure, description in (
         ("capacity", "What a pool's nodes offer."),
         ("used", "What a pool's attempts are charged."),
@@ -112,6 +112,22 @@ def _quota_metrics() -> Iterator[Metric]:
     yield gauge("project_used", "What a project's attempts are charged.", labels, rows)
     rows = [(pool, branch.scope.name, branch.queued) for pool, branch in projects]
     yield gauge("project_queued", "What a project's queued workloads request.", labels, rows)
+    yield from _guarantee_metrics(projects)
+
+
+def _guarantee_metrics(projects: list[tuple[str, BranchUsage]]) -> Iterator[Metric]:
+    """Each of `projects` has a pool's name, and a project's usage there."""
+    labels = ["pool", "project"]
+    for figure, description in (
+        ("mean", "The mean wait of a project's work within its guarantee, over 7 days."),
+        ("longest", "The longest wait of a project's work within its guarantee, over 7 days."),
+        ("current", "The longest wait within a project's guarantee that is going on."),
+    ):
+        waits = [(pool, branch.scope.name, getattr(branch.waits, figure)) for pool, branch in projects]
+        rows = [(pool, project, seconds) for pool, project, seconds in waits if seconds is not None]
+        yield gauge(f"project_{figure}_guaranteed_wait_seconds", description, labels, rows)
+    unkept = UnkeptGuarantee.objects.current().values_list("pool__name", "cause").annotate(Count("pk"))
+    yield gauge("guarantees_unkept", "Projects whose guarantee is not being kept.", ["pool", "cause"], unkept)
 
 
 def _cluster_metrics() -> Iterator[Metric]:

@@ -7,6 +7,7 @@ from experiments.metrics.retention import expire_metrics
 from portal.offboarding.expiry_notices import watch_credentials
 from tenants.services.audit import expire_refusals
 from tenants.services.members import remove_ended_roles
+from workloads.accounting.guaranteed_waits import CACHE_INTERVAL_SECONDS, cache_guaranteed_waits
 from workloads.periodic import sweep as workloads
 from workloads.periodic.garbage_collection import collect_garbage
 from workloads.periodic.retention import expire_logs, expire_timelines
@@ -18,6 +19,7 @@ PERIODIC_TASKS = (
     PeriodicTask("sweep_leftovers", collect_garbage, interval_seconds=300),
     PeriodicTask("follow_unknown_jobs", follow_unknown_jobs, interval_seconds=10),
     PeriodicTask("settle_stranded_queue", reconcile_stranded_queue, interval_seconds=30),
+    PeriodicTask("cache_guaranteed_waits", cache_guaranteed_waits, interval_seconds=CACHE_INTERVAL_SECONDS),
     *experiments.PERIODIC_TASKS,
     *events.PERIODIC_TASKS,
     PeriodicTask("watch_credentials", watch_credentials, interval_seconds=60),

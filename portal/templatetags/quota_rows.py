@@ -8,8 +8,9 @@ from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from portal.dashboard.quota_table import QuotaTable
-from portal.templatetags.display import icon, percent, scope_name
+from portal.templatetags.display import duration, icon, percent, scope_name
 from tenants.models import Scope
+from workloads.accounting.guaranteed_waits import GuaranteedWaits
 from workloads.selectors.usage import BranchUsage
 
 register = template.Library()
@@ -32,6 +33,7 @@ def quota_row(context: RequestContext, tree: QuotaTable, row: BranchUsage, may_e
         _cell(row.borrowed, note=f"{row.borrowed_of_late:.1f} of late" if row.borrowed_of_late >= 0.05 else ""),
         _cell(row.lent),
         _cell(row.queued, url=f"{workloads_url}&state=queued"),
+        _waits_cell(row.waits, queue_url=f"{workloads_url}&state=queued"),
         _cell(row.limit),
         _cell(row.share, css_class="optional"),
     ]
@@ -62,6 +64,16 @@ def _usage_note(row: BranchUsage) -> str:
     if row.over:
         notes.append(f"{row.over} over")
     return ", ".join(notes)
+
+
+def _waits_cell(waits: GuaranteedWaits, *, queue_url: str) -> str:
+    notes = []
+    if waits.longest is not None and waits.longest >= 1:
+        notes.append(format_html("<small>longest {}</small>", duration(waits.longest)))
+    if waits.current is not None:
+        notes.append(format_html('<small><a href="{}">now {}</a></small>', queue_url, duration(waits.current)))
+    mean = "" if waits.mean is None else duration(waits.mean)
+    return format_html('<td class="number{}">{}{}</td>', "" if notes else " muted", mean, SafeString("".join(notes)))
 
 
 def _edit_link(scope: Scope, pool: str, current_query: QueryDict) -> str:

@@ -133,8 +133,8 @@ class PoolSpec(Spec):
     )
     uncharged: CpuAndMemory | None = Field(
         default=None,
-        description="The cpu and memory that one project may hold in work that is charged nothing. Default: one "
-        "node's.",
+        description="The cpu and memory that one project may hold in work that is charged nothing. Such work is "
+        "moved or stopped for guaranteed work, if it is preemptible. Default: one node's.",
     )
     start_timeout: Duration | None = Field(
         default=None, description="How long a pod may keep failing to start. Default: 2m."
@@ -156,7 +156,7 @@ class PoolSpec(Spec):
         "that is more.",
     )
     min_runtime: DurationOrZero | None = Field(
-        default=None, description="How long a fresh attempt is safe from preemption. Default: 0s."
+        default=None, description="How long a fresh attempt is safe from being preempted or moved. Default: 0s."
     )
     hold_after: Duration | None = Field(
         default=None, description="How long large work waits before nodes are held for it. Default: 10m."

@@ -71,7 +71,9 @@ class PoolForm(SpecForm):
     node_lost_timeout = TextField("Lost node timeout", "How long work waits for a silent node.", example="5m")
     grace_period = TextField("Grace period", "From SIGTERM to SIGKILL.", example="30s")
     max_grace_period = TextField("Longest grace period", "The most that a workload may ask for.", example="5m")
-    min_runtime = TextField("Minimum runtime", "How long a fresh attempt is safe from preemption.", example="0s")
+    min_runtime = TextField(
+        "Minimum runtime", "How long a fresh attempt is safe from being preempted or moved.", example="0s"
+    )
     hold_after = TextField("Hold after", "How long large work waits before nodes are held for it.", example="10m")
     borrowing_half_life = TextField(
         "Borrowing half-life", "With one, those who have borrowed less of late go first. 0 is none.", example="0s"

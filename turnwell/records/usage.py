@@ -25,6 +25,10 @@ class BranchUsage(Record):
     lent: int
     measured: int
     busy: float
+    guaranteed_starts: int
+    mean_guaranteed_wait: float | None
+    longest_guaranteed_wait: float | None
+    current_guaranteed_wait: float | None
 
 
 class PoolUsage(Record):

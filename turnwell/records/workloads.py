@@ -21,10 +21,19 @@ class Attempt(Record):
     started_at: datetime | None
     ended_at: datetime | None
     outcome: str | None
+    moved_to: list[str] | None
     reason: str
     exit_code: int | None
     waited: float
+    guaranteed_wait: float | None
     busy: float | None
+
+
+class NoProgress(Record):
+    preemptions: int
+    safe_workers: int
+    safe_gpus: int
+    detail: str
 
 
 class Standing(Record):
@@ -112,6 +121,9 @@ class Workload(Work):
     approval: Approval | None
     revision: int
     retry_of: str | None
+    preemptions: int
+    moves: int
+    no_progress: NoProgress | None
     attempts: list[Attempt]
 
     @property

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
+from itertools import islice
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -178,10 +179,10 @@ class Workloads(Runnable[Workload], Updatable[Workload]):
 
         return following.split_lines(read_output())
 
-    def timeline(self, key: Key) -> list[TimelineEntry]:
-        """The workload's timeline, the oldest entry first."""
-        newest_first = list(self._paginate(TimelineEntry, self._path(key, "events")))
-        return newest_first[::-1]
+    def timeline(self, key: Key, *, last: int | None = None) -> list[TimelineEntry]:
+        """The workload's timeline, or that many of its last entries, the oldest first."""
+        newest_first = self._paginate(TimelineEntry, self._path(key, "events"))
+        return list(islice(newest_first, last))[::-1]
 
     def document(self, key: Key) -> dict[str, Any]:
         """The workload as a workload file, which `submit` takes."""

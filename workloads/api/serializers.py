@@ -83,17 +83,34 @@ class AttemptSerializer(serializers.Serializer[Attempt]):
     lent = serializers.BooleanField(source="is_backfill")
     run_as = serializers.DictField()
     waited = serializers.FloatField(help_text="Seconds in the queue.")
+    guaranteed_wait = serializers.FloatField(
+        allow_null=True,
+        help_text="The part of `waited` in which it fitted its project's guarantee, if it did.",
+    )
     busy = serializers.FloatField(allow_null=True, help_text="How busy its GPUs were on average, from 0 to 1.")
     admitted_at = serializers.DateTimeField()
     started_at = serializers.DateTimeField(allow_null=True)
     ended_at = serializers.DateTimeField(allow_null=True)
     outcome = serializers.SerializerMethodField()
+    moved_to = serializers.SerializerMethodField(
+        help_text="If it was preempted in order to be moved, the nodes on which room was kept for the next attempt."
+    )
     reason = serializers.CharField()
     exit_code = serializers.IntegerField(allow_null=True)
+
+    def get_moved_to(self, attempt: Attempt) -> list[str] | None:
+        return attempt.moves_to if attempt.was_moved else None
 
     @extend_schema_field(serializers.ChoiceField(Outcome.values, allow_null=True))
     def get_outcome(self, attempt: Attempt) -> str | None:
         return attempt.outcome if attempt.ended_at else None
+
+
+class NoProgressSerializer(serializers.Serializer[Any]):
+    preemptions = serializers.IntegerField(help_text="How many there have been in a row without a checkpoint.")
+    safe_workers = serializers.IntegerField(help_text="As many as its project's guarantee covers. 0: no size is safe.")
+    safe_gpus = serializers.IntegerField(help_text="For each of those workers.")
+    detail = serializers.CharField()
 
 
 class ChangeWantedSerializer(serializers.Serializer[Any]):
@@ -157,7 +174,7 @@ class ForecastSerializer(serializers.Serializer[Forecast]):
     reason = serializers.CharField()
     pool = serializers.CharField()
     project = serializers.CharField()
-    preempts = serializers.IntegerField()
+    preempts = serializers.IntegerField(help_text="How many workloads would be preempted or moved for it.")
     queue = StandingSerializer(allow_null=True)
     needs_approval = serializers.BooleanField()
     warnings = serializers.ListField(child=serializers.CharField())
@@ -208,6 +225,13 @@ class WorkloadSerializer(CachedFieldsSerializer):
     retry_of = serializers.CharField(source="retry_of.key", allow_null=True)
     created_at = serializers.DateTimeField()
     ended_at = serializers.DateTimeField(allow_null=True)
+    preemptions = serializers.IntegerField(help_text="Moves are not counted.")
+    moves = serializers.IntegerField(help_text="How often it was stopped with room kept for it on other nodes.")
+    no_progress = NoProgressSerializer(
+        source="current_no_progress",
+        allow_null=True,
+        help_text="Set while it is preempted again and again without saving a checkpoint.",
+    )
     attempts = AttemptSerializer(many=True, source="all_attempts")
 
     has_prefetched = False
@@ -342,6 +366,16 @@ class BranchUsageSerializer(serializers.Serializer[BranchUsage]):
     lent = serializers.IntegerField(help_text="Of its guarantee, what others use meanwhile.")
     measured = serializers.IntegerField(help_text="The GPUs in use whose activity is known.")
     busy = serializers.FloatField(help_text="How many of those are at work, on average.")
+    guaranteed_starts = serializers.IntegerField(
+        source="waits.count", help_text="The attempts of the last 7 days that had fitted the guarantee."
+    )
+    mean_guaranteed_wait = serializers.FloatField(
+        source="waits.mean", allow_null=True, help_text="How many seconds those waited within the guarantee."
+    )
+    longest_guaranteed_wait = serializers.FloatField(source="waits.longest", allow_null=True)
+    current_guaranteed_wait = serializers.FloatField(
+        source="waits.current", allow_null=True, help_text="The longest such wait that is going on."
+    )
 
     @cached_property
     def getters(self) -> list[tuple[str, Callable[[BranchUsage], object]]]:

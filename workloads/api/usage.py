@@ -35,7 +35,7 @@ class UsageView(BaseAPIView):
         principal = principal_of(request)
         query = SummaryQuery.of(request.GET)
         pools = Pool.objects.visible_to(principal).in_use().select_related("cluster").order_by("pk")
-        usages = usage_for(principal, pools.called(query.pool) if query.pool else pools)
+        usages = usage_for(principal, pools.called(query.pool) if query.pool else pools, with_waits=True)
         if query.project or query.department or query.q:
             matches = _scope_matcher(query, principal)
             usages = [

@@ -26,6 +26,8 @@ def next_transition(workload: Workload, attempt: Attempt) -> tuple[Trigger, str]
 
 def _requeue_or_fail(workload: Workload, attempt: Attempt) -> tuple[Trigger, str]:
     cause = attempt.reason
+    if attempt.was_moved:
+        return Trigger.REQUEUE, f"{cause} It is about to start again, and has spent no restart."
     # A distributed job's reason names the worker and the rank whose log to read.
     if attempt.outcome == Outcome.FAILED and attempt.exit_code and not workload.framework:
         cause += " Its log may say why."

@@ -17,6 +17,8 @@ def warnings_for(workload: Workload) -> list[str]:
     warnings = [workload.storage_problem] if workload.storage_problem else []
     if workload.is_final:
         return warnings
+    if workload.no_progress:
+        warnings.append(workload.no_progress["detail"])
     if not settings.CALLBACK_URL and (workload.code_id or not workload.is_workspace):
         warnings.append(
             "There is no durable storage for checkpoints and outputs, and no metrics are recorded, because pods have "

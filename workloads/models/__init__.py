@@ -12,6 +12,7 @@ from workloads.models.code import CodeArchive
 from workloads.models.corrections import Correction
 from workloads.models.credentials import Credential
 from workloads.models.data import DataSource
+from workloads.models.guarantees import GuaranteeCheck, GuaranteedWaitTotals, UnkeptGuarantee
 from workloads.models.logs import Log
 from workloads.models.queue import Borrowing, QueueEntry, QueueStatus
 from workloads.models.relations import CredentialBinding, DataMount, PoolChoice, Sharee, WorkloadGroup
@@ -36,6 +37,8 @@ __all__ = [
     "DataMount",
     "DataSource",
     "Environment",
+    "GuaranteeCheck",
+    "GuaranteedWaitTotals",
     "Log",
     "Part",
     "PoolChoice",
@@ -48,6 +51,7 @@ __all__ = [
     "StoredObject",
     "Template",
     "TimelineEntry",
+    "UnkeptGuarantee",
     "UnknownJob",
     "Viewer",
     "Workload",

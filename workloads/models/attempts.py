@@ -15,6 +15,7 @@ from workloads.models.workloads import Workload
 from workloads.specs.states import Outcome
 
 SIZE_FIELDS = "nodes", "gpus", "cpu", "memory", "charge", "launcher_cpu", "launcher_memory"
+WAS_MOVED = Q(outcome=Outcome.PREEMPTED, moves_to__isnull=False)  # selects by `Attempt.was_moved`
 
 
 def attempt_size(
@@ -152,6 +153,19 @@ class Attempt(models.Model):
     @property
     def where(self) -> str:
         return format_node_names(self.nodes)
+
+    @property
+    def was_moved(self) -> bool:
+        """False for an attempt that was to be moved, and succeeded first."""
+        return self.outcome == Outcome.PREEMPTED and self.moves_to is not None
+
+    @property
+    def shown_outcome(self) -> str:
+        return "moved" if self.was_moved else self.outcome
+
+    @property
+    def destination(self) -> str:
+        return format_node_names(self.moves_to or ())
 
     def decide(self, outcome: Outcome, reason: str, exit_code: int | None = None) -> None:
         """Records the outcome, unless the attempt has one already. The workload's row must be locked."""

@@ -29,6 +29,10 @@ class CheckpointQuerySet(models.QuerySet["Checkpoint"]):
     def present(self) -> Self:
         return self.kept().filter(is_present=True)
 
+    def saved_in(self, attempt_number: int) -> Self:
+        """The whole saves of one attempt. A checkpoint without writers holds only logs."""
+        return self.filter(attempt=attempt_number, held_back="").exclude(writers=[])
+
     def awaited(self) -> Self:
         """The checkpoints that an unfinished workload or experiment may yet start from."""
         by_runs = models.Q(heirs__isnull=False, heirs__workload__ended_at=None)

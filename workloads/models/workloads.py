@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from django.db import models
 from django.db.models import F, Q
@@ -43,6 +43,15 @@ JUPYTER = "jupyter"
 JUPYTER_PORT = 8888
 TOTAL_GPUS = F("gpus") * F("workers")
 NO_HOME = "no-home"  # the kind of the timeline entry that says why a workspace has no home folder
+
+
+class NoProgress(TypedDict):
+    """What the owner is told of a workload that is preempted again and again without saving, as of the last time."""
+
+    preemptions: int
+    safe_workers: int  # 0 if no size is safe
+    safe_gpus: int  # for each worker
+    detail: str
 
 
 def launcher_request(launcher: dict[str, Any] | None) -> ResourceRequest | None:
@@ -180,6 +189,9 @@ class Workload(models.Model):
     commits = models.JSONField(default=dict, db_default={})  # of its Git data sources, fixed at its first start
     preemptions = models.PositiveIntegerField(default=0)
     moves = models.PositiveIntegerField(default=0, db_default=0)  # the preemptions for which room was kept elsewhere
+    # How many preemptions it has had since it last saved, and a `NoProgress` once they are too many.
+    unsaved_preemptions = models.PositiveIntegerField(default=0, db_default=0)
+    no_progress = models.JSONField(null=True, default=None)
     failed_on = models.JSONField(default=list)  # nodes, the latest first
     retry_at = models.DateTimeField(null=True, default=None)  # after its last failure, it does not start before
     ran_for = models.FloatField(default=0)  # seconds, over the attempts that have ended
@@ -366,6 +378,10 @@ class Workload(models.Model):
     @property
     def is_final(self) -> bool:
         return self.state in FINAL
+
+    @property
+    def current_no_progress(self) -> NoProgress | None:
+        return None if self.is_final else self.no_progress
 
     @property
     def log_expiry(self) -> str:

@@ -1,7 +1,7 @@
 """Each pool's quotas against their use, derived from the attempts that have not ended."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -13,6 +13,7 @@ from quotas.models import Node, Pool, Quota, Summary
 from tenants.auth.principal import Principal
 from tenants.models import Scope
 from turnwell.quantities import format_count
+from workloads.accounting.guaranteed_waits import GuaranteedWaits, guaranteed_waits_in
 from workloads.scheduling.aggregate_snapshot import AggregatePoolSnapshot
 from workloads.scheduling.snapshot import PoolSnapshot
 from workloads.selectors.pool_figures import figures_of
@@ -25,7 +26,7 @@ _SUMMARY_LIFETIME = timedelta(seconds=10)
 
 @dataclass(slots=True)
 class BranchUsage:
-    """One department or project in one pool. `pool_figures` stores the fields after `scope` in this order."""
+    """One department or project in one pool. `pool_figures` stores `guaranteed` to `temporary` in this order."""
 
     scope: Scope
     guaranteed: int  # as configured
@@ -43,6 +44,7 @@ class BranchUsage:
     busy: float  # how many of those are busy, on average
     room: int | None  # what its limit leaves for new work, after holds for waiting work
     temporary: int = 0  # what temporary quota adds to the guarantee
+    waits: GuaranteedWaits = field(default_factory=GuaranteedWaits)  # read only if `usage_for` is asked to
 
     @property
     def borrowed(self) -> int:
@@ -74,7 +76,9 @@ class PoolUsage:
     warning: str  # for administrators
 
 
-def usage_for(principal: Principal, pools: Iterable[Pool] | None = None) -> list[PoolUsage]:
+def usage_for(
+    principal: Principal, pools: Iterable[Pool] | None = None, *, with_waits: bool = False
+) -> list[PoolUsage]:
     """By default, of every pool that the principal sees. On a large site the figures are a few seconds old."""
     if pools is None:
         pools = Pool.objects.visible_to(principal).in_use().select_related("cluster").order_by("pk")
@@ -87,6 +91,11 @@ def usage_for(principal: Principal, pools: Iterable[Pool] | None = None) -> list
             usages.append(_usage_from_figures(pool, summary.at, summary.figures, scopes))
         else:
             usages.append(usage_of(AggregatePoolSnapshot(pool), scopes))
+    if with_waits:
+        waits = guaranteed_waits_in([usage.pool.pk for usage in usages])
+        for usage in usages:
+            for branch in usage.branches:
+                branch.waits = waits[usage.pool.pk, branch.scope.pk]
     return usages
 
 

@@ -341,12 +341,15 @@ class PartialWorkload(ProgramSpec):
         default=[], description="Who else may get inside the workload: email addresses, or `project`. Default: nobody."
     )
     priority: PriorityName | None = Field(
-        default=None, description="low, normal or high. Priority counts inside the project only. Default: normal."
+        default=None,
+        description="low, normal or high. Priority counts inside the project only, and at the same priority its people "
+        "take turns. Default: normal.",
     )
     preemptible: Flag | None = Field(
         default=None,
-        description="Whether the workload may be stopped for others. Only preemptible work can borrow. Default: true "
-        "for training, and false for a workspace.",
+        description="Whether the workload may be stopped for others. Only preemptible work can borrow. Even within "
+        "the guarantee it can be moved to other nodes, where it starts again. Without GPUs it can be moved or stopped "
+        "for guaranteed work. Default: true for training, and false for a workspace.",
     )
     time_limit: Duration | None = Field(
         default=None, description="The longest running time, over all attempts. Default: the policy's, or none."

@@ -91,7 +91,7 @@ def _fall_back(attempt: Attempt, run: Run) -> bool:
 
     A save may be torn in a way that no check has seen, which shows only when the next attempt loads it.
     """
-    has_saved = run.checkpoints.filter(attempt=attempt.number, held_back="").exclude(writers=[]).exists()
+    has_saved = run.checkpoints.saved_in(attempt.number).exists()
     if attempt.outcome != Outcome.FAILED or attempt.running_time > EARLY_FAILURE_TIME or has_saved:
         return False
     earlier_attempts = attempt.workload.attempts.filter(number__lt=attempt.number)

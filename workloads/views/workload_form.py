@@ -120,11 +120,14 @@ class WorkloadForm(SpecForm):
         "Start with the files of", "The id of an ended workload, for its checkpoints and outputs.", code=True
     )
     priority = SelectField(
-        "Priority", "Counts inside the project only.", [("", "Normal, if allowed"), *Priority.choices]
+        "Priority",
+        "Counts inside the project only. At the same priority, teammates take turns.",
+        [("", "Normal, if allowed"), *Priority.choices],
     )
     preemptible = SelectField(
         "Preemptible",
-        "Only preemptible work can borrow.",
+        "Only preemptible work can borrow. It can be moved even within the guarantee. Without GPUs, it can be moved "
+        "or stopped for guaranteed work.",
         [("", "Yes for training, no for a workspace"), ("true", "Yes"), ("false", "No")],
     )
     time_limit = TextField(

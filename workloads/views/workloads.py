@@ -1,10 +1,10 @@
 """A workload's page, and the actions that it offers."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from django.contrib import messages
 from django.db import transaction
+from django.db.models import Sum
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
@@ -44,6 +44,7 @@ from workloads.specs.workloads import KubeconfigSpec, Sharing, WorkloadChange
 from workloads.storage.homes import home_to_inherit, successors_without_a_home
 from workloads.storage.pins import checkpoint_store, mounted_source
 
+MAX_ATTEMPTS_SHOWN = 20
 MAX_EVENTS_SHOWN = 100
 _DECISIONS = {"approve": approvals.approve, "reject": approvals.reject, "revoke": approvals.revoke}
 
@@ -70,15 +71,16 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
     workload = visible_workloads(request).fetch(key)
     allowed = _allowed_actions(principal, workload)
     review = review_of(workload)
-    attempts = list(workload.attempts.select_related("pool"))
+    attempts = list(workload.attempts.select_related("pool").reverse()[:MAX_ATTEMPTS_SHOWN])[::-1]
     latest = attempts[-1] if attempts else None
     context = {
         **allowed,
         "workload": workload,
         "attempts": attempts,
         "attempt": latest,
+        "move": _latest_move(workload, attempts),
         "activity": Activity.objects.fresh().filter(attempt__workload=workload).first(),
-        "spent": _consumption_of(workload, attempts),
+        "spent": _consumption_of(workload, latest),
         "log_choices": _log_choices(workload, latest.culprit if latest else None),
         "events": workload.events.order_by("-pk")[:MAX_EVENTS_SHOWN],
         "review": review,
@@ -92,7 +94,7 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "store": checkpoint_store(workload),
         "start": describe_start(workload),
         "deletion": _deletion_question(workload) if allowed["may_delete"] else "",
-        "warnings": [warning for warning in warnings_for(workload) if warning != workload.storage_problem],
+        "warnings": _warnings_above_heading(workload),
         "shows_outputs": may_list_outputs(principal, workload) and bool(workload.code_id or not workload.is_workspace),
         "home": DataSource.objects.visible_to(principal).filter(home_of=workload).first(),
         "home_to_inherit": _home_to_inherit(workload),
@@ -136,24 +138,38 @@ def _home_to_inherit(workload: Workload) -> DataSource | None:
     return home_to_inherit(workload) if is_successor else None
 
 
-def _running_seconds(attempts: Iterable[Attempt]) -> float:
-    return sum(attempt.running_time.total_seconds() for attempt in attempts)
+def _warnings_above_heading(workload: Workload) -> list[str]:
+    """The warnings that come and go while the page is open are in its status, which is kept up to date."""
+    in_status = workload.storage_problem, workload.no_progress and workload.no_progress["detail"]
+    return [warning for warning in warnings_for(workload) if warning not in in_status]
 
 
-def _consumption_of(workload: Workload, attempts: list[Attempt]) -> _Consumption:
+def _latest_move(workload: Workload, attempts: list[Attempt]) -> Attempt | None:
+    """The attempt that ended last, if it was moved and the workload has yet to finish."""
+    last_ended = next((attempt for attempt in reversed(attempts) if attempt.ended_at), None)
+    return last_ended if last_ended and last_ended.was_moved and not workload.is_final else None
+
+
+def _running_seconds(workload: Workload, latest: Attempt | None) -> float:
+    if latest and not latest.ended_at:
+        return workload.ran_for + latest.running_time.total_seconds()
+    return workload.ran_for
+
+
+def _consumption_of(workload: Workload, latest: Attempt | None) -> _Consumption:
     now = timezone.now()
-    ran_seconds = _running_seconds(attempts)
-    waited_seconds = sum(attempt.waited for attempt in attempts)
+    ran_seconds = _running_seconds(workload, latest)
+    totals = workload.attempts.aggregate(waited=Sum("waited", default=0.0), gpu=Sum("gpu_seconds", default=0.0))
+    waited_seconds = totals["waited"]
     queued_since = QueueEntry.objects.filter(workload=workload).values_list("since", flat=True).first()
     if queued_since:
         waited_seconds += (now - queued_since).total_seconds()
     left_seconds = None
     if workload.time_limit and not workload.is_final:
         left_seconds = max(0, round(workload.time_limit - ran_seconds))
-    gpu_seconds = 0.0
-    for attempt in attempts:
-        if attempt.charges_gpus:
-            gpu_seconds += attempt.charge * ((attempt.ended_at or now) - attempt.admitted_at).total_seconds()
+    gpu_seconds = totals["gpu"]
+    if latest and latest.charges_gpus and not latest.ended_at:
+        gpu_seconds += latest.charge * (now - latest.admitted_at).total_seconds()
     return _Consumption(round(waited_seconds), round(ran_seconds), left_seconds, gpu_hours=gpu_seconds / 3600)
 
 
@@ -247,7 +263,7 @@ def workload_action(request: HttpRequest, key: str, action: str) -> HttpResponse
 def _parse_change(request: HttpRequest, workload: Workload) -> WorkloadChange:
     """A time limit that has already passed would end the workload. The API allows that, but in a form it is a slip."""
     change = WorkloadChange.parse({name: request.POST.get(name) or None for name in WorkloadChange.model_fields})
-    ran_seconds = _running_seconds(workload.attempts.all())
+    ran_seconds = _running_seconds(workload, workload.attempts.last())
     if change.time_limit and change.time_limit != workload.time_limit and change.time_limit <= ran_seconds:
         raise Invalid.at("time_limit", f"It has run for {format_duration(ran_seconds)} already. Cancel it instead.")
     return change

@@ -114,6 +114,13 @@ groups:
         annotations:
           summary: "Pool {{ $labels.pool }} is too small for its guarantees, so all of them are scaled down."
           description: Bring nodes back, or lower the guarantees.
+      - alert: TurnwellGuaranteeUnkept
+        expr: max by (namespace, pool, cause) (turnwell_guarantees_unkept) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Guarantees that pool {{ $labels.pool }} is not keeping: {{ $value }}. Cause: {{ $labels.cause }}."
+          description: "`turnwell attention` names the projects, and explains the cause."
       - alert: TurnwellLongWait
         expr: max by (namespace, pool) (turnwell_queue_oldest_seconds) > 86400
         for: 15m

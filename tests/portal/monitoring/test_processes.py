@@ -44,6 +44,7 @@ ILLNESSES = {
     "NodesNotReady": ("turnwell_nodes", {"condition": "not_ready"}, lambda _: 1),
     "JustCordoned": ("turnwell_nodes", {"condition": "cordoned"}, lambda _: 1),
     "PoolShort": ("turnwell_pool_short", {}, lambda _: 1),
+    "GuaranteeUnkept": ("turnwell_guarantees_unkept", {"cause": "hold"}, lambda _: 2),
     "LongWait": ("turnwell_queue_oldest_seconds", {}, lambda _: 90_000),
     "JustBusy": ("turnwell_queue_oldest_seconds", {}, lambda _: 7200),
     "ApprovalsWaiting": ("turnwell_approval_oldest_seconds", {}, lambda _: 90_000),

@@ -11,7 +11,7 @@ import click
 from turnwell.cli.output import json_option, print_json, print_line, print_note, print_table
 from turnwell.cli.portal import get_client
 from turnwell.errors import NotFound, unknown_name_message
-from turnwell.quantities import format_count
+from turnwell.quantities import format_count, format_duration
 
 if TYPE_CHECKING:
     from turnwell.records import BranchUsage, PoolUsage
@@ -25,7 +25,8 @@ _PLAIN_FIELDS = "limit", "share", "used", "borrowed", "over", "queued", "lent"
 def quota(pool: str | None, as_json: bool) -> None:
     """Show the quotas, and how much of them is in use.
 
-    For each pool, this prints the tree of quotas and shares, with what is used and queued. The budgets follow.
+    For each pool, this prints the tree of quotas and shares, with what is used and queued, and how long work
+    that fitted the guarantee has had to wait in the last 7 days. The budgets follow.
     """
     portal = get_client()
     pools = list(portal.usage.now())
@@ -54,8 +55,9 @@ def _print_pool(usage: PoolUsage) -> None:
     branches = usage.branches
     rows = []
     for prefix, branch in zip(tree_prefixes([branch.depth for branch in branches]), branches, strict=True):
-        rows.append([prefix + branch.name, _format_guarantee(branch), *(branch[field] for field in _PLAIN_FIELDS)])
-    print_table(["", "GUARANTEED", *map(str.upper, _PLAIN_FIELDS)], rows)
+        plain_values = [branch[field] for field in _PLAIN_FIELDS]
+        rows.append([prefix + branch.name, _format_guarantee(branch), *plain_values, _format_waits(branch)])
+    print_table(["", "GUARANTEED", *map(str.upper, _PLAIN_FIELDS), "GUARANTEED WAIT"], rows)
 
     shrunk = [row for row in branches if row.in_effect < row.guaranteed + row.on_loan + row.temporary]
     _print_remark("With loans, guarantees are", "in_effect", [row for row in branches if row.on_loan])
@@ -81,6 +83,16 @@ def _format_guarantee(branch: BranchUsage) -> str:
     """Includes temporary quota, as the limit in the next column does."""
     total = branch.guaranteed + branch.temporary
     return f"{total} ({branch.temporary} for a time)" if branch.temporary else str(total)
+
+
+def _format_waits(branch: BranchUsage) -> str | None:
+    waits = {
+        "mean": branch.mean_guaranteed_wait,
+        "longest": branch.longest_guaranteed_wait,
+        "now": branch.current_guaranteed_wait,
+    }
+    known = [f"{label} {format_duration(seconds, parts=2)}" for label, seconds in waits.items() if seconds is not None]
+    return ", ".join(known) or None
 
 
 def _print_remark(label: str, field: str, branches: list[BranchUsage]) -> None:

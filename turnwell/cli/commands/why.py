@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from turnwell.cli.commands.workloads import describe_pending_change
+from turnwell.cli.commands.workloads import describe_pending_change, total_gpus
 from turnwell.cli.options import workload_argument
 from turnwell.cli.output import format_queue_position, json_option, local_time, print_result
 from turnwell.cli.portal import get_client
@@ -91,12 +91,25 @@ def _quota_details(portal: Client, workload: Workload) -> Iterator[str]:
             yield f"Project {branch.name} uses {branch.used} there. It is guaranteed {branch.in_effect}{limit}."
             if branch.borrowed and workload.preemptible and not workload.queue:
                 yield f"It borrows {branch.borrowed}, so this workload could be preempted."
+            elif workload.preemptible and not workload.queue:
+                yield _describe_risk_without_borrowing(workload)
+
+
+def _describe_risk_without_borrowing(workload: Workload) -> str:
+    if workload.attempts and not workload.attempts[-1].charge:
+        return "This workload is charged nothing, so it could be moved or stopped to make room for guaranteed work."
+    return "This workload is preemptible, so it could be moved to other nodes to make room for guaranteed work."
 
 
 def _advice(workload: Workload) -> str:
     key = workload.id
     if workload.experiment:
         return f"It is a trial of experiment {workload.experiment}."
+    if workload.no_progress and workload.no_progress.safe_workers and total_gpus(workload):
+        size = workload.no_progress
+        if (size.safe_workers, size.safe_gpus) != (workload.workers, workload.resources.gpus):
+            changes = f"--set workers={size.safe_workers} --set resources.gpus={size.safe_gpus}"
+            return f"After `turnwell cancel {key}`, `turnwell rerun {key} {changes}` asks for the safe size."
     return {
         "awaiting_approval": f"An approver can run `turnwell approve {key}`. `turnwell cancel {key}` withdraws it.",
         "queued": "`turnwell available` shows what would start now.",

@@ -31,10 +31,12 @@ from turnwell.cli.portal import connection_of, get_client
 from turnwell.wording import ERASED_WITH_WORK
 
 if TYPE_CHECKING:
-    from turnwell.records import Approval, Workload
+    from turnwell.records import Approval, Attempt, Workload
 
 LAUNCHER = "launcher"
 MAX_DECIDERS_SHOWN = 8
+MAX_ATTEMPTS_SHOWN = 20
+MAX_TIMELINE_SHOWN = 100
 
 
 class WorkerType(click.ParamType):
@@ -131,13 +133,26 @@ def show(workload_id: str, as_file: bool, as_json: bool) -> None:
             "NODES": lambda attempt: " ".join(attempt.nodes),
             "STARTED": time_column("started_at"),
             "ENDED": time_column("ended_at"),
-            "OUTCOME": "outcome",
+            "OUTCOME": _format_outcome,
             "EXIT CODE": "exit_code",
         }
-        print_rows(workload.attempts, columns)
+        attempts = workload.attempts
+        print_rows(attempts[-MAX_ATTEMPTS_SHOWN:], columns)
+        if len(attempts) > MAX_ATTEMPTS_SHOWN:
+            print_note(f"These are the latest {MAX_ATTEMPTS_SHOWN} of {len(attempts):,} attempts. --json has them all.")
     click.echo()
-    timeline = portal.workloads.timeline(workload)
-    print_table(["TIME", "EVENT"], ([local_time(entry["at"]), entry.message] for entry in timeline))
+    timeline = portal.workloads.timeline(workload, last=MAX_TIMELINE_SHOWN + 1)
+    rows = ([local_time(entry["at"]), entry.message] for entry in timeline[-MAX_TIMELINE_SHOWN:])
+    print_table(["TIME", "EVENT"], rows)
+    if len(timeline) > MAX_TIMELINE_SHOWN:
+        command = f"turnwell api GET workloads/{workload.id}/events/"
+        print_note(f"These are the latest {MAX_TIMELINE_SHOWN} entries. `{command}` leads to the others.")
+
+
+def _format_outcome(attempt: Attempt) -> str | None:
+    if attempt.outcome and attempt.moved_to:
+        return f"moved to {' '.join(dict.fromkeys(attempt.moved_to))}"
+    return attempt.outcome
 
 
 def _summary(workload: Workload) -> dict[str, object]:
@@ -155,6 +170,8 @@ def _summary(workload: Workload) -> dict[str, object]:
         "args" if workload.script else "command": shlex.join(workload.command + workload.args),
         "gpus": str(total_gpus(workload)),
         "priority": workload.priority,
+        "preemptions": workload.preemptions,
+        "moves": workload.moves,
         "time limit": workload.time_limit,
         "grace period": workload.grace_period,
         "retry of": workload.retry_of,

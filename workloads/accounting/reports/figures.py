@@ -9,6 +9,7 @@ from django.db.models import Count, F, Max, Q, Sum
 from django.db.models.functions import Coalesce
 
 from workloads.accounting.ledger import TimeSpan
+from workloads.models.attempts import WAS_MOVED
 from workloads.specs.states import Outcome
 
 
@@ -23,7 +24,7 @@ class Figures(NamedTuple):
     busy_hours: float = 0
     attempts: int = 0
     waited: float = 0  # seconds
-    preemptions: int = 0
+    preemptions: int = 0  # without moves
     longest_wait: float = 0  # seconds
     other_costs: Mapping[str, float] = {}  # by currency, where the period has more than the report's
 
@@ -67,6 +68,6 @@ def aggregates(span: TimeSpan) -> dict[str, Any]:
         "busy_": Sum(charged * busy, filter=is_measured, default=0.0) / 3600,
         "attempts_": Count("pk", filter=was_admitted),
         "waited_": Sum("waited", filter=was_admitted, default=0.0),
-        "preemptions_": Count("pk", filter=Q(outcome=Outcome.PREEMPTED, ended_at__lt=span.until)),
+        "preemptions_": Count("pk", filter=Q(outcome=Outcome.PREEMPTED, ended_at__lt=span.until) & ~WAS_MOVED),
         "longest_": Max("waited", filter=was_admitted, default=0.0),
     }
