@@ -22,7 +22,7 @@ class LeasedEndpoint(models.Model):
     def acquire_lease(cls, pk: int, duration: timedelta) -> bool:
         """Returns False if another thread has the lease, or the endpoint is backing off."""
         now = timezone.now()
-        available = cls._default_manager.filter(pk=pk, held_until__lte=now, rests_until__lte=now)
+        available = cls._default_manager.filter(pk=pk, leased_until__lte=now, backoff_until__lte=now)
         return bool(available.update(leased_until=now + duration, check_at=now + duration))
 
     def release_lease(self, backoff: timedelta = timedelta(), **fields: object) -> None:

@@ -83,5 +83,5 @@ def _save_pending_messages(outgoing: Sequence[_OutgoingMessage]) -> None:
 
     urgent_ids = {message.endpoint_id for message in pending if message.kind in URGENT_KINDS}
     send_at = F("sent_at") + URGENT_INTERVAL
-    waiting = rows.filter(pk__in=urgent_ids, failures=0, rests_until__gt=send_at, held_until__lte=timezone.now())
+    waiting = rows.filter(pk__in=urgent_ids, failures=0, backoff_until__gt=send_at, leased_until__lte=timezone.now())
     waiting.update(backoff_until=send_at, check_at=send_at)

@@ -89,7 +89,7 @@ def experiment_detail(request: HttpRequest, key: str, status: int = 200) -> Http
     searched = experiment.config.space.searched
     trials = experiment.trials.select_related("workload", "parent")
     ranked = list(trials.exclude(metric=None).order_by(experiment.best_first(), "number")[:MAX_PARALLEL_LINES])
-    others = trials.filter(heard__gt=0).order_by("outcome", "-number")[:MAX_CURVES]
+    others = trials.filter(points_read__gt=0).order_by("outcome", "-number")[:MAX_CURVES]
     # The best trials get the colours. Live and recent trials come next, and other ranked ones fill the rest.
     drawn = list(dict.fromkeys([*ranked[:COLOURS], *others, *ranked]))[:MAX_CURVES] or list(trials[:MAX_CURVES])
     names = _metric_names(drawn, experiment)
