@@ -17,6 +17,7 @@ from django.db import DatabaseError, OperationalError, connection
 
 from core.db import lock_session
 from core.db.connections import keeping_connection, release_connection
+from core.db.sql import fetch_rows
 
 SITE = "site"  # A change to the organisation holds this lock alone, and scheduling cycles share it.
 WAIT_SECONDS = 30  # for which `exclusive` waits
@@ -120,8 +121,7 @@ def schema_lock() -> Iterator[None]:
 
 
 def _call(function: str, name: str) -> None:
-    with connection.cursor() as cursor:
-        cursor.execute(f"SELECT {function}(%s::bigint)", [_key(name)])
+    fetch_rows(f"SELECT {function}(%s::bigint)", _key(name))
 
 
 def _key(name: str) -> int:

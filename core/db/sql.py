@@ -2,23 +2,43 @@
 
 The ORM takes several times longer to write a short query than the database takes to answer it. Elsewhere that does not
 matter, so use a queryset unless a profile says otherwise. The SQL must run on both PostgreSQL and SQLite.
+
+PostgreSQL likewise takes longer to plan a short query than to run it, so a statement that is repeated here is prepared.
+The server then binds its parameters, and must be able to tell each one's type: `%s IS NULL` needs a cast.
 """
 
 import json
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
 
-from django.db import DEFAULT_DB_ALIAS, connection
-from django.db.models import JSONField, Model, QuerySet
+from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.backends.utils import CursorWrapper
+from django.db.models import DateTimeField, JSONField, Model, QuerySet
 
 ModelT = TypeVar("ModelT", bound=Model)
+
+# A statement with more parameters has a long `IN (...)`. Its text seldom recurs, and it may have more of them than the
+# 65,535 that the server can bind.
+MAX_PREPARED_PARAMETERS = 16
+
+
+class _Selection(NamedTuple):
+    """How to read a model's whole rows."""
+
+    sql: str  # up to WHERE
+    attribute_names: list[str]
+    json_positions: list[int]
+    time_positions: list[int]
 
 
 def fetch_rows(sql: str, *parameters: Any) -> list[tuple[Any, ...]]:
     """Values come as the driver gives them. Only numbers, booleans and text come alike from both databases."""
-    adapt = connection.ops.adapt_datetimefield_value
-    with connection.cursor() as cursor:
+    database = connections[DEFAULT_DB_ALIAS]
+    adapt = database.ops.adapt_datetimefield_value
+    may_prepare = database.vendor == "postgresql" and len(parameters) <= MAX_PREPARED_PARAMETERS
+    with _preparing_cursor(database) if may_prepare else database.cursor() as cursor:
         cursor.execute(sql, [adapt(value) if isinstance(value, datetime) else value for value in parameters])
         return cursor.fetchall()
 
@@ -28,19 +48,35 @@ def fetch_instances(model: type[ModelT], condition: str, *parameters: object) ->
 
     `Manager.raw` would save little, since it inspects every field of the model again for each query.
     """
-    fields = model._meta.concrete_fields
-    names = [field.attname for field in fields]
-    columns = ", ".join(f'"{field.column}"' for field in fields)
-    instances = []
-    for row in fetch_rows(f"SELECT {columns} FROM {model._meta.db_table} WHERE {condition}", *parameters):
-        values = [_to_python(field, value) for field, value in zip(fields, row, strict=True)]
-        instances.append(model.from_db(DEFAULT_DB_ALIAS, names, values))
-    return instances
+    selection = _selection_of(model)
+    rows = fetch_rows(f"{selection.sql} WHERE {condition}", *parameters)
+    return [model.from_db(DEFAULT_DB_ALIAS, selection.attribute_names, _to_python(selection, row)) for row in rows]
 
 
 def fetch_by_ids(model: type[ModelT], ids: Collection[int], *, column: str = "id") -> list[ModelT]:
     """In no particular order."""
     return fetch_instances(model, f"{column} IN ({placeholders(ids)})", *ids) if ids else []
+
+
+def fetch_related(instances: Sequence[Model], *paths: str) -> None:
+    """Like `prefetch_related_objects`, for foreign keys to ids, such as "workload__project". One query for each key.
+
+    It reads afresh what the instances have loaded already, and gives those that refer to one row the same instance.
+    """
+    if not instances:
+        return
+    paths_by_name: dict[str, list[str]] = {}
+    for path in paths:
+        name, _, rest = path.partition("__")
+        paths_by_name.setdefault(name, []).extend([rest] if rest else [])
+    for name, further_paths in paths_by_name.items():
+        field: Any = instances[0]._meta.get_field(name)
+        related_ids = [getattr(instance, field.attname) for instance in instances]
+        related = {row.pk: row for row in fetch_by_ids(field.related_model, set(related_ids) - {None})}
+        for instance, related_id in zip(instances, related_ids, strict=True):
+            if related_id in related:
+                setattr(instance, name, related[related_id])
+        fetch_related(list(related.values()), *further_paths)
 
 
 def insert_instances(instances: Sequence[Model]) -> None:
@@ -52,18 +88,12 @@ def insert_instances(instances: Sequence[Model]) -> None:
     if not instances:
         return
     model = type(instances[0])
-    if connection.vendor != "postgresql":
+    if connections[DEFAULT_DB_ALIAS].vendor != "postgresql":
         QuerySet[Model](model).bulk_create(instances)
         return
-    table = model._meta.db_table
-    fields = [field for field in model._meta.concrete_fields if not field.primary_key]
-    columns = ", ".join(f'"{field.column}"' for field in fields)
-    rows = [{field.column: getattr(instance, field.attname) for field in fields} for instance in instances]
-    inserted = fetch_rows(
-        f"INSERT INTO {table} ({columns}) "
-        f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s::json) RETURNING id",
-        json.dumps(rows, default=datetime.isoformat),
-    )
+    sql, attribute_by_column = _insertion_of(model)
+    rows = [{column: getattr(instance, name) for column, name in attribute_by_column.items()} for instance in instances]
+    inserted = fetch_rows(sql, json.dumps(rows, default=datetime.isoformat))
     for instance, (row_id,) in zip(instances, inserted, strict=True):
         instance.pk = row_id
         instance._state.adding = False
@@ -75,9 +105,51 @@ def placeholders(values: Collection[object]) -> str:
     return ", ".join(["%s"] * len(values))
 
 
-def _to_python(field: object, value: Any) -> Any:
-    if isinstance(value, datetime) and not value.tzinfo:  # SQLite stores times in UTC, without the zone
-        return value.replace(tzinfo=UTC)
-    if isinstance(field, JSONField) and isinstance(value, str):
-        return json.loads(value)
-    return value
+def _preparing_cursor(database: Any) -> CursorWrapper:
+    """Django's own cursors write the parameters into the statement's text, so psycopg never prepares theirs."""
+    import psycopg  # slow to import, and the demo never needs it
+
+    database.ensure_connection()
+    session = database.connection
+    usual_factory = session.cursor_factory
+    session.cursor_factory = psycopg.Cursor
+    try:
+        return database.cursor()
+    finally:
+        session.cursor_factory = usual_factory
+
+
+@cache
+def _selection_of(model: type[Model]) -> _Selection:
+    fields = model._meta.concrete_fields
+    columns = ", ".join(f'"{field.column}"' for field in fields)
+    return _Selection(
+        sql=f"SELECT {columns} FROM {model._meta.db_table}",
+        attribute_names=[field.attname for field in fields],
+        json_positions=[position for position, field in enumerate(fields) if isinstance(field, JSONField)],
+        time_positions=[position for position, field in enumerate(fields) if isinstance(field, DateTimeField)],
+    )
+
+
+@cache
+def _insertion_of(model: type[Model]) -> tuple[str, dict[str, str]]:
+    """The statement, and the attribute from which each of its columns is filled."""
+    table = model._meta.db_table
+    fields = [field for field in model._meta.concrete_fields if not field.primary_key]
+    columns = ", ".join(f'"{field.column}"' for field in fields)
+    sql = (
+        f"INSERT INTO {table} ({columns}) "
+        f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s::json) RETURNING id"
+    )
+    return sql, {str(field.column): field.attname for field in fields}
+
+
+def _to_python(selection: _Selection, row: tuple[Any, ...]) -> list[Any]:
+    values = list(row)
+    for position in selection.json_positions:
+        if isinstance(values[position], str):
+            values[position] = json.loads(values[position])
+    for position in selection.time_positions:
+        if values[position] and not values[position].tzinfo:  # SQLite stores times in UTC, without the zone
+            values[position] = values[position].replace(tzinfo=UTC)
+    return values

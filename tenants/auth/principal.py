@@ -13,7 +13,7 @@ from django.db.models.functions import Left
 from django.db.models.lookups import In
 from django.utils import timezone
 
-from core.db.sql import fetch_by_ids, fetch_rows, placeholders
+from core.db.sql import fetch_by_ids, fetch_related, fetch_rows, placeholders
 from tenants.auth.permission_scopes import BranchSet, ScopedPermissions, intersection
 from tenants.auth.roles import PERMISSIONS_THAT_READ_CONTENTS, ROLES, Permission
 from turnwell.errors import Forbidden
@@ -203,17 +203,12 @@ class Principal:
 
 def with_sponsors(accounts: Collection["Account"]) -> dict[int, "Account"]:
     """By id: these accounts, their sponsors, and those sponsors' in turn. A sponsored one has its `made_in` loaded."""
-    from tenants.models import Account, Scope
+    from tenants.models import Account
 
     known = {account.pk: account for account in accounts}
     while missing := {account.rests_on_id for account in known.values() if account.rests_on_id} - known.keys():
         known |= {sponsor.pk: sponsor for sponsor in fetch_by_ids(Account, missing)}
-    sponsored = [account for account in known.values() if account.rests_on_id and account.made_in_id]
-    if sponsored:
-        scopes = fetch_by_ids(Scope, {account.made_in_id for account in sponsored if account.made_in_id})
-        scopes_by_id: dict[int | None, Scope] = {scope.pk: scope for scope in scopes}
-        for account in sponsored:
-            account.made_in = scopes_by_id[account.made_in_id]
+    fetch_related([account for account in known.values() if account.rests_on_id], "made_in")
     return known
 
 

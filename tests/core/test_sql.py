@@ -1,19 +1,66 @@
 import pytest
+from django.db import connection
 
-from core.db.sql import fetch_by_ids
-from quotas.models import Pool
+from core.db.sql import fetch_by_ids, fetch_related, fetch_rows
+from quotas.models import Cluster, Pool
 from tenants.models import Account, Scope, Token
+from workloads.execution.reconciler import ATTEMPT_RELATIONS
+from workloads.models import Attempt, CodeArchive, Workload
+
+
+@pytest.fixture
+def attempts(cast, workers):
+    """Two, of which the first has code."""
+    for _ in range(2):
+        cast.owner.submit()
+    workers.schedule()
+    first = Workload.objects.earliest("pk")
+    first.code = CodeArchive.objects.create(project=first.project, sender=first.requester, size=1, files=1)
+    first.save()
+    return list(Attempt.objects.order_by("pk"))
 
 
 def typed_values(row):
     return {name: (type(value), value) for name, value in vars(row).items() if name != "_state"}
 
 
-@pytest.mark.parametrize("model", [Account, Pool, Scope, Token])
-def test_hand_written_sql_gives_the_instances_that_a_queryset_gives(cast, model):
+@pytest.mark.parametrize("model", [Account, Attempt, Cluster, CodeArchive, Pool, Scope, Token, Workload])
+def test_hand_written_sql_gives_the_instances_that_a_queryset_gives(attempts, model):
     expected = model.objects.in_bulk()
     fetched = fetch_by_ids(model, expected.keys())
     assert fetched
     assert {row.pk: typed_values(row) for row in fetched} == {pk: typed_values(row) for pk, row in expected.items()}
     kinds = {field.get_internal_type() for field in model._meta.concrete_fields}
     assert not kinds & {"BinaryField", "DecimalField", "DurationField", "GenericIPAddressField", "UUIDField"}
+
+
+def test_related_rows_are_read_with_one_query_for_each_key(attempts, django_assert_num_queries):
+    with django_assert_num_queries(6):
+        fetch_related(attempts, *ATTEMPT_RELATIONS)
+        first, second = attempts
+        assert [attempt.workload.pk for attempt in attempts] == [first.workload_id, second.workload_id]
+        assert first.workload.project is second.workload.project
+        assert first.workload.code.size == 1
+        assert second.workload.code is None
+
+
+def prepared_statements():
+    with connection.cursor() as cursor:
+        cursor.execute("SELECT statement FROM pg_prepared_statements")
+        return [statement for (statement,) in cursor.fetchall()]
+
+
+@pytest.mark.postgres
+def test_a_repeated_statement_is_prepared_and_no_queryset_is(cast):
+    for _ in range(3):
+        assert fetch_rows("SELECT 1 + %s AS repeated", 2) == [(3,)]
+        assert Scope.objects.filter(name="never prepared").count() == 0
+    statements = prepared_statements()
+    assert "SELECT 1 + $1 AS repeated" in statements
+    assert not [statement for statement in statements if "COUNT(*)" in statement]
+
+
+@pytest.mark.postgres
+def test_more_ids_than_the_server_can_bind_are_read(cast):
+    site = Scope.objects.site()
+    assert fetch_by_ids(Scope, [site.pk, *range(-(2**16), 0)]) == [site]

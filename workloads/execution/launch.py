@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from itertools import compress, groupby
 
 from django.db import OperationalError
-from django.db.models import prefetch_related_objects
 
 from core.db.locks import exclusive_batch
+from core.db.sql import fetch_by_ids, fetch_related
 from workloads.execution.launch_inputs import LaunchBatchCache
 from workloads.execution.reconciler import ATTEMPT_RELATIONS, AttemptReconciler, attempt_lock_name
 from workloads.lifecycle.dispatch import installation_key
@@ -18,7 +18,6 @@ from workloads.models.relations import prefetch_relations
 
 # How long a batch may keep its locks and trust the rows that it has read. The remaining attempts are enqueued again.
 MAX_BATCH_SECONDS = 5
-_MAX_JOINED = 8  # attempts
 
 logger = logging.getLogger(__name__)
 
@@ -42,14 +41,10 @@ def launch_attempts(attempt_ids: Sequence[int]) -> None:
 
 
 def _read_unlaunched(attempt_ids: list[int]) -> list[Attempt]:
-    """A few attempts are read in one join. In a large batch, that would build the same pool and project many times."""
-    unlaunched = Attempt.objects.filter(pk__in=attempt_ids, launched_at=None, outcome="", ended_at=None)
-    unlaunched = unlaunched.order_by("cluster", "pk")
-    if len(attempt_ids) <= _MAX_JOINED:
-        attempts = list(unlaunched.select_related(*ATTEMPT_RELATIONS))
-    else:
-        attempts = list(unlaunched.select_related("workload__code"))
-        prefetch_related_objects(attempts, *ATTEMPT_RELATIONS)
+    rows = fetch_by_ids(Attempt, attempt_ids)
+    attempts = [attempt for attempt in rows if not (attempt.launched_at or attempt.outcome or attempt.ended_at)]
+    attempts.sort(key=lambda attempt: (attempt.cluster_id, attempt.pk))
+    fetch_related(attempts, *ATTEMPT_RELATIONS)
     prefetch_relations([attempt.workload for attempt in attempts])
     return attempts
 
