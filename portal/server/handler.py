@@ -1,9 +1,14 @@
 """Django's ASGI handler, set up for middleware and views that are all synchronous."""
 
-from asgiref.sync import sync_to_async
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.core.handlers.asgi import ASGIHandler
 from django.db import close_old_connections
 from django.http import HttpRequest, HttpResponseBase
+
+MAX_IDLE_THREADS = 32
 
 
 class SynchronousStackHandler(ASGIHandler):
@@ -13,6 +18,27 @@ class SynchronousStackHandler(ASGIHandler):
     to render. That costs more than most views do. It also lets a client's disconnect cancel the middleware after the
     view has committed, so that a form that is sent twice would count twice.
     """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._idle_threads: list[ThreadPoolExecutor] = []
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        """Gives the request a thread to itself, as Django does, but takes one that an earlier request has left.
+
+        A new thread would have to be started, and to set up its own database wrapper.
+        """
+        thread = self._idle_threads.pop() if self._idle_threads else ThreadPoolExecutor(1, "request")
+        is_idle = False  # After an error or a cancellation, the view may still be running on the thread.
+        try:
+            async with ThreadSensitiveContext(executor=thread):
+                await super().__call__(scope, receive, send)
+            is_idle = True
+        finally:
+            if is_idle and len(self._idle_threads) < MAX_IDLE_THREADS:
+                self._idle_threads.append(thread)
+            else:
+                thread.shutdown(wait=False)
 
     def load_middleware(self, is_async: bool = False) -> None:
         super().load_middleware(is_async=False)

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import uvicorn
+from django.core.signals import request_started
+from django.db import close_old_connections, reset_queries
 from django.urls import get_resolver
 
 from portal.asgi import application
@@ -17,6 +19,10 @@ from workloads.gateway.proxy import MAX_MESSAGE_BYTES
 class WebServer(uvicorn.Server):
     def __init__(self, listeners: list[socket.socket], trusted_proxies: str = "") -> None:
         get_resolver().check()  # imports every view here, instead of during the first request
+        # These would cost each request another crossing to its thread, and have nothing to do: every request returns
+        # its connection, and no queries are logged.
+        request_started.disconnect(close_old_connections)
+        request_started.disconnect(reset_queries)
         self.listeners = listeners
         for listener in listeners:
             listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
