@@ -116,9 +116,11 @@ class Reflector(threading.Thread):
                 self.watch.record_change(previous if digest is None else digest)
 
     def _record_contact(self) -> None:
+        was_in_contact = self.error == ""
         self.error = ""
         self.contact_at = time.monotonic()
-        self.watch.has_news.set()
+        if not was_in_contact:
+            self.watch.has_news.set()
 
 
 class Watch:
@@ -178,6 +180,7 @@ class Watch:
             self.changed_keys.add(digest.key)
         else:
             self.nodes_changed = True
+        self.has_news.set()
 
     def report_attempts(self, listener: WatchListener) -> None:
         """Keys that the listener fails to take are kept for the next report."""
