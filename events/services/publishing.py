@@ -10,7 +10,9 @@ from django.db import transaction
 from django.utils import timezone
 
 from core.db import locks
+from core.db.sql import fetch_related
 from events.models import Delivery, Event, Feed, Webhook
+from events.notifying.audiences import notification_kind
 from events.notifying.notifications import notify_of_events
 from events.services.enqueueing import enqueue_deliveries, enqueue_messages, enqueue_publishing
 from events.services.positions import assign_positions
@@ -26,9 +28,8 @@ def publish_events() -> None:
         locks.lock(PUBLISHING_LOCK)
         feed = Feed.current()
         unpublished = Event.objects.filter(position__gt=feed.published, position__lte=feed.numbered)
-        events = list(unpublished.with_related().order_by("position")[:BATCH_SIZE])
-        Delivery.objects.bulk_create(_build_deliveries(events), batch_size=500)
-        notify_of_events(events)
+        events = list(unpublished.order_by("position")[:BATCH_SIZE])
+        _publish(events)
         is_full_batch = len(events) == BATCH_SIZE
         last_position = events[-1].position if is_full_batch else feed.numbered
         Feed.objects.update(published=last_position, check_at=timezone.now())
@@ -37,6 +38,17 @@ def publish_events() -> None:
     # Events that came meanwhile wait for the next sweep, or a busy site would publish nonstop in tiny batches.
     if is_full_batch:
         enqueue_publishing()
+
+
+def _publish(events: Sequence[Event]) -> None:
+    """Most events notify nobody. Unless a webhook could want those, their scopes and requesters are not read."""
+    has_webhooks = Webhook.objects.filter(active=True).exists()
+    wanted = [event for event in events if has_webhooks or notification_kind(event)]
+    if not wanted:
+        return
+    fetch_related(wanted, "scope__parent", "requester")
+    Delivery.objects.bulk_create(_build_deliveries(wanted), batch_size=500)
+    notify_of_events(wanted)
 
 
 def _build_deliveries(events: Sequence[Event]) -> Iterator[Delivery]:
