@@ -37,6 +37,7 @@ from tests.support.waiting import eventually
 THREADS, PROJECTS, IDLE_REQUESTS = 8, 30, 40
 NODE = {"cpu": "96", "memory": "768Gi", GPU: "8", "pods": "110"}
 JOBS, SECRETS = "/apis/batch/v1/jobs", "/api/v1/secrets"
+CONTROL_PLANE = "kube-apiserver", "etcd"
 
 
 class Server:
@@ -88,6 +89,13 @@ class Arrivals(threading.Thread):
 def in_threads(act: Callable[[Any], object], items: Sequence[Any]) -> None:
     with ThreadPoolExecutor(THREADS) as threads:
         list(threads.map(act, items))
+
+
+def processor_time(pid: int) -> float:
+    try:
+        return sum(psutil.Process(pid).cpu_times()[:2])
+    except psutil.NoSuchProcess:
+        return 0
 
 
 def api_server(cluster: Cluster) -> Server:
@@ -180,7 +188,16 @@ class Site:
         return statistics.median(waits)
 
     def processor_times(self) -> dict[str, float]:
-        return {name: sum(psutil.Process(each.pid).cpu_times()[:2]) for name, each in self.portal.processes.items()}
+        """Of the portal's processes, and of what they call. All of those run on this machine."""
+        with psycopg.connect(self.portal.database) as rows:
+            sessions = rows.execute("SELECT pid FROM pg_stat_activity WHERE datname = current_database()").fetchall()
+        control_plane = [each for each in psutil.process_iter(["name"]) if each.info["name"] in CONTROL_PLANE]
+        pids = {name: [each.pid] for name, each in self.portal.processes.items()} | {
+            "PostgreSQL": [pid for (pid,) in sessions],
+            "Redis": [self.portal.redis.process.pid],
+            "the API server with etcd": [each.pid for each in control_plane],
+        }
+        return {name: sum(map(processor_time, group)) for name, group in pids.items()}
 
     def peak_memory(self, name: str) -> int:
         status = Path(f"/proc/{self.portal.processes[name].pid}/status").read_text()
@@ -195,7 +212,8 @@ def measure(cluster: Cluster, way: str, count: int) -> tuple[float, str]:
             before = site.processor_times()
             took = getattr(site, way)(count)
             spent = {name: seconds - before[name] for name, seconds in site.processor_times().items()}
-            costs = ", ".join(f"{name} {spent[name]:.1f} s and {site.peak_memory(name)} MiB" for name in spent)
+            memory = {name: f" and {site.peak_memory(name)} MiB" for name in portal.processes}
+            costs = ", ".join(f"{name} {seconds:.1f} s{memory.get(name, '')}" for name, seconds in spent.items())
             own = f"turnwell/installation={portal.installation()}"
         for namespace in cluster.api.items("/api/v1/namespaces", labelSelector=own):
             for group, kind in ("apis/batch/v1", "jobs"), ("api/v1", "secrets"):
