@@ -14,6 +14,7 @@ from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from django.db import DEFAULT_DB_ALIAS, connections
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
 from django.db.models import DateTimeField, JSONField, Model, QuerySet
 
@@ -36,11 +37,18 @@ class _Selection(NamedTuple):
 def fetch_rows(sql: str, *parameters: Any) -> list[tuple[Any, ...]]:
     """Values come as the driver gives them. Only numbers, booleans and text come alike from both databases."""
     database = connections[DEFAULT_DB_ALIAS]
-    adapt = database.ops.adapt_datetimefield_value
-    may_prepare = database.vendor == "postgresql" and len(parameters) <= MAX_PREPARED_PARAMETERS
-    with _preparing_cursor(database) if may_prepare else database.cursor() as cursor:
-        cursor.execute(sql, [adapt(value) if isinstance(value, datetime) else value for value in parameters])
+    with _open_cursor(database, parameter_count=len(parameters)) as cursor:
+        cursor.execute(sql, _adapted(database, parameters))
         return cursor.fetchall()
+
+
+def execute_for_each(sql: str, parameter_rows: Sequence[Sequence[object]]) -> None:
+    """Runs one statement with each row of parameters. PostgreSQL gets them all in one round trip."""
+    if not parameter_rows:
+        return
+    database = connections[DEFAULT_DB_ALIAS]
+    with _open_cursor(database, parameter_count=len(parameter_rows[0])) as cursor:
+        cursor.executemany(sql, [_adapted(database, parameters) for parameters in parameter_rows])
 
 
 def fetch_instances(model: type[ModelT], condition: str, *parameters: object) -> list[ModelT]:
@@ -105,8 +113,15 @@ def placeholders(values: Collection[object]) -> str:
     return ", ".join(["%s"] * len(values))
 
 
-def _preparing_cursor(database: Any) -> CursorWrapper:
+def _adapted(database: BaseDatabaseWrapper, parameters: Sequence[Any]) -> list[Any]:
+    adapt = database.ops.adapt_datetimefield_value
+    return [adapt(value) if isinstance(value, datetime) else value for value in parameters]
+
+
+def _open_cursor(database: BaseDatabaseWrapper, *, parameter_count: int) -> CursorWrapper:
     """Django's own cursors write the parameters into the statement's text, so psycopg never prepares theirs."""
+    if database.vendor != "postgresql" or parameter_count > MAX_PREPARED_PARAMETERS:
+        return database.cursor()
     import psycopg  # slow to import, and the demo never needs it
 
     database.ensure_connection()

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from functools import cache
-from operator import attrgetter
 from typing import Any
 
 from drf_spectacular.utils import inline_serializer
@@ -28,11 +27,14 @@ def _field_readers(serializer_class: Any) -> dict[str, _FieldReader]:
 def _field_reader(serializer_class: type, field: Any) -> _FieldReader:
     if isinstance(field, serializers.SerializerMethodField):
         return getattr(serializer_class, str(field.method_name))
-    get_value = attrgetter(field.source) if len(field.source_attrs) == 1 else field.get_attribute
 
     def read(serializer: object, row: Any) -> Any:
-        value = get_value(row)
-        return None if value is None else field.to_representation(value)
+        value = row
+        for name in field.source_attrs:
+            value = getattr(value, name)
+            if value is None:
+                return None
+        return field.to_representation(value)
 
     return read
 

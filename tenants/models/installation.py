@@ -1,5 +1,6 @@
 """What belongs to the installation as a whole: its settings, and the counters of its rate limits."""
 
+import math
 import secrets
 from datetime import datetime, timedelta
 
@@ -14,7 +15,14 @@ DEFAULT_KEYS_LAPSE_SECONDS = 30 * 86400
 def random_key(length: int = 10) -> str:
     """A key fit for Kubernetes names. It starts with a letter and has no vowels, so it is no number and no word."""
     letters = "bcdfghjkmnpqrstvwxz"
-    return secrets.choice(letters) + "".join(secrets.choice(letters + "23456789") for _ in range(length - 1))
+    alphabets = [letters] + [letters + "23456789"] * (length - 1)
+    # One draw for the whole key, since each is a system call.
+    number = secrets.randbelow(math.prod(map(len, alphabets)))
+    key = ""
+    for alphabet in alphabets:
+        number, index = divmod(number, len(alphabet))
+        key += alphabet[index]
+    return key
 
 
 class LifetimeField(models.PositiveIntegerField):

@@ -1,7 +1,7 @@
 import pytest
 from django.db import connection
 
-from core.db.sql import fetch_by_ids, fetch_related, fetch_rows
+from core.db.sql import execute_for_each, fetch_by_ids, fetch_related, fetch_rows
 from quotas.models import Cluster, Pool
 from tenants.models import Account, Scope, Token
 from workloads.execution.reconciler import ATTEMPT_RELATIONS
@@ -42,6 +42,13 @@ def test_related_rows_are_read_with_one_query_for_each_key(attempts, django_asse
         assert first.workload.project is second.workload.project
         assert first.workload.code.size == 1
         assert second.workload.code is None
+
+
+def test_a_statement_is_run_with_each_row_of_parameters(attempts):
+    first, second = attempts
+    rows = [("stopped", first.admitted_at, first.pk), ("it's 100%", None, second.pk)]
+    execute_for_each("UPDATE workloads_attempt SET reason = %s, decided_at = %s WHERE id = %s", rows)
+    assert list(Attempt.objects.order_by("pk").values_list("reason", "decided_at", "pk")) == rows
 
 
 def prepared_statements():

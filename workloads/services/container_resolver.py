@@ -22,6 +22,9 @@ JUPYTER_LAB = [
     *("jupyter", "lab", "--ip=127.0.0.1", "--no-browser", "--allow-root", "--ServerApp.port_retries=0"),
     *("--ServerApp.quit_button=False", "--ServerApp.answer_yes=True"),
 ]
+# For a spec that names none. They are only read.
+_NO_ENVIRONMENT = Environment()
+_NO_PRESET = Preset()
 
 
 class _WorkerSize(NamedTuple):
@@ -102,10 +105,10 @@ class ContainerSpecResolver:
         """An empty one, if the spec names none."""
         if spec.environment and spec.image:
             raise Invalid.at("image", "Give an environment or an image, not both.")
-        return self._find_environment(spec.environment) if spec.environment else Environment()
+        return self._find_environment(spec.environment) if spec.environment else _NO_ENVIRONMENT
 
     def _size(self, spec: ResourcesSpec) -> _WorkerSize:
-        preset = self._find_preset(spec.preset) if spec.preset else Preset()
+        preset = self._find_preset(spec.preset) if spec.preset else _NO_PRESET
         gpus = preset.gpus if spec.gpus is None else spec.gpus
         return _WorkerSize(preset.name, gpus, cpu=spec.cpu or preset.cpu, memory=spec.memory or preset.memory)
 

@@ -1,7 +1,7 @@
 """What a backend tells the agent."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 
 # The kinds of folder that the agent stores.
 CHECKPOINTS = "checkpoints"
@@ -49,7 +49,7 @@ class AgentConfig:
         return any(not folder.path for folder in self.outputs)
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), separators=(",", ":"))
+        return json.dumps(self, default=vars, separators=(",", ":"))
 
     @classmethod
     def from_json(cls, text: str) -> "AgentConfig":

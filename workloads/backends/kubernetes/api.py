@@ -173,7 +173,7 @@ class KubernetesApi:
         return credentials.pool_manager.urlopen(
             method,
             credentials.configuration.host + address,
-            body=None if body is None else json.dumps(body).encode(),
+            body=None if body is None else json.dumps(body, separators=(",", ":")).encode(),
             headers=credentials.headers | {"Content-Type": content_type, "User-Agent": "turnwell", "Accept": accept},
             timeout=urllib3.Timeout(connect=CONNECT_TIMEOUT_SECONDS, read=timeout_seconds),
             retries=False,
