@@ -8,6 +8,7 @@ from math import inf
 from typing import Any
 
 from django.db.models import Exists, OuterRef, Prefetch
+from django.db.models.functions import Coalesce
 from django.http import StreamingHttpResponse
 from django.utils import timezone
 from drf_spectacular.utils import OpenApiParameter, extend_schema
@@ -117,14 +118,17 @@ def _batches_of_jobs(stretch: TimeSpan, columns: Sequence[str]) -> Iterator[list
     # A decision that came after an attempt was text a change, and did not hold the workload back.
     before_decision = Attempt.objects.filter(workload=OuterRef("pk"), admitted_at__lt=OuterRef("decided_at"))
     workloads = Workload.objects.filter(Exists(stretch.attempts().filter(workload=OuterRef("pk"))))
-    workloads = workloads.annotate(ran_before_decision=Exists(before_decision)).select_related("project")
+    workloads = workloads.select_related("project").annotate(
+        ran_before_decision=Exists(before_decision),
+        person=Coalesce("requester__answers_to__name", "requester__name"),
+    )
     for batch in iterate_batches(workloads.defer("env", "command", "args")):
         prefetch_relations(batch)
         yield [[job.get(column) for column in columns] for job in _job_rows(stretch, batch, pool_names)]
 
 
 def _job_rows(stretch: TimeSpan, workloads: Sequence[Any], pool_names: dict[int, str]) -> Iterator[dict[str, Any]]:
-    """The cells of every workload's row, by column. The workloads are annotated with `ran_before_decision`."""
+    """The cells of each workload's row, by column. Workloads are annotated with `ran_before_decision` and `person`."""
     times = _times_in_period(stretch, workloads)
     for workload in workloads:
         time_in_period = times.get(workload.pk)
@@ -152,6 +156,7 @@ def _job_rows(stretch: TimeSpan, workloads: Sequence[Any], pool_names: dict[int,
             "time_limit_s": time_limit,
             "cpu": workload.cpu and format_cpu(workload.cpu),
             "memory": workload.memory and format_memory(workload.memory),
+            "person": workload.person,
             CHARGED_COLUMN: f"{time_in_period.charged:.3f}",
         }
 

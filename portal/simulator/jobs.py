@@ -23,7 +23,7 @@ MAX_SECONDS = 10**11  # leaves room for times since 1970
 
 PRIORITIES = "low", "normal", "high"
 REQUIRED_COLUMNS = "id", "project", "submit_s", "duration_s", "workers", "gpus"
-OPTIONAL_COLUMNS = "pool", "priority", "preemptible", "time_limit_s", "cpu", "memory"
+OPTIONAL_COLUMNS = "pool", "priority", "preemptible", "time_limit_s", "cpu", "memory", "person"
 
 _COLUMNS = *REQUIRED_COLUMNS, *OPTIONAL_COLUMNS
 _NUMERIC_COLUMNS = "submit_s", "duration_s", "workers", "gpus", "time_limit_s", "cpu"
@@ -42,6 +42,7 @@ class JobRow(NamedTuple):
     priority: int
     preemptible: bool
     time_limit_seconds: float
+    person: str  # empty where the file does not say
 
     @property
     def total_gpus(self) -> int:
@@ -110,6 +111,7 @@ def _build_job(line: int, values: dict[str, Any]) -> JobRow:
         priority=values["priority"],
         preemptible=values["preemptible"],
         time_limit_seconds=values["time_limit_s"],
+        person=values["person"],
     )
 
 
@@ -145,13 +147,19 @@ def _read_header(line: int, cells: list[str]) -> dict[str, int]:
             raise _cell_error(line, index, name, "this column is given twice.")
         if name in _COLUMNS:
             indexes[name] = index
-        elif difflib.get_close_matches(name[:100], absent, n=1):
+        elif any(_looks_like(name, column) for column in absent):
             problem = f"there is no column {quoted(cells[index])}. {suggest_names(name, _COLUMNS)}"
             raise Invalid.at("", f"Line {line}, column {index + 1}: {problem}")
     missing = [name for name in REQUIRED_COLUMNS if name not in indexes]
     if missing:
         raise Invalid.at("", f"Line {line}: the header lacks the column {' and the column '.join(missing)}.")
     return indexes
+
+
+def _looks_like(name: str, column: str) -> bool:
+    # Ordinary columns such as `reason` and `version` resemble `person` as much as a typo resembles another name.
+    least_likeness = 0.8 if column == "person" else 0.6
+    return bool(difflib.get_close_matches(name[:100], [column], cutoff=least_likeness))
 
 
 def _fit_to_header(line: int, cells: list[str], width: int) -> list[str]:
@@ -245,4 +253,5 @@ def _cell_parsers(notation: _DecimalNotation) -> dict[str, Callable[[str], Any]]
         "time_limit_s": parse_time_limit,
         "cpu": lambda cell: quantities.parse_cpu(notation.with_decimal_point(cell, _MAX_CPUS)) if cell else None,
         "memory": lambda cell: quantities.parse_memory(cell) if cell else None,
+        "person": lambda cell: " ".join(cell.casefold().split()),
     }

@@ -1,4 +1,4 @@
-"""Plays jobs through a site's pools, and writes the runs that replay_result."""
+"""Plays jobs through a site's pools, and writes the runs that result."""
 
 import csv
 from collections.abc import Callable, Sequence
@@ -46,6 +46,7 @@ def run_replay(
     jobs = sorted(rows, key=lambda row: row.submit_seconds)
     simulation = Simulation(restart_cost)
     choose_pools = cache(partial(_choose_pools, site))
+    person_ids: dict[str, int] = {}
     left_out = {}
     for index, row in enumerate(jobs):
         pools_or_reason = choose_pools(row.project, row.pools, row.wanted, row.preemptible)
@@ -60,6 +61,7 @@ def run_replay(
             preemptible=row.preemptible,
             time_left=row.time_limit_seconds,
             since=row.submit_seconds,
+            person=person_ids.setdefault(row.person, len(person_ids)),
         )
         simulation.submit([SimulatedJob(request, pools_or_reason, row.duration_seconds)])
     for step, _ in enumerate(simulation.steps()):

@@ -1,9 +1,8 @@
 """One scheduling cycle over a pool's queue. The package's docstring walks through it."""
 
 from collections.abc import Container, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from heapq import heapify, heappop, heapreplace
 from math import inf
 
 from quotas.scheduler.fair_order import (
@@ -17,11 +16,15 @@ from quotas.scheduler.fair_order import (
 from quotas.scheduler.hold_grants import update_holds
 from quotas.scheduler.holds import HoldAccess, HoldRules
 from quotas.scheduler.limits import fits_fixed_bounds, fits_limits
+from quotas.scheduler.move_plan import may_be_moved
+from quotas.scheduler.moves import OffLimits
 from quotas.scheduler.placement import find_placement
 from quotas.scheduler.preemption import PreemptionPlanner
+from quotas.scheduler.preemption_rights import is_guaranteed
 from quotas.scheduler.resources import Size
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
+from quotas.scheduler.turns import first_in_turn_within, in_turn, may_pass_teammate
 from quotas.scheduler.victims import PreemptionResult
 from quotas.scheduler.work import Allocation, EquivalenceClass, Nomination, SchedulingRequest
 
@@ -85,6 +88,7 @@ class _SchedulingCycle:
         self.decisions = Decisions()
         self.hold_rules = HoldRules(pool, now)
         self.planner = PreemptionPlanner(pool, now)
+        self.last_started_before: dict[tuple[int, int], float] = {}  # for the people whose work this cycle has started
         self.nomination_count = 0
         self.has_failed_preemption = False  # in this round
         self.needs_another_round = False
@@ -134,31 +138,38 @@ class _SchedulingCycle:
         if self.decisions.is_cut_short:
             return
         pool = self.pool
-        is_guaranteed, is_for_guests = phase
-        most_gpus = pool.nodes.most_gpus
-        idle_gpus = pool.nodes.idle_gpus
         queues = {}
         for project in pool.waiting_projects.values():
-            classes = []
-            for peers in project.equivalence_classes.values():
-                first = peers.requests[0]
-                per_worker, workers, charge, _ = peers.size
-                if first.guest != is_for_guests:
-                    continue
-                if not is_for_guests and project.has_guarantee_for(charge) != is_guaranteed:
-                    continue
-                might_fit = per_worker.gpus <= most_gpus and per_worker.gpus * workers <= idle_gpus
-                if might_fit or self.might_preempt(project, first, peers.size):
-                    classes.append(peers)
+            classes = self.worth_trying(project, phase)
             if classes:
                 oldest_id = min([peers.requests[0].id for peers in classes])
-                queues[project] = ProjectQueue(oldest_id, self.admit_from(project, classes, is_guaranteed))
+                queues[project] = ProjectQueue(
+                    oldest_id, self.admit_from(project, classes, phase, self.nomination_count)
+                )
         if not queues:
             return
         for _ in merge_in_fair_order(pool, queues):  # every step starts or nominates one request
             if self.nomination_count >= MAX_NOMINATIONS and self.decisions.stops:
                 self.decisions.is_cut_short = True
                 return
+
+    def worth_trying(self, project: QuotaTreeNode, phase: QueuePhase) -> list[EquivalenceClass]:
+        pool = self.pool
+        only_guaranteed, is_for_guests = phase
+        most_gpus = pool.nodes.most_gpus
+        idle_gpus = pool.nodes.idle_gpus
+        classes = []
+        for peers in project.equivalence_classes.values():
+            first = peers.requests[0]
+            per_worker, workers, charge, _ = peers.size
+            if first.guest != is_for_guests:
+                continue
+            if only_guaranteed and not (charge and project.has_guarantee_for(charge)):
+                continue
+            might_fit = per_worker.gpus <= most_gpus and per_worker.gpus * workers <= idle_gpus
+            if might_fit or self.might_preempt(project, first, peers.size):
+                classes.append(peers)
+        return classes
 
     def might_preempt(self, project: QuotaTreeNode, request: SchedulingRequest, size: Size) -> bool:
         """A cheap upper bound on what preemption could free, which spares most requests a real search."""
@@ -174,41 +185,55 @@ class _SchedulingCycle:
                 if allocation.request.priority < request.priority:
                     unprotected += allocation.size.charge
         pool.update_shares()
-        is_guaranteed = project.has_guarantee_for(size.charge - unprotected)
-        may_reclaim = is_guaranteed or project.load - unprotected + size.charge <= project.share
+        fits_guarantee = project.has_guarantee_for(size.charge - unprotected)
+        may_reclaim = fits_guarantee or project.load - unprotected + size.charge <= project.share
         if not (may_reclaim or hold or has_lower_priority):
             return False
-        if pool.nodes.are_freeing or (is_guaranteed and any(other.backfilled for other in pool.holds.values())):
+        if pool.nodes.are_freeing or (fits_guarantee and any(other.backfilled for other in pool.holds.values())):
             return True
         attainable = pool.nodes.idle_gpus + unprotected
         if may_reclaim:
-            attainable += self.planner.candidates.reclaimable_gpus(to_guarantee=is_guaranteed)
+            attainable += self.planner.candidates.reclaimable_gpus(to_guarantee=fits_guarantee)
         if size.gpus > attainable:
             self.has_failed_preemption = True
             return False
         return True
 
     def admit_from(
-        self, project: QuotaTreeNode, classes: list[EquivalenceClass], only_guaranteed: bool
+        self, project: QuotaTreeNode, classes: list[EquivalenceClass], phase: QueuePhase, nomination_count: int
     ) -> Iterator[SchedulingRequest]:
-        """Tries a project's requests by priority and age, and yields every one that is started or nominated."""
-        heap = [(-peers.requests[0].priority, peers.requests[0].id, peers) for peers in classes]
-        heapify(heap)
-        while heap:
-            peers = heap[0][2]
-            admitted = None
-            if peers.requests and (not only_guaranteed or project.has_guarantee_for(peers.size.charge)):
-                admitted = self.admit_one_of(peers)
-            if admitted and peers.requests:
-                heapreplace(heap, (-peers.requests[0].priority, peers.requests[0].id, peers))
-            else:
-                heappop(heap)
+        """Yields every request of the project that is started or nominated.
+
+        `classes` were worth trying after that many nominations. A further one can free room and change whose turn it
+        is, so the project's requests are then looked at afresh.
+        """
+        requests = self.admit_in_turn(project, classes, phase)
+        while True:
+            if nomination_count != self.nomination_count:
+                nomination_count = self.nomination_count
+                requests = self.admit_in_turn(project, self.worth_trying(project, phase), phase)
+            admitted = next(requests, None)
+            if not admitted:
+                return
+            yield admitted
+
+    def admit_in_turn(
+        self, project: QuotaTreeNode, classes: list[EquivalenceClass], phase: QueuePhase
+    ) -> Iterator[SchedulingRequest]:
+        failed: set[tuple[EquivalenceClass, bool]] = set()
+        for peers, request in in_turn(self.pool, classes):
+            # Requests that are alike fare alike, except that some people may pass the project's hold.
+            kind = peers, project.hold is not None and may_pass_teammate(self.pool, request, project.hold)
+            if kind in failed or (phase.is_guaranteed and not project.has_guarantee_for(peers.size.charge)):
+                continue
+            admitted = self.admit_one_of(peers, request)
             if admitted:
                 yield admitted
+            else:
+                failed.add(kind)
 
-    def admit_one_of(self, peers: EquivalenceClass) -> SchedulingRequest | None:
+    def admit_one_of(self, peers: EquivalenceClass, first: SchedulingRequest) -> SchedulingRequest | None:
         pool = self.pool
-        first = peers.requests[0]
         if not fits_fixed_bounds(pool, first, peers.size):
             return None
         if self.try_request(first, peers.size):
@@ -220,17 +245,18 @@ class _SchedulingCycle:
             return None
         windows = {self.hold_rules.backfill_window(hold) for hold in pool.holds.values()} - {inf}
         for window in sorted(windows, reverse=True):
-            short = next((request for request in peers.requests if request.time_left <= window), first)
-            if short is not first and self.try_request(short, peers.size):
+            short = first_in_turn_within(pool, peers, window)
+            if short and short is not first and self.try_request(short, peers.size):
                 return short
         return None
 
     def try_request(self, request: SchedulingRequest, size: Size) -> bool:
-        """Looks for room that is not held, and only then for held room that the request may use."""
+        """Looks for room that is not held, then for held room that the request may use, and last for work to move."""
         pool = self.pool
         is_within_limits = fits_limits(pool.branches[request.project], size)
         if not pool.holds:
-            return self.try_start_or_preempt(request, size, is_within_limits, frozenset())
+            is_admitted = self.try_start_or_preempt(request, size, is_within_limits, frozenset())
+            return is_admitted or self.try_moves(request, size)
         for hold in self.hold_rules.holds_on_quota(request, size):
             if self.hold_rules.access(hold, request, size) is HoldAccess.BARRED:
                 return False
@@ -249,7 +275,28 @@ class _SchedulingCycle:
             min_runtime = pool.rules.min_runtime
             if min_runtime and PreemptionPlanner(pool, self.now + min_runtime).plan(request, size, closed, backfill):
                 return False  # it waits until `min_runtime` has stopped protecting those victims
-        return self.try_start_or_preempt(request, size, is_within_limits, barred)
+        return self.try_start_or_preempt(request, size, is_within_limits, barred) or self.try_moves(request, size)
+
+    def try_moves(self, request: SchedulingRequest, size: Size) -> bool:
+        if not is_guaranteed(self.pool, request, size):
+            return False
+        result = self.planner.plan_moves(request, size, self.holds_off_limits(request, size))
+        if result:
+            self.preempt_and_nominate(result, request, size)
+        return bool(result)
+
+    def holds_off_limits(self, request: SchedulingRequest, size: Size) -> OffLimits:
+        """Nothing is moved for room that is only lent. Moved work may use the holds that yield to the request."""
+        rules = self.hold_rules
+        to_preemptor = set()
+        to_moved_work = set()
+        for holder_id, hold in self.pool.holds.items():
+            if holder_id == request.id or rules.yields_to_guarantee(hold, request, size):
+                continue
+            to_moved_work.add(holder_id)
+            if rules.access(hold, request, size) is not HoldAccess.FREE:
+                to_preemptor.add(holder_id)
+        return OffLimits(frozenset(to_preemptor), frozenset(to_moved_work))
 
     def holders_own_backfill(self, holder_ids: frozenset[int]) -> frozenset[int]:
         """The work that backfills these holds and belongs to the holder's own project."""
@@ -298,32 +345,76 @@ class _SchedulingCycle:
         # whom a request that found no victims earlier in this round may now preempt.
         if request.id in pool.holds or self.has_failed_preemption:
             self.needs_another_round = True
+        person = request.project, request.person
+        self.last_started_before.setdefault(person, pool.last_started.get(person, -inf))
         self.decisions.starts[request.id] = pool.start(request, size, nodes, self.now)
         rules.clear_cache()
 
     def preempt_and_nominate(self, result: PreemptionResult, request: SchedulingRequest, size: Size) -> None:
         pool = self.pool
-        is_guaranteed = pool.branches[request.project].has_guarantee_for(size.charge)
+        is_owed = is_guaranteed(pool, request, size)
         backfilled_holds = [key for key, hold in pool.holds.items() if self.hold_rules.is_backfill(hold, request, size)]
         for victim in result.victims:
             victim_id = victim.request.id
-            if self.decisions.starts.pop(victim_id, None):
-                # This same cycle had started the victim, so there is nothing to stop: the start is taken back.
-                self.decisions.taken_back.add(victim_id)
-                pool.release(victim_id)
-                pool.enqueue(victim.request._replace(often_preempted=True))
+            if victim_id in self.decisions.starts:
+                self.take_back(victim, is_placed_elsewhere=victim_id in result.destinations)
                 continue
-            if victim_id in result.backfill:
-                cause = PreemptionCause.BACKFILL
-            elif victim.request.project == request.project:
-                cause = PreemptionCause.PRIORITY
-            else:
-                cause = PreemptionCause.GUARANTEE if is_guaranteed else PreemptionCause.SHARE
             project = pool.branches.get(victim.request.project)
+            cause = _cause_of(victim, result, request, is_owed=is_owed)
             self.decisions.stops[victim_id] = Preemption(request.id, cause, load=project.load if project else 0)
             pool.stop(victim, self.now)
         pool.add_nomination(request.id, result.nodes, backfilled_holds)
+        self.keep_room_for_victims(result)
         self.nomination_count += 1
         self.planner.record_victims(result.victims)
         self.hold_rules.clear_cache()
         self.needs_another_round = True
+
+    def take_back(self, victim: Allocation, *, is_placed_elsewhere: bool) -> None:
+        """This same cycle had started the victim, so there is nothing to stop."""
+        pool = self.pool
+        request = victim.request
+        del self.decisions.starts[request.id]
+        pool.release(request.id)
+        if is_placed_elsewhere:
+            pool.enqueue(request)
+        else:
+            pool.enqueue(request._replace(often_preempted=True))
+            self.decisions.taken_back.add(request.id)
+        person = request.project, request.person
+        if all((start.request.project, start.request.person) != person for start in self.decisions.starts.values()):
+            del pool.last_started[person]
+            if self.last_started_before[person] > -inf:
+                pool.last_started[person] = self.last_started_before[person]
+
+    def keep_room_for_victims(self, result: PreemptionResult) -> None:
+        """For the work that the plan moves, and then for uncharged victims that fit elsewhere."""
+        pool = self.pool
+        for victim_id, nodes in result.destinations.items():
+            if victim_id in pool.running:
+                pool.add_destination(pool.running[victim_id], nodes)
+            else:
+                pool.add_nomination(victim_id, nodes)
+        for victim in result.victims:
+            stop = self.decisions.stops.get(victim.request.id)
+            if not stop or stop.cause is not PreemptionCause.UNCHARGED or not may_be_moved(pool, victim, self.now):
+                continue
+            destination = find_placement(pool, victim.request, victim.size)
+            if destination and all(pool.nodes[name].exists for name in destination):
+                pool.add_destination(victim, destination)
+                self.decisions.stops[victim.request.id] = replace(stop, cause=PreemptionCause.MOVE)
+
+
+def _cause_of(
+    victim: Allocation, result: PreemptionResult, preemptor: SchedulingRequest, *, is_owed: bool
+) -> PreemptionCause:
+    """`is_owed` says whether the preemptor fits its project's guarantee."""
+    if victim.request.id in result.destinations:
+        return PreemptionCause.MOVE
+    if victim.request.id in result.backfill:
+        return PreemptionCause.BACKFILL
+    if is_owed and not victim.size.charge:
+        return PreemptionCause.UNCHARGED
+    if victim.request.project == preemptor.project:
+        return PreemptionCause.PRIORITY
+    return PreemptionCause.GUARANTEE if is_owed else PreemptionCause.SHARE

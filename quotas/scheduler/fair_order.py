@@ -4,8 +4,10 @@ from collections.abc import Iterator, Mapping
 from heapq import heapify, heappop, heapreplace
 from typing import NamedTuple
 
+from quotas.scheduler.preemption_rights import is_guaranteed
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
+from quotas.scheduler.turns import ImaginedTurns
 from quotas.scheduler.work import SchedulingRequest
 
 
@@ -68,26 +70,27 @@ def queue_order(pool: PoolState) -> list[int]:
     pool.update_shares()
     order = sorted(pool.nominations)
     real_loads = {branch: branch.load for branch in pool.branches.values()}
-    unserved = {project: _by_priority_and_age(project) for project in pool.waiting_projects.values()}
+    turns = {project: ImaginedTurns(pool, _waiting_in(project)) for project in pool.waiting_projects.values()}
 
     def pretend_to_start(project: QuotaTreeNode, phase: QueuePhase) -> Iterator[SchedulingRequest]:
-        is_guaranteed, is_for_guests = phase
-        requests = unserved[project]
-        unserved[project] = []
-        for request in requests:
+        only_guaranteed, is_for_guests = phase
+
+        def is_in_phase(request: SchedulingRequest) -> bool:
+            if request.guest != is_for_guests:
+                return False
+            return not only_guaranteed or is_guaranteed(pool, request, pool.shapes.size(request.wanted))
+
+        for request in turns[project].serve(is_in_phase):
             charge = pool.shapes.size(request.wanted).charge
-            if request.guest != is_for_guests or (is_guaranteed and not project.has_guarantee_for(charge)):
-                unserved[project].append(request)
-                continue
             for branch in project.chain:
                 branch.load += charge
             yield request
 
     for phase in GUARANTEED_PHASE, BORROWING_PHASE, GUEST_PHASE:
         queues = {
-            project: ProjectQueue(min(requests).id, pretend_to_start(project, phase))
-            for project, requests in unserved.items()
-            if requests
+            project: ProjectQueue(min(line.unserved).id, pretend_to_start(project, phase))
+            for project, line in turns.items()
+            if line.unserved
         }
         order += [request.id for request in merge_in_fair_order(pool, queues)]
     for branch, load in real_loads.items():
@@ -95,9 +98,8 @@ def queue_order(pool: PoolState) -> list[int]:
     return order
 
 
-def _by_priority_and_age(project: QuotaTreeNode) -> list[SchedulingRequest]:
-    requests = [request for peers in project.equivalence_classes.values() for request in peers.requests]
-    return sorted(requests, key=lambda request: (-request.priority, request.id))
+def _waiting_in(project: QuotaTreeNode) -> list[SchedulingRequest]:
+    return [request for peers in project.equivalence_classes.values() for request in peers.requests]
 
 
 def _sort_key(branch: QuotaTreeNode, oldest_id: int) -> tuple[int, float, int]:

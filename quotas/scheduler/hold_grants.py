@@ -6,6 +6,7 @@ from math import inf
 from quotas.scheduler.holds import held_room, node_clears_at, room_without_backfill, running_backfill
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
+from quotas.scheduler.turns import may_pass_teammate, turn_key
 from quotas.scheduler.work import Hold, SchedulingRequest
 
 MAX_HOLDS = 16  # in a pool at once; the rest follow, the longest waiting first
@@ -14,48 +15,54 @@ _EXTRA_NODES_COMPARED = 8  # beyond the emptiest that would do, where no time li
 
 def update_holds(pool: PoolState, now: float) -> None:
     """Drops the holds that have lost their nodes or their turn, moves others to better nodes, and grants new ones."""
-    due: dict[QuotaTreeNode, SchedulingRequest] = {}
-    for project in pool.waiting_projects.values():
-        request = _next_holder(pool, project, now)
-        if request:
-            due[project] = request
     for hold in sorted(pool.holds.values(), key=lambda hold: (hold.request.since, hold.request.id)):
-        holder = hold.request
-        successor = due.get(pool.branches[holder.project])
-        if successor and successor.priority > holder.priority:
-            pool.drop_hold(holder.id)
+        due = _due_requests(pool, pool.branches[hold.request.project], now)
+        if any(_takes_over(pool, request, hold) for request in due):
+            pool.drop_hold(hold.request.id)
         elif _might_find_better_nodes(pool, hold):
             _move_hold(pool, hold)
-    for request in sorted(due.values(), key=lambda request: (request.since, request.id)):
-        if pool.branches[request.project].hold:
-            continue
+    if len(pool.holds) < MAX_HOLDS:
+        _grant_holds(pool, now)
+
+
+def _grant_holds(pool: PoolState, now: float) -> None:
+    """In a project, a hold goes to the request whose turn it is. Among projects, the longest waiting go first."""
+    candidates = []
+    for project in pool.waiting_projects.values():
+        due = [] if project.hold else _due_requests(pool, project, now)
+        if due:
+            candidates.append(min(due, key=lambda request: turn_key(pool, request)))
+    for request in sorted(candidates, key=lambda request: (request.since, request.id)):
         if len(pool.holds) >= MAX_HOLDS:
             break
         nodes = _choose_nodes(pool, request, current=None)
         if nodes:
-            pool.add_hold(request.id, nodes)
+            pool.add_hold(request.id, nodes, granted_at=now)
         elif _fits_the_empty_pool(pool, request):
             break  # only other holds are in its way, and younger holds would keep it from ever getting one
 
 
-def _next_holder(pool: PoolState, project: QuotaTreeNode, now: float) -> SchedulingRequest | None:
-    """The project's first large request that has waited long enough, and is no larger than the project's share."""
+def _due_requests(pool: PoolState, project: QuotaTreeNode, now: float) -> list[SchedulingRequest]:
+    """Each person's first large requests that have waited long enough, and are no larger than the project's share."""
     latest_arrival = now - pool.rules.hold_after
-    best = None
+    due = []
     for peers in project.equivalence_classes.values():
-        request = peers.requests[0]
-        if request.since > latest_arrival or request.guest or request.id in pool.holds:
+        first = peers.requests[0]
+        if first.guest or first.id in pool.holds or not pool.shapes.is_large(peers.size):
             continue
-        if not pool.shapes.is_large(peers.size):
-            continue
-        if best and (-best.priority, best.id) < (-request.priority, request.id):
-            continue
-        if project.hold and project.hold.request.priority >= request.priority:
-            continue
-        pool.update_shares()
-        if peers.size.charge <= (project.share if request.preemptible else project.guaranteed):
-            best = request
-    return best
+        waited_long = [requests[0] for requests in peers.by_person.values() if requests[0].since <= latest_arrival]
+        if waited_long:
+            pool.update_shares()
+            if peers.size.charge <= (project.share if first.preemptible else project.guaranteed):
+                due += waited_long
+    return due
+
+
+def _takes_over(pool: PoolState, request: SchedulingRequest, hold: Hold) -> bool:
+    """A teammate whose turn it is can simply use the held room, unless it needs more than that."""
+    if request.priority != hold.request.priority:
+        return request.priority > hold.request.priority
+    return pool.shapes.size(request.wanted).charge > hold.size.charge and may_pass_teammate(pool, request, hold)
 
 
 def _might_find_better_nodes(pool: PoolState, hold: Hold) -> bool:
@@ -84,7 +91,7 @@ def _move_hold(pool: PoolState, hold: Hold) -> None:
     ]
     pool.drop_hold(hold.request.id)
     if nodes:
-        pool.add_hold(hold.request.id, nodes, backfill)
+        pool.add_hold(hold.request.id, nodes, backfill, hold.granted_at)
 
 
 def _choose_nodes(pool: PoolState, request: SchedulingRequest, current: Hold | None) -> tuple[str, ...] | None:

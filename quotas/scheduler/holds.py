@@ -7,9 +7,11 @@ from math import inf
 from typing import NamedTuple
 
 from quotas.scheduler.nodes import NodeState
+from quotas.scheduler.preemption_rights import is_guaranteed
 from quotas.scheduler.resources import Resources, Size
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
+from quotas.scheduler.turns import may_pass_teammate
 from quotas.scheduler.work import Allocation, Hold, SchedulingRequest
 
 # After this many times `hold_after`, a hold is firm: it covers the holder's part of its project's share too, and
@@ -60,7 +62,9 @@ class HoldRules:
         if holder.project == request.project:
             if holder.id == request.id or holder.priority < request.priority:
                 return HoldAccess.FREE
-        elif self._is_guaranteed(request, size) and self._load_with_holder(hold) > holders_project.guaranteed:
+            if may_pass_teammate(self.pool, request, hold):
+                return HoldAccess.FREE
+        elif self.yields_to_guarantee(hold, request, size):
             # A holder that would borrow yields to guaranteed work. Unless the hold turned firm, such work could replace
             # itself on the held nodes for ever.
             return HoldAccess.LAST_RESORT if self._is_firm(hold) else HoldAccess.FREE
@@ -72,12 +76,19 @@ class HoldRules:
             return HoldAccess.BACKFILL
         return HoldAccess.BARRED
 
+    def yields_to_guarantee(self, hold: Hold, request: SchedulingRequest, size: Size) -> bool:
+        """Whether the holder would borrow, while the request is another project's guaranteed work."""
+        holder = hold.request
+        if holder.project == request.project or not is_guaranteed(self.pool, request, size):
+            return False
+        return self._load_with_holder(hold) > self.pool.branches[holder.project].guaranteed
+
     def closed_holds(self, request: SchedulingRequest, size: Size) -> ClosedHolds:
         key = (
             self.pool.branches[request.project].hold and request.id,  # next to its project's hold, a request is unique
             request.preemptible,
             request.time_left,
-            self._is_guaranteed(request, size),
+            is_guaranteed(self.pool, request, size),
             self._is_within_share(request, size),
         )
         if key not in self._closed_holds:
@@ -136,7 +147,7 @@ class HoldRules:
                 return True
             if self._is_firm(hold) and hold.size.charge <= project.share < project.load + together:
                 return True
-        elif self._is_guaranteed(request, size):
+        elif is_guaranteed(pool, request, size):
             return False
         holders_chain = pool.branches[holder.project].chain
         return any(branch.load + together > limit and branch in holders_chain for branch, limit in project.limits)
@@ -161,10 +172,6 @@ class HoldRules:
 
     def _is_firm(self, hold: Hold) -> bool:
         return self.now - hold.request.since >= FIRM_AFTER * self.pool.rules.hold_after
-
-    def _is_guaranteed(self, request: SchedulingRequest, size: Size) -> bool:
-        project = self.pool.branches[request.project]
-        return size.charge > 0 and not request.guest and project.has_guarantee_for(size.charge)
 
     def _is_within_share(self, request: SchedulingRequest, size: Size) -> bool:
         self.pool.update_shares()

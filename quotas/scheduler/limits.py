@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from quotas.scheduler.pinned_work import is_pinned
 from quotas.scheduler.resources import Size
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
@@ -9,6 +10,7 @@ from quotas.scheduler.work import SchedulingRequest
 from turnwell.quantities import format_count, format_cpu, format_memory_rounded
 
 MUST_FIT_GUARANTEE = "Work that cannot be preempted must fit the guarantee."
+MUST_STRAND_NO_GPU = "Work without GPUs that cannot be preempted may take only the CPU and memory that no GPU needs."
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +68,11 @@ def unschedulable_reason(pool: PoolState, request: SchedulingRequest) -> Unsched
     if not project:
         return Unschedulable("pool", f"The project has no quota in pool {pool.name}. An administrator can give it one.")
     size = pool.shapes.size(request.wanted)
-    return _unschedulable_by_size(pool, size) or unschedulable_by_quota(pool, project, request, size)
+    return (
+        _unschedulable_by_size(pool, size)
+        or unschedulable_by_quota(pool, project, request, size)
+        or _unschedulable_as_pinned(pool, request, size)
+    )
 
 
 def unschedulable_by_quota(
@@ -132,6 +138,35 @@ def _unschedulable_by_launcher(pool: PoolState, size: Size) -> Unschedulable | N
             return None
     cause = f"Beside its workers, no node in {pool.name} has {launcher} for the launcher."
     return Unschedulable("launcher.resources", f"{cause} Ask for less, for the launcher or for the workers.")
+
+
+def _unschedulable_as_pinned(pool: PoolState, request: SchedulingRequest, size: Size) -> Unschedulable | None:
+    shapes = pool.shapes
+    if not is_pinned(request, size) or not shapes.sizes:
+        return None
+    spares = [shapes.spare_in(host) for host in shapes.sizes]
+    default = shapes.default_without_gpus
+    roomy = [spare for spare in spares if default.fits_in(spare)]
+    if not roomy and shapes.is_small(size):
+        return None
+    for needed in size.per_worker, size.launcher:
+        if needed and not any(needed.fits_in(spare) for spare in spares):
+            most = max(roomy, default=default)
+            return Unschedulable(
+                "preemptible",
+                f"{MUST_STRAND_NO_GPU} On a node of {pool.name} that is at most {most}; this needs {needed}. "
+                "Make it preemptible, ask for that or less, or ask for a GPU.",
+            )
+    if size.workers == 1 or not pool.nodes:
+        return None
+    most_workers = sum(size.per_worker.copies_in(shapes.spare_in(node.capacity)) for node in pool.nodes.values())
+    if most_workers >= size.workers:
+        return None
+    return Unschedulable(
+        "preemptible",
+        f"{MUST_STRAND_NO_GPU} In all of {pool.name} that holds {most_workers} workers of this size, not "
+        f"{size.workers}. Make it preemptible, or ask for less.",
+    )
 
 
 def _most_workers(pool: PoolState, size: Size) -> int:

@@ -3,9 +3,11 @@
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
+from quotas.scheduler.move_candidates import MoveIndex
+from quotas.scheduler.moves import MoveSearch, OffLimits
 from quotas.scheduler.preemption_candidates import CandidateIndex
 from quotas.scheduler.preemption_plan import PreemptionPlan
-from quotas.scheduler.preemption_rights import widening_rights
+from quotas.scheduler.preemption_rights import widening_rights, widest_rights
 from quotas.scheduler.resources import Size
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.victims import PreemptionResult, VictimSearch
@@ -19,6 +21,7 @@ class PreemptionPlanner:
         self.pool = pool
         self.now = now
         self.candidates = CandidateIndex(pool, now)
+        self.move_index = MoveIndex(pool, now)
         self._failed_searches: set[Hashable] = set()
 
     def plan(
@@ -39,7 +42,7 @@ class PreemptionPlanner:
         for rights in widening_rights(pool, request, size, backfill):
             # With no work of its own to preempt and no room about to come free, the request depends on borrowers.
             if not (rights.unprotected or pool.nodes.are_freeing):
-                if not (rights.reaches or project.limits):
+                if not (rights.reaches or rights.takes_uncharged or project.limits):
                     continue
                 if not (is_at_limit or self.candidates.could_clear_a_node(rights, size)):
                     continue
@@ -48,6 +51,7 @@ class PreemptionPlanner:
                 size,
                 request.avoid,
                 request.often_preempted,
+                size.charge or request.preemptible,
                 is_guaranteed,
                 closed_holds,
                 is_at_limit and request.project,
@@ -59,6 +63,24 @@ class PreemptionPlanner:
             if result:
                 return replace(result, backfill=backfill)
             self._failed_searches.add(search_key)
+        return None
+
+    def plan_moves(self, request: SchedulingRequest, size: Size, holds: OffLimits) -> PreemptionResult | None:
+        """Like `plan`, but it may move work too. That is only for a request within its project's guarantee."""
+        pool = self.pool
+        hold = pool.holds.get(request.id)
+        backfill = frozenset(hold.backfilled if hold else ())
+        rights = widest_rights(pool, request, size, backfill)
+        # Reaches without borrowers make no difference, and without them the searches of many projects are the same.
+        reaches = tuple(filter(self.candidates.has_borrowers, rights.reaches))
+        is_at_limit = pool.branches[request.project].would_pass_limit(size.charge)
+        search_key = reaches, rights.unprotected, size, request.avoid, holds, is_at_limit and request.project
+        if search_key in self._failed_searches:
+            return None
+        result = MoveSearch(self.move_index, request, size, rights, holds).run()
+        if result:
+            return replace(result, backfill=backfill)
+        self._failed_searches.add(search_key)
         return None
 
     def record_victims(self, victims: Iterable[Allocation]) -> None:

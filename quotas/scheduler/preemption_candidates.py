@@ -1,6 +1,7 @@
 """Where borrowers run, and which nodes look cheapest to clear. This guides the search in `victims.py`."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from functools import cached_property
 from heapq import heapify, heappush
 
 from quotas.scheduler.nodes import NodeState
@@ -38,6 +39,9 @@ class CandidateIndex:
                         borrowers += branch.preemptible.values()
         return borrowers
 
+    def has_borrowers(self, reach: Reach) -> bool:
+        return bool(self._gpus_within(reach))
+
     def reclaimable_gpus(self, *, to_guarantee: bool) -> int:
         """An upper bound on what preempting borrowers frees, down to their guarantees or else to their shares."""
         if to_guarantee not in self._reclaimable_gpus:
@@ -52,10 +56,12 @@ class CandidateIndex:
 
     def could_clear_a_node(self, rights: PreemptionRights, size: Size) -> bool:
         """Whether any node could be cleared for one worker, going by GPUs alone."""
-        if len(rights.reaches) != 1:
-            return True
         nodes = self.pool.nodes
         needed = size.per_worker.gpus
+        if len(rights.reaches) > 1 or (rights.takes_uncharged and needed <= nodes.most_gpus):
+            return True
+        if not rights.reaches:
+            return False
         for name, (gpus, _) in self._gpus_within(rights.reaches[0]).items():
             if name in nodes and needed <= gpus + nodes[name].free_later.gpus:
                 return True
@@ -64,10 +70,12 @@ class CandidateIndex:
     def cheapest_nodes(self, plan: PreemptionPlan) -> list[CandidateNode]:
         """A heap of the nodes that might be cleared. Searches that differ only in who asks share one heap."""
         rights = plan.rights
-        key = rights.reaches, plan.size.per_worker, plan.must_hold_in_any_order
+        key = rights.reaches, plan.size.per_worker, plan.must_hold_in_any_order, rights.takes_uncharged
         if not rights.unprotected and key in self._heaps:
             return self._heaps[key]
         sources = [self._gpus_within(reach) for reach in rights.reaches]
+        if rights.takes_uncharged:
+            sources.append(self._uncharged_by_node)
         if rights.unprotected:
             sources.append(_gpus_by_node(plan.unprotected_allocations()))
         heap = list(self._estimate_costs(_merge(sources), plan.size.per_worker))
@@ -91,6 +99,10 @@ class CandidateIndex:
                 missing = needed - node.free_later.gpus
                 if missing <= gpus:
                     yield max(missing, 0) * (restarted_at - latest_start), node.number, node
+
+    @cached_property
+    def _uncharged_by_node(self) -> _GpusByNode:
+        return _gpus_by_node(self.pool.uncharged_work.values())
 
     def _gpus_within(self, reach: Reach) -> _GpusByNode:
         if reach not in self._gpus_by_reach:

@@ -9,6 +9,7 @@ from math import inf
 from typing import NamedTuple
 
 from quotas.scheduler.nodes import NodeState
+from quotas.scheduler.pinned_work import needs_spare_room, spare_room
 from quotas.scheduler.preemption_rights import PreemptionRights
 from quotas.scheduler.resources import NOTHING, Resources, Size
 from quotas.scheduler.state import PoolState
@@ -41,6 +42,7 @@ class PreemptionPlan:
         self.victims: dict[int, Allocation] = {}
         self.was_blocked_by_floor = False  # then another choice of victims might have done better
         self._freed: dict[str, Resources] = {}  # by node
+        self._needs_spare_room = needs_spare_room(pool, request, size)
         self._floors_by_project: dict[int, _Floors | None] = {}
         # For every branch, a stack with an item for each victim: the charge lost so far, and that of the last to stop.
         self._losses: dict[QuotaTreeNode, list[tuple[int, int]]] = {}
@@ -62,7 +64,8 @@ class PreemptionPlan:
 
     def room_on(self, node: NodeState) -> Resources:
         freed = self._freed.get(node.name)
-        return node.free_later + freed if freed else node.free_later
+        room = node.free_later + freed if freed else node.free_later
+        return room.at_most(spare_room(self.pool, node)) if self._needs_spare_room else room
 
     def unprotected_allocations(self) -> list[Allocation]:
         running = self.pool.running
@@ -117,8 +120,7 @@ class PreemptionPlan:
             self.victims[allocation.request.id] = allocation
         else:
             del self.victims[allocation.request.id]
-        for name, taken in allocation.size.members(allocation.nodes):
-            self._freed[name] = self._freed.get(name, NOTHING) + taken * sign
+        self._count_freed(allocation, sign)
         if self.excess and allocation.request.project in self.pool.branches:
             for branch in self.pool.branches[allocation.request.project].chain:
                 if branch in self.excess:
@@ -182,6 +184,10 @@ class PreemptionPlan:
         extend(0, 0, [])
         return VictimSet(best_cost, best_victims) if best_victims else None
 
+    def _count_freed(self, allocation: Allocation, sign: int) -> None:
+        for name, taken in allocation.size.members(allocation.nodes):
+            self._freed[name] = self._freed.get(name, NOTHING) + taken * sign
+
     def _floors(self, allocation: Allocation) -> _Floors | None:
         """The loads that the allocation's branches must be above when it is stopped. None if it cannot be a victim."""
         request = allocation.request
@@ -189,7 +195,7 @@ class PreemptionPlan:
             return None
         if self.now - allocation.started_at < self.pool.rules.min_runtime:
             return None
-        if request.id in self.rights.unprotected:
+        if request.id in self.rights.unprotected or (self.rights.takes_uncharged and not allocation.size.charge):
             return ()
         if request.project not in self._floors_by_project:
             self._floors_by_project[request.project] = self._project_floors(request.project)

@@ -5,8 +5,9 @@ from math import inf
 
 from quotas.scheduler.admission import Preemption, PreemptionCause
 from quotas.scheduler.holds import HoldAccess, HoldRules
-from quotas.scheduler.limits import over_quota_reason
+from quotas.scheduler.limits import MUST_STRAND_NO_GPU, over_quota_reason
 from quotas.scheduler.obstacles import ObstacleFinder
+from quotas.scheduler.pinned_work import is_pinned
 from quotas.scheduler.placement import find_placement
 from quotas.scheduler.resources import Size
 from quotas.scheduler.state import PoolState
@@ -91,7 +92,11 @@ class _Explainer:
 
     def explain_request(self, request: SchedulingRequest, size: Size) -> str:
         pool = self.pool
-        reason = over_quota_reason(pool, request, size) or self._explain_held_room(request, size)
+        reason = (
+            over_quota_reason(pool, request, size)
+            or self._explain_held_room(request, size)
+            or self._explain_lack_of_spare_room(request, size)
+        )
         if not reason:
             key = size, request.avoid
             if key not in self._lack_of_room:
@@ -109,7 +114,7 @@ class _Explainer:
         """The reason of a request that would fit, but for holds that bar it."""
         pool = self.pool
         rules = self.hold_rules
-        key = size, request.avoid
+        key = size, request.avoid, is_pinned(request, size)
         if key not in self._fits_held_room:
             self._fits_held_room[key] = bool(pool.holds and find_placement(pool, request, size, pool.holds))
         if not self._fits_held_room[key]:
@@ -125,6 +130,15 @@ class _Explainer:
         if _SHORTEST_WINDOW_SUGGESTED_SECONDS <= window < inf:
             remedies.append(f"limited to {format_duration(window, parts=1)}")
         return f"{reason} Work that is {' or '.join(remedies)} may use it meanwhile." if remedies else reason
+
+    def _explain_lack_of_spare_room(self, request: SchedulingRequest, size: Size) -> str | None:
+        """The reason of pinned work that would fit if it were preemptible."""
+        if not is_pinned(request, size) or not find_placement(self.pool, request._replace(preemptible=True), size):
+            return None
+        return (
+            f"{MUST_STRAND_NO_GPU} No node of {self.pool.name} that it may use has {size.per_worker} to spare"
+            f"{' for each worker' if size.workers > 1 else ''}. Work that is preemptible could start now."
+        )
 
     def _explain_lack_of_room(self, request: SchedulingRequest, size: Size) -> str:
         pool = self.pool

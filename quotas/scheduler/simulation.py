@@ -29,7 +29,7 @@ class SimulatedJob:
     pools: Sequence[PoolState]  # those that could run it, in order of preference
     duration: float  # the work that is left to do, which the scheduler never sees
     preemptions: int = field(default=0, init=False)
-    queued_pool_count: int = field(default=0, init=False)  # it waits in that many of its pools, from the first
+    queued_in: list[PoolState] = field(default_factory=list, init=False)
 
 
 class SimulatedRun(NamedTuple):
@@ -79,7 +79,7 @@ class Simulation:
         self.now = now
         for key, request in pool.queue.items():
             job = SimulatedJob(request, [pool], request.time_left)
-            job.queued_pool_count = 1
+            job.queued_in.append(pool)
             self.jobs[key] = job
             self._add_hold_events(job)
         for key, allocation in pool.running.items():
@@ -124,11 +124,11 @@ class Simulation:
             decisions = schedule(pool, self.now)
             for key, allocation in decisions.starts.items():
                 job = self.jobs[key]
-                for other_pool in job.pools[: job.queued_pool_count]:
+                for other_pool in job.queued_in:
                     if other_pool is not pool:
                         other_pool.dequeue(key)
                         self._pools_to_schedule[other_pool] = None
-                job.queued_pool_count = 0
+                job.queued_in = []
                 self.started.append(allocation)
                 self._add_run_events(pool, job, allocation)
             for key in decisions.stops:
@@ -139,18 +139,18 @@ class Simulation:
                 self._offer_waiting_jobs_to_next_pools()
 
     def _offer_waiting_jobs_to_next_pools(self) -> None:
-        still_waiting = [job for job in self._newly_queued if job.queued_pool_count]
+        still_waiting = [job for job in self._newly_queued if job.queued_in]
         self._newly_queued = []
         for job in dict.fromkeys(still_waiting):
-            if job.queued_pool_count == 1:
+            if len(job.queued_in) == 1:
                 self._add_hold_events(job)
-            if job.queued_pool_count < len(job.pools):
+            if len(job.queued_in) < len(job.pools):
                 self._enqueue_in_next_pool(job)
 
     def _enqueue_in_next_pool(self, job: SimulatedJob) -> None:
-        pool = job.pools[job.queued_pool_count]
-        pool.enqueue(job.request._replace(guest=True) if job.queued_pool_count else job.request)
-        job.queued_pool_count += 1
+        pool = job.pools[len(job.queued_in)]
+        pool.enqueue(job.request._replace(guest=True) if job.queued_in else job.request)
+        job.queued_in.append(pool)
         self._newly_queued.append(job)
         self._pools_to_schedule[pool] = None
 
@@ -166,15 +166,25 @@ class Simulation:
         job = self.jobs[key]
         allocation = self._end_run(pool, key, RunOutcome.PREEMPTED)
         run_seconds = self.now - allocation.started_at
-        job.preemptions += 1
         job.duration -= run_seconds - min(self.restart_cost, run_seconds)
-        job.request = job.request._replace(
-            since=self.now,
-            time_left=job.request.time_left - run_seconds,
-            often_preempted=job.request.often_preempted or job.preemptions >= MANY_PREEMPTIONS,
-        )
-        if job.request.project in pool.branches:
-            self._enqueue_in_next_pool(job)
+        job.request = job.request._replace(since=self.now, time_left=job.request.time_left - run_seconds)
+        if job.request.project not in pool.branches:
+            return
+        if allocation.moves_to:
+            self._enqueue_moved(pool, job, allocation)
+            return
+        job.preemptions += 1
+        if job.preemptions >= MANY_PREEMPTIONS:
+            job.request = job.request._replace(often_preempted=True)
+        self._enqueue_in_next_pool(job)
+
+    def _enqueue_moved(self, pool: PoolState, job: SimulatedJob, allocation: Allocation) -> None:
+        """A moved job waits only in the pool that keeps room for it, even if it prefers another."""
+        job.request = job.request._replace(moves=job.request.moves + 1)
+        job.queued_in = [pool]
+        pool.enqueue(job.request._replace(guest=allocation.request.guest))
+        if all(name in pool.nodes for name in allocation.moves_to):
+            pool.add_nomination(job.request.id, allocation.moves_to)
 
     def _end_run(self, pool: PoolState, key: int, outcome: RunOutcome) -> Allocation:
         allocation = pool.release(key)
@@ -192,10 +202,12 @@ class Simulation:
                 self._add_event(job.request.since + times * pool.rules.hold_after, pool, job)
 
     def _add_run_events(self, pool: PoolState, job: SimulatedJob, allocation: Allocation) -> None:
-        """Adds the end of the run, and the moment at which `min_runtime` stops protecting it."""
+        """Adds the end of the run, and the moments from which it may be preempted, and moved again."""
         self._add_event(allocation.started_at + min(job.duration, job.request.time_left), pool, allocation)
         if pool.rules.min_runtime:
             self._add_event(allocation.started_at + pool.rules.min_runtime, pool, None)
+        if allocation.movable_at > self.now:
+            self._add_event(allocation.movable_at, pool, None)
 
     def _add_timed_cycle(self, pool: PoolState) -> None:
         due_at = self._next_timed_cycle.setdefault(pool, self.now)

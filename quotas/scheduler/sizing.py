@@ -51,6 +51,23 @@ class NodeShapes:
         smallest = self.size(ResourceRequest(gpus=1 if self.has_gpus else 0))
         return size.workers > 1 or not size.per_worker.fits_in(smallest.per_worker)
 
+    @property
+    def default_without_gpus(self) -> Resources:
+        return self.size(ResourceRequest()).per_worker
+
+    def is_small(self, size: Size) -> bool:
+        """Whether no member of a request needs more than the default for work without GPUs."""
+        default = self.default_without_gpus
+        return size.per_worker.fits_in(default) and (size.launcher or default).fits_in(default)
+
+    def spare_in(self, room: Resources) -> Resources:
+        """The CPU and memory left of `room` once work of the default size uses as many of its GPUs as it can."""
+        for gpus in range(room.gpus, 0, -1):
+            default = self.size(ResourceRequest(gpus)).per_worker
+            if default.fits_in(room):
+                return Resources(cpu=room.cpu - default.cpu, memory=room.memory - default.memory)
+        return Resources(cpu=room.cpu, memory=room.memory)
+
     def _with_defaults(self, wanted: ResourceRequest) -> Resources:
         default = self._default_for(wanted.gpus)
         return Resources(wanted.gpus, cpu=wanted.cpu or default.cpu, memory=wanted.memory or default.memory)

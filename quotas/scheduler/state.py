@@ -6,6 +6,7 @@ Where a private method takes a `sign`, 1 adds something to the totals and -1 tak
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from math import inf
 
 from quotas.scheduler.nodes import NodeIndex, NodeState
@@ -83,6 +84,12 @@ class PoolState:
     @property
     def promised(self) -> int:
         return sum(branch.promised for branch in self.root.children)
+
+    @cached_property
+    def has_spare_room(self) -> bool:
+        """Whether any node could run work without GPUs, of the default size, beside work on all its GPUs."""
+        offers = {node.offered for node in self.nodes.values() if node.usable}
+        return any(self.shapes.default_without_gpus.fits_in(self.shapes.spare_in(offer)) for offer in offers)
 
     def update_guarantees(self) -> None:
         capacity = self.capacity
@@ -162,16 +169,20 @@ class PoolState:
             hold.backfilled.discard(request_id)
         return allocation
 
-    def stop(self, allocation: Allocation, now: float, moves_to: tuple[str, ...] = ()) -> None:
-        """Marks the allocation as stopping. It stays charged, and stays on its nodes, until it is released.
-
-        With `moves_to`, its quota and the room on those nodes are kept for it until then too.
-        """
+    def stop(self, allocation: Allocation, now: float) -> None:
+        """Marks the allocation as stopping. It stays charged, and stays on its nodes, until it is released."""
         shares_are_stale = self._shares_are_stale
         self._count_allocation(allocation, -1)
         allocation.stopping = True
-        allocation.moves_to = moves_to
         allocation.ends_by = now + allocation.grace_period
+        self._count_allocation(allocation, 1)
+        self._shares_are_stale = shares_are_stale
+
+    def add_destination(self, allocation: Allocation, nodes: tuple[str, ...]) -> None:
+        """Turns a stop into a move: the allocation's quota, and room on those nodes, are kept for it."""
+        shares_are_stale = self._shares_are_stale
+        self._count_allocation(allocation, -1)
+        allocation.moves_to = nodes
         self._count_allocation(allocation, 1)
         self._shares_are_stale = shares_are_stale
 

@@ -5,7 +5,7 @@ demand. At the end it reprieves every victim that turns out not to be needed, as
 """
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from heapq import heappop, heappush
 
 from quotas.scheduler.nodes import NodeState
@@ -24,6 +24,7 @@ class PreemptionResult:
     nodes: tuple[str, ...]  # where the preemptor is nominated
     victims: list[Allocation]  # in the order in which they were checked against their floors, and are to be stopped
     backfill: frozenset[int] = frozenset()  # a victim among these is preempted because it was backfilling a hold
+    destinations: dict[int, tuple[str, ...]] = field(default_factory=dict)  # of the victims that are moved
 
 
 class VictimSearch:
@@ -53,11 +54,10 @@ class VictimSearch:
             if not host:
                 return None
             nodes += (host.name,)
-        victims = list(plan.victims.values())
+        victims = in_stopping_order(plan)
         own_relief = sum(victim.size.charge for victim in victims if victim.request.project == plan.request.project)
         if plan.size.charge - own_relief > plan.rights.max_growth:
             return None
-        victims.sort(key=lambda victim: (victim.request.id in plan.rights.unprotected, victim.size.charge))
         return PreemptionResult(nodes, victims)
 
     def _is_open(self, node: NodeState) -> bool:
@@ -110,17 +110,8 @@ class VictimSearch:
         return missing <= 0
 
     def _clear_quota(self) -> bool:
-        """Adds victims until the preemptor is within every bound on its quota, from its project up."""
-        plan = self.plan
-        for branch in sorted(plan.excess, key=lambda branch: -len(branch.chain)):
-            if plan.excess[branch] <= 0:
-                continue
-            for _, allocation in plan.rank_candidates(_preemptible_under(branch)):
-                if plan.excess[branch] > 0 and plan.try_add_victim(allocation):
-                    self._recount_slots(self.pool.nodes.hosting([allocation]))
-            if plan.excess[branch] > 0:
-                return False
-        return True
+        self._recount_slots(self.pool.nodes.hosting(clear_quota(self.plan)))
+        return self.plan.is_within_bounds()
 
     def _try_all_combinations(self) -> bool:
         """Cheap victims can use up what a branch may lose, where dearer ones would have made room."""
@@ -130,6 +121,8 @@ class VictimSearch:
         within_reach = {allocation.request.id: allocation for allocation in plan.unprotected_allocations()}
         for reach in plan.rights.reaches:
             within_reach |= {borrower.request.id: borrower for borrower in self.candidates.borrowers(reach)}
+        if plan.rights.takes_uncharged:
+            within_reach |= self.pool.uncharged_work
         if len(within_reach) > _MAX_EXHAUSTIVE_CANDIDATES:
             return False
         for victim in reversed(list(plan.victims.values())):
@@ -181,6 +174,26 @@ class VictimSearch:
         for victim in options[host].victims:
             plan.try_add_victim(victim)
         return host
+
+
+def clear_quota(plan: PreemptionPlan) -> list[Allocation]:
+    """Adds victims to get the preemptor within every bound on its quota, from its project up, and returns them."""
+    added = []
+    for branch in sorted(plan.excess, key=lambda branch: -len(branch.chain)):
+        if plan.excess[branch] <= 0:
+            continue
+        for _, allocation in plan.rank_candidates(_preemptible_under(branch)):
+            if plan.excess[branch] > 0 and allocation.size.charge and plan.try_add_victim(allocation):
+                added.append(allocation)
+        if plan.excess[branch] > 0:
+            break
+    return added
+
+
+def in_stopping_order(plan: PreemptionPlan) -> list[Allocation]:
+    """The order in which the floors allow the plan's victims to be stopped."""
+    unprotected = plan.rights.unprotected
+    return sorted(plan.victims.values(), key=lambda victim: (victim.request.id in unprotected, victim.size.charge))
 
 
 def _preemptible_under(branch: QuotaTreeNode) -> list[Allocation]:

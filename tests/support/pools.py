@@ -25,10 +25,10 @@ class Bench:
         nodes = [NodeState(f"n{n}", NODE, NODE._replace(gpus=gpus)) for n, gpus in enumerate(free, start=1)]
         self.pool, self.now, self.last_id = PoolState("h100", nodes, branches, SchedulingRules(**rules)), 0, 0
 
-    def request(self, project, gpus, cpu=None, workers=1, **options):
+    def request(self, project, gpus, cpu=None, workers=1, memory=None, **options):
         self.last_id += 1
         return SchedulingRequest(
-            self.last_id, self.keys[project], ResourceRequest(gpus, cpu, None, workers), since=self.now, **options
+            self.last_id, self.keys[project], ResourceRequest(gpus, cpu, memory, workers), since=self.now, **options
         )
 
     def ask(self, project, gpus, **options):
@@ -48,10 +48,15 @@ class Bench:
         return schedule(self.pool, self.now)
 
     def exit(self, *keys):
-        """What was preempted queues again."""
+        """What was preempted queues again, and what was moved is nominated to its new nodes."""
         for key in keys:
-            if (holding := self.pool.release(key)).stopping:
-                self.pool.enqueue(holding.request._replace(since=self.now))
+            allocation = self.pool.release(key)
+            request = allocation.request._replace(since=self.now)
+            if allocation.moves_to:
+                self.pool.enqueue(request._replace(moves=request.moves + 1))
+                self.pool.add_nomination(key, allocation.moves_to)
+            elif allocation.stopping:
+                self.pool.enqueue(request)
 
     def reason(self, key):
         return waiting_reasons(self.pool, self.now)[key]

@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import combinations
 from math import inf
 
@@ -13,7 +14,7 @@ from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.resources import ResourceRequest, Resources
 from quotas.scheduler.state import PoolState, SchedulingRules
 from quotas.scheduler.tree import QuotaTreeNode
-from quotas.scheduler.work import MANY_PREEMPTIONS, SchedulingRequest
+from quotas.scheduler.work import MANY_PREEMPTIONS, Allocation, Nomination, SchedulingRequest
 from tests.support.pools import NODE
 from turnwell.quantities import GIB
 
@@ -28,6 +29,13 @@ class Books:
         self.running = {key: replace(holding) for key, holding in pool.running.items()}
         self.staying = [holding for holding in self.running.values() if not holding.stopping]
         self.nominations = dict(pool.nominations)
+        self.waiting = [request for key, request in pool.queue.items() if key not in pool.nominations]
+        self.moving = [
+            Nomination(holding.request, holding.size, holding.moves_to)
+            for holding in self.running.values()
+            if holding.moves_to
+        ]
+        self.last_started = dict(pool.last_started)
         self.holds = {key: replace(hold, backfilled=set(hold.backfilled)) for key, hold in pool.holds.items()}
 
     def chain(self, work):
@@ -51,7 +59,51 @@ class Books:
         return free
 
     def settled(self, without=()):
-        return [each for each in [*self.staying, *self.nominations.values()] if each.request.id not in without]
+        work = [*self.staying, *self.moving, *self.nominations.values()]
+        return [each for each in work if each.request.id not in without]
+
+    def unheld(self):
+        return self.pool.nodes.keys() - {name for hold in self.holds.values() for name in hold.nodes}
+
+    def turn(self, request):
+        own = [work for work in self.settled() if work.request.project == request.project]
+        held = sum(work.size.charge for work in own if work.request.person == request.person)
+        return held, self.last_started.get((request.project, request.person), -inf), request.id
+
+    def spare(self):
+        """By node, what is left beside default work on all its GPUs and uncharged work that cannot be preempted."""
+        spare = self.left(work for work in self.settled() if not work.size.charge and not work.request.preemptible)
+        for name, node in self.pool.nodes.items():
+            spare[name] -= self.pool.shapes.size(ResourceRequest(node.offered.gpus)).per_worker
+        return spare
+
+    def packs(self, requests, beside, on):
+        """Whether these requests fit together beside that work, by trying every placement."""
+        names = sorted(name for name in on if self.pool.nodes[name].usable)
+        workers = [
+            (self.pool.shapes.size(request.wanted).per_worker, request.avoid)
+            for request in requests
+            for _ in range(request.wanted.workers)
+        ]
+        workers.sort(key=lambda worker: worker[0], reverse=True)
+
+        @cache
+        def place(index, rooms):
+            if index == len(workers):
+                return True
+            needed, avoid = workers[index]
+            return any(
+                place(index + 1, (*rooms[:at], room - needed, *rooms[at + 1 :]))
+                for at, room in enumerate(rooms)
+                if needed.fits_in(room) and names[at] not in avoid
+            )
+
+        left = self.left(beside)
+        return place(0, tuple(left[name] for name in names))
+
+    def is_within_limits(self, request, work):
+        used, charge = self.charged(work), self.pool.shapes.size(request.wanted).charge
+        return not charge or all(one.limit is None or used[one] + charge <= one.limit for one in self.chain(request))
 
     def fits(self, request, *moments, on=None):
         """Whether there is room and quota for it beside each of these lists of work."""
@@ -60,11 +112,7 @@ class Books:
         copies = (
             min(size.per_worker.copies_in(room[name]) for room in rooms) for name in nodes if on is None or name in on
         )
-        return sum(copies) >= size.workers and all(
-            branch.limit is None or not size.charge or used[branch] + size.charge <= branch.limit
-            for used in map(self.charged, moments)
-            for branch in self.chain(request)
-        )
+        return sum(copies) >= size.workers and all(self.is_within_limits(request, work) for work in moments)
 
     def is_allowed(self, request):
         size, work = self.pool.shapes.size(request.wanted), [*self.running.values(), *self.nominations.values()]
@@ -91,6 +139,7 @@ class Books:
             each
             for each in self.staying
             if each.request.preemptible
+            and each.size.charge
             and now - each.started_at >= self.pool.rules.min_runtime
             and is_borrower(each, loads)
         ]
@@ -105,14 +154,38 @@ class Books:
                     yield {victim.request.id for victim in victims}
 
 
-class WatchedPool(PoolState):
-    """Notes each move: its claimant, and its victims with the books just before each.
+@dataclass
+class Plan:
+    """One preemption. `victims` has the books from just before each, and `destinations` those that are moved."""
 
-    A victim that the same pass had started is released instead of stopped.
+    claimant: SchedulingRequest
+    nodes: tuple
+    victims: dict
+    destinations: dict
+
+    @property
+    def books(self):
+        return next(iter(self.victims.values()))
+
+    def has_put_back(self, request):
+        """Whether that is one of the victims, back in the queue with no mark against it."""
+        return request.id in self.victims and self.books.running[request.id].request is request
+
+
+class WatchedPool(PoolState):
+    """Notes each plan, and the books before each start.
+
+    A victim that the same pass had started is released instead of stopped, and nominated if it is placed elsewhere.
     """
 
     def watch(self):
-        self.moves, self.victims = [], {}
+        self.plans, self.victims, self.starts = [], {}, []
+        self.nominated = set(self.nominations)
+
+    def start(self, request, *rest):
+        if request.id not in self.nominated:
+            self.starts.append((request, Books(self)))
+        return super().start(request, *rest)
 
     def stop(self, holding, now):
         self.victims[holding.request.id] = Books(self)
@@ -122,11 +195,19 @@ class WatchedPool(PoolState):
         self.victims[request_id] = Books(self)
         return super().release(request_id)
 
-    def add_nomination(self, request_id, *rest):
+    def add_destination(self, holding, nodes):
+        self.plans[-1].destinations[holding.request.id] = nodes
+        super().add_destination(holding, nodes)
+
+    def add_nomination(self, request_id, nodes, *rest):
+        request = self.queue[request_id]
         if self.victims:
-            self.moves.append((self.queue[request_id], self.victims))
+            self.plans.append(Plan(request, nodes, self.victims, {}))
             self.victims = {}
-        super().add_nomination(request_id, *rest)
+        elif self.plans and self.plans[-1].has_put_back(request):
+            self.plans[-1].destinations.setdefault(request_id, nodes)
+        self.nominated.add(request_id)
+        super().add_nomination(request_id, nodes, *rest)
 
 
 @dataclass
@@ -135,7 +216,8 @@ class Step:
     before: Books
     after: Books
     decisions: object
-    moves: list
+    plans: list
+    starts: list  # of requests that were not nominated, each with the books from just before
     waiting: list
     replayed: object  # the decisions on a state that was built afresh, in another order
 
@@ -152,7 +234,8 @@ class World:
         self._grow(None, sum(size.gpus for _, size, *_ in self.nodes) + rng.choice([-4, 0, 0, 0, 6]), depth=0)
         self.rules = SchedulingRules(min_runtime=rng.choice([0, 0, 0, 50]), hold_after=rng.choice([40, 150, inf]))
         self.rules = replace(self.rules, half_life=half_life)
-        self.pool, self.now, self.last_id = self.empty_pool(), 0, 0
+        self.pool, self.now, self.last_id = self.empty_pool(WatchedPool), 0, 0
+        self.pool.watch()
 
     def _grow(self, parent, guarantee, depth):
         rng = self.random
@@ -168,13 +251,11 @@ class World:
             else:
                 self.projects.append(key)
 
-    def empty_pool(self):
+    def empty_pool(self, kind=PoolState):
         branches = {}
         for key, (parent, *quota) in enumerate(self.tree):
             branches[key] = QuotaTreeNode(f"b{key}", branches.get(parent), *quota)
-        pool = WatchedPool("p", [NodeState(*node) for node in self.nodes], branches, self.rules)
-        pool.watch()
-        return pool
+        return kind("p", [NodeState(*node) for node in self.nodes], branches, self.rules)
 
     def rebuilt(self):
         """As after a restart: from what the database would hold, in no particular order."""
@@ -192,19 +273,21 @@ class World:
         for claim in shuffled(self.pool.nominations):
             pool.add_nomination(claim.request.id, claim.nodes, claim.backfilled_holds)
         for hold in shuffled(self.pool.holds):
-            pool.add_hold(hold.request.id, hold.nodes, hold.backfilled)
+            pool.add_hold(hold.request.id, hold.nodes, hold.backfilled, hold.granted_at)
+        pool.last_started = dict(self.pool.last_started)
         return pool
 
-    def arrive(self):
+    def new_request(self):
         rng = self.random
         self.last_id += 1
+        gpus = rng.choice([0, 0, 1, 1, 1, 2, 2, 3, 4, 4, 5, 8])
         wanted = ResourceRequest(
-            rng.choice([0, 1, 1, 1, 2, 2, 3, 4, 4, 8]),
-            rng.choice([None] * 7 + [30_000]),
-            None,
+            gpus,
+            rng.choice([None] * 6 + [23_000, 30_000] if gpus else [None, 3000, 7000, 11_000, 11_000, 30_000]),
+            rng.choice([None] * 9 + [90 * GIB]),
             rng.choice([1] * 6 + [2, 3]),
         )
-        request = SchedulingRequest(
+        return SchedulingRequest(
             self.last_id,
             rng.choice(self.projects),
             wanted,
@@ -214,9 +297,31 @@ class World:
             time_left=rng.choice([inf, inf, 30, 200]),
             since=self.now,
             guest=rng.random() < 0.05,
+            person=rng.choice([1, 1, 2, 3]),
         )
-        if not unschedulable_reason(self.pool, request):
-            self.pool.enqueue(request)
+
+    def arrive(self):
+        request = self.new_request()
+        if unschedulable_reason(self.pool, request):
+            return
+        self.pool.enqueue(request)
+        if self.random.random() < 0.2:  # more of the same, from that person and from a teammate
+            for person in request.person, request.person % 3 + 1:
+                self.last_id += 1
+                self.pool.enqueue(request._replace(id=self.last_id, person=person))
+
+    def scatter(self):
+        """Leaves small work all over the nodes and within its guarantees, as when the work around it has ended."""
+        pool = self.pool
+        pool.update_guarantees()
+        for _ in range(4 * len(pool.nodes)):
+            request = self.new_request()._replace(preemptible=True, time_left=inf, guest=False)
+            size = pool.shapes.size(request.wanted)
+            nodes = tuple(self.random.choices(list(pool.nodes), k=size.workers))
+            books = Books(pool)
+            fits = all(books.fits(request, books.staying, on=[name]) for name in nodes) and books.is_allowed(request)
+            if fits and size.charge <= 4 and pool.branches[request.project].has_guarantee_for(size.charge):
+                pool.add_allocation(Allocation(request, size, nodes, self.now - 100))
 
     def could_run(self, request):
         books = Books(pool := self.empty_pool())
@@ -226,22 +331,29 @@ class World:
     def let_exit(self, odds):
         for key, holding in list(self.pool.running.items()):
             if holding.stopping and self.random.random() < odds:
+                request = self.pool.release(key).request._replace(since=self.now)
+                if holding.moves_to:
+                    self.pool.enqueue(request._replace(moves=request.moves + 1))
+                    self.pool.add_nomination(key, holding.moves_to)
+                    continue
                 self.preemptions[key] += 1
-                often = holding.request.often_preempted or self.preemptions[key] >= MANY_PREEMPTIONS
-                self.pool.enqueue(self.pool.release(key).request._replace(since=self.now, often_preempted=often))
+                often = request.often_preempted or self.preemptions[key] >= MANY_PREEMPTIONS
+                self.pool.enqueue(request._replace(often_preempted=often))
 
     def decide(self):
         pool, before, replayed = self.pool, Books(self.pool), schedule(self.rebuilt(), self.now)
         pool.watch()
         decisions = schedule(pool, self.now)
         pool.update_shares()
-        waiting = [request for key, request in pool.queue.items() if key not in pool.nominations]
-        return Step(self.now, before, Books(pool), decisions, pool.moves, waiting, replayed)
+        after = Books(pool)
+        return Step(self.now, before, after, decisions, pool.plans, pool.starts, after.waiting, replayed)
 
     def history(self, length=30):
         rng, pool = self.random, self.pool
+        if rng.random() < 0.6:
+            self.scatter()
         for _ in range(length):
-            self.now += (seconds := rng.choice([0, 1, 10, 30]))
+            self.now += (seconds := rng.choice([0, 1, 10, 30] * 8 + [3600]))
             if self.rules.half_life:
                 decay_recent_borrowing(pool, seconds)
             self.let_exit(0.6)

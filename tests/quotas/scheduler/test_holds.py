@@ -20,7 +20,7 @@ def held(tree=None, **blocker):
 
 def test_the_node_likeliest_to_come_free_is_held():
     pool = Bench({"llm": 24}, free=(8, 8, 8))
-    pool.running("llm", 6, "n1"), pool.running("llm", 2, "n2")
+    pool.running("llm", 6, "n1", preemptible=False), pool.running("llm", 2, "n2", preemptible=False)
     timed, key = pool.running("llm", 7, "n3", time_left=5000), pool.ask("llm", 8)
     pool.decide(after=600)
     assert pool.pool.holds[key].nodes == ("n3",)
@@ -43,7 +43,7 @@ def test_held_gpus_are_lent_to_preemptible_work_which_is_stopped_when_the_holder
 
 def test_held_gpus_are_not_lent_to_work_that_fits_elsewhere():
     pool = Bench({"llm": 16})
-    pool.running("llm", 6, "n1", time_left=5000), pool.running("llm", 2, "n2")
+    pool.running("llm", 6, "n1", time_left=5000, preemptible=False), pool.running("llm", 2, "n2", preemptible=False)
     key = pool.ask("llm", 8)
     pool.decide(after=600)
     small = pool.ask("llm", 2)

@@ -52,14 +52,15 @@ def test_a_project_loses_no_more_once_it_is_down_to_its_guarantee():
     pool = Bench({"llm": 8, "vision": 8})
     for node in "n1", "n2":
         pool.running("vision", 4, node), pool.running("vision", 1, node)
-    key = pool.ask("llm", 8)
+    pool.ask("llm", 8)
     assert len(stopped(pool)) == 2  # 10 less 1 is still above 8, so the larger can go too
     pool = Bench({"llm": 8, "vision": 8})
     for node in ["n1"] * 5 + ["n2"] * 5:
         pool.running("vision", 1, node)
     key = pool.ask("llm", 8)
-    assert not stopped(pool)
-    assert pool.reason(key).startswith("6 GPUs are free in h100; this needs 8. The work in its way may not be")
+    causes = [stop.cause for stop in pool.decide().stops.values()]
+    assert causes == [PreemptionCause.GUARANTEE] * 2 + [PreemptionCause.MOVE] * 3
+    assert (pool.branch("vision").load, pool.pool.nominations[key].nodes) == (8, ("n1",))
 
 
 def test_borrowers_above_their_share_go_first():

@@ -1,13 +1,14 @@
-"""The scheduler's ten promises, over random trees, nodes and histories. TURNWELL_TEST_SEEDS tries more of them."""
+"""The scheduler's eleven promises, over random trees, nodes and histories. TURNWELL_TEST_SEEDS tries more of them."""
 
 import os
 import random
 from collections import Counter, defaultdict
 from dataclasses import replace
+from itertools import combinations
 
 import pytest
 
-from quotas.scheduler.admission import schedule
+from quotas.scheduler.admission import PreemptionCause, schedule
 from quotas.scheduler.holds import FIRM_AFTER
 from quotas.scheduler.resources import ResourceRequest
 from quotas.scheduler.simulation import SimulatedJob, Simulation
@@ -43,44 +44,131 @@ def work_that_cannot_be_preempted_fits_every_guarantee(step):
             yield True
 
 
+def fits_guarantee(books, request):
+    project, charge = books.chain(request)[0], books.pool.shapes.size(request.wanted).charge
+    return charge and not request.guest and books.charged(books.settled())[project] + charge <= project.guaranteed
+
+
+def may_stop(books, work, now):
+    return work.request.preemptible and now - work.started_at >= books.pool.rules.min_runtime
+
+
+def may_move(books, work, now):
+    moves = work.request.moves
+    return may_stop(books, work, now) and (not moves or now - work.started_at >= 3600 * 2 ** (moves - 1))
+
+
+def stoppable_sets(books, request, now):
+    """Every set of borrowers that guaranteed work could stop, each with all the work that is charged nothing."""
+    uncharged = {work.request.id for work in books.staying if not work.size.charge and may_stop(books, work, now)}
+    return [victims | uncharged for victims in books.borrower_sets(request, now)]
+
+
+def owed_requests(step):
+    """The waiting requests that have a guarantee behind them, and no hold of their own project before them."""
+    books = step.after
+    with_hold = {hold.request.project for hold in books.holds.values()}
+    alike = {(one.project, one.wanted, one.preemptible, one.avoid, one.guest): one for one in step.waiting}
+    for request in alike.values():
+        if request.project not in with_hold and fits_guarantee(books, request) and books.is_allowed(request):
+            yield request
+
+
 def a_branch_within_its_guarantee_loses_nothing(step):
-    for claimant, key, books in ((claimant, *each) for claimant, victims in step.moves for each in victims.items()):
+    victims = [(plan, key, books) for plan in step.plans for key, books in plan.victims.items()]
+    for plan, key, books in victims:
         victim, load = books.running[key], books.charged(books.settled())
-        assert step.now - victim.started_at >= books.pool.rules.min_runtime
-        assert not claimant.guest
-        if any(key in hold.backfilled for hold in books.holds.values()):
+        assert may_stop(books, victim, step.now)
+        assert not plan.claimant.guest
+        if key in plan.destinations or any(key in hold.backfilled for hold in books.holds.values()):
             continue
-        if victim.request.project == claimant.project:
-            assert victim.request.priority < claimant.priority
+        if not victim.size.charge and fits_guarantee(plan.books, plan.claimant):
             continue
-        assert all(load[branch] > branch.guaranteed for branch in books.apart(victim.request, claimant))
+        if victim.request.project == plan.claimant.project:
+            assert victim.request.priority < plan.claimant.priority
+            continue
+        assert all(load[branch] > branch.guaranteed for branch in books.apart(victim.request, plan.claimant))
+        yield True
+
+
+def moved_work_has_room_kept_for_it(step):
+    for key, stop in step.decisions.stops.items():
+        assert bool(step.after.running[key].moves_to) == (stop.cause is PreemptionCause.MOVE)
+    for work in step.after.moving:
+        assert len(work.nodes) == work.request.wanted.workers
+        assert all(step.after.pool.nodes[name].usable and name not in work.request.avoid for name in work.nodes)
         yield True
 
 
 def guaranteed_work_starts_once_stopping_borrowers_makes_room(step):
     books = step.after
-    load = books.charged(books.settled())
-    unheld = books.pool.nodes.keys() - {name for hold in books.holds.values() for name in hold.nodes}
-    for request in step.waiting:
-        project, charge = books.chain(request)[0], books.pool.shapes.size(request.wanted).charge
-        own_hold = any(hold.request.project == request.project for hold in books.holds.values())
-        if charge and load[project] + charge <= project.guaranteed and not request.guest and not own_hold:
-            for victims in books.borrower_sets(request, step.now) if books.is_allowed(request) else ():
-                assert not books.fits(request, books.settled(without=victims), on=unheld), (request, victims)
+    for request in owed_requests(step):
+        for victims in stoppable_sets(books, request, step.now):
+            assert not books.fits(request, books.settled(without=victims), on=books.unheld()), (request, victims)
+            yield True
+
+
+def guaranteed_work_starts_once_moving_other_work_makes_room(step):
+    """The search for moves is not exhaustive, so this tries only the plans that move one or two workloads."""
+    books = step.after
+    for request in owed_requests(step):
+        sets = stoppable_sets(books, request, step.now)
+        for victims in (one for one in sets if not any(one < other for other in sets)):
+            if not books.is_within_limits(request, books.settled(without=victims)):
+                continue
+            movable = [work for work in books.staying if work.request.id not in victims]
+            movable = [work.request for work in movable if may_move(books, work, step.now)]
+            for moved in *combinations(movable, 1), *combinations(movable, 2):
+                beside = books.settled(without=victims | {one.id for one in moved})
+                assert not books.packs([request, *moved], beside, on=books.unheld()), (request, victims, moved)
                 yield True
 
 
-def the_whole_move_succeeds_and_no_victim_could_be_spared(step):
-    assert step.decisions.stops.keys() <= {key for _, victims in step.moves for key in victims}
-    for claimant, victims in step.moves:
-        books = next(iter(victims.values()))
-        assert books.fits(claimant, books.settled(without=victims))
-        unheld = books.pool.nodes.keys() - {name for hold in books.holds.values() for name in hold.nodes}
+def moving_is_the_last_resort_and_only_for_guaranteed_work(step):
+    for plan in step.plans:
+        books = plan.books
+        moved = [books.running[key] for key in plan.destinations]
+        if moved:
+            assert fits_guarantee(books, plan.claimant)
+            assert all(may_move(books, work, step.now) for work in moved)
+        if any(work.size.charge for work in moved):
+            for victims in stoppable_sets(books, plan.claimant, step.now):
+                assert not books.fits(plan.claimant, books.settled(without=victims), on=books.unheld())
+            yield True
+
+
+def the_whole_plan_succeeds_and_no_victim_could_be_spared(step):
+    assert step.decisions.stops.keys() <= {key for plan in step.plans for key in plan.victims}
+    for plan in step.plans:
+        books, claimant, victims = plan.books, plan.claimant, set(plan.victims)
+        moved = {key: nodes for key, nodes in plan.destinations.items() if books.running[key].size.charge}
+
+        def beside(gone, books=books, moved=moved):
+            arrivals = [replace(books.running[key], nodes=nodes) for key, nodes in moved.items() if key in gone]
+            return [*books.settled(without=gone), *arrivals]
+
+        assert books.fits(claimant, beside(victims), on=plan.nodes)
         # Its project's own work may have to go so that the claimant has the right to stop the others.
-        others = [each for each in victims if books.running[each].request.project != claimant.project]
+        others = [key for key in victims if books.running[key].request.project != claimant.project]
         for spared in others or victims:
-            assert not books.fits(claimant, books.settled(without=set(victims) - {spared}), on=unheld)
+            work = beside(victims - {spared})
+            has_room_for_moved_work = all(min(room) >= 0 for room in books.left(work).values())
+            unheld = books.unheld()
+            if is_pinned(books, claimant):
+                unheld &= set(plan.nodes)
+            assert not (has_room_for_moved_work and books.fits(claimant, work, on=unheld))
         yield len(victims) > 1
+
+
+def is_pinned(books, request):
+    return not request.preemptible and not books.pool.shapes.size(request.wanted).charge
+
+
+def uncharged_work_that_cannot_be_preempted_strands_no_gpu(step):
+    for work in step.decisions.starts.values():
+        if is_pinned(step.after, work.request):
+            assert all(min(step.after.spare()[name]) >= 0 for name in work.nodes)
+            yield True
 
 
 def freed_room_is_kept_for_the_claimant(step):
@@ -90,20 +178,49 @@ def freed_room_is_kept_for_the_claimant(step):
     for key in step.before.nominations:
         # Once it has started it is work like any other, which a stronger right can stop.
         assert (
-            key in books.nominations or key in step.decisions.starts or any(key in victims for _, victims in step.moves)
+            key in books.nominations or key in step.decisions.starts or any(key in plan.victims for plan in step.plans)
         )
         yield key in step.decisions.starts
 
 
+def could_start(books, request):
+    """Whether quota and room that nobody holds would let it start at once."""
+    limited = {branch for branch in books.chain(request) if branch.limit is not None or not request.preemptible}
+    if any(limited.intersection(books.chain(hold.request)) for hold in books.holds.values()):
+        return False
+    unheld = books.unheld()
+    if is_pinned(books, request):  # on an idle node there is no doubt about what it would strand
+        total, spare = books.pool.shapes.size(request.wanted).total, books.spare()
+        busy = {name for work in books.settled() if work.size.charge for name in work.nodes}
+        unheld = {name for name in unheld - busy if total.fits_in(spare[name])}
+    moments = books.running.values(), books.settled(without=[request.id])
+    return books.is_allowed(request) and books.fits(request, *moments, on=unheld)
+
+
 def nothing_idles_while_work_that_fits_waits(step):
     books = step.after
-    unheld = books.pool.nodes.keys() - {name for hold in books.holds.values() for name in hold.nodes}
     for request in [*step.waiting, *(claim.request for claim in books.nominations.values())]:
-        limited = {branch for branch in books.chain(request) if branch.limit is not None or not request.preemptible}
-        quota_is_held = any(limited.intersection(books.chain(hold.request)) for hold in books.holds.values())
-        if books.is_allowed(request) and not quota_is_held:
-            assert not books.fits(request, books.running.values(), books.settled(without=[request.id]), on=unheld)
-            yield True
+        assert not could_start(books, request), request
+        yield True
+
+
+def people_of_one_project_take_turns(step):
+    for started, books in step.starts:
+        for passed in books.waiting:
+            if (passed.project, passed.priority, passed.guest) != (started.project, started.priority, started.guest):
+                continue
+            if passed.person == started.person:
+                continue
+            if books.turn(passed) > books.turn(started):
+                yield passed.id < started.id
+                continue
+            if fits_guarantee(books, started) and not fits_guarantee(books, passed):
+                continue
+            assert not could_start(books, passed), (started, passed)
+            hold = books.holds.get(started.id)
+            has_had_turn = hold and books.turn(passed)[1] >= hold.granted_at
+            is_alike = passed._replace(id=started.id, person=started.person, since=started.since) == started
+            assert has_had_turn or not is_alike, (started, passed)
 
 
 def the_same_input_gives_the_same_decisions(step):
@@ -117,10 +234,15 @@ PROMISES = [
     work_that_cannot_be_preempted_fits_every_guarantee,
     a_branch_within_its_guarantee_loses_nothing,
     guaranteed_work_starts_once_stopping_borrowers_makes_room,
-    the_whole_move_succeeds_and_no_victim_could_be_spared,
+    guaranteed_work_starts_once_moving_other_work_makes_room,
+    moving_is_the_last_resort_and_only_for_guaranteed_work,
+    moved_work_has_room_kept_for_it,
+    uncharged_work_that_cannot_be_preempted_strands_no_gpu,
+    the_whole_plan_succeeds_and_no_victim_could_be_spared,
     freed_room_is_kept_for_the_claimant,
     nothing_idles_while_work_that_fits_waits,
     the_same_input_gives_the_same_decisions,
+    people_of_one_project_take_turns,
 ]
 
 
@@ -166,7 +288,7 @@ def test_with_unchanged_demand_preemption_comes_to_rest(half_life):
             world.let_exit(0.7)
             world.pool.watch()
             schedule(world.pool, world.now)
-            moves.append(len(world.pool.moves))
+            moves.append(len(world.pool.plans))
         assert not any(moves[35:]), f"seed {seed}: {moves}"
 
 
@@ -189,9 +311,8 @@ def test_work_within_its_share_is_not_starved_by_an_endless_stream_of_smaller_wo
         ]
         kinds = [kind for kind in kinds if world.could_run(kind)]
         for key in range(1, 800):
-            simulation.submit(
-                [SimulatedJob(rng.choice(kinds)._replace(id=key, since=2 * key), [pool], rng.uniform(20, 100))]
-            )
+            small = rng.choice(kinds)._replace(id=key, since=2 * key, person=rng.randrange(3))
+            simulation.submit([SimulatedJob(small, [pool], rng.uniform(20, 100))])
         project, charge, entitled_since = pool.branches[large.project], pool.shapes.size(wanted).charge, 50
         for now in simulation.steps():
             if any(holding.request.id == 0 for holding in simulation.started):
