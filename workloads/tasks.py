@@ -7,6 +7,7 @@ from core.tasks.enqueueing import (
     LAUNCH,
     RECONCILE_ATTEMPT,
     RECONCILE_DATA_SOURCE,
+    RECORD_QUEUE_STATUS,
     SCHEDULE,
     enqueue_again_shortly,
 )
@@ -14,7 +15,7 @@ from quotas.services.enqueueing import set_cycle_requested
 from workloads import logs
 from workloads.execution import data_sources, reconciler
 from workloads.execution.launch import launch_attempts
-from workloads.scheduling import cycle, throttle
+from workloads.scheduling import cycle, queue_status, throttle
 
 
 @shared_task(name=SCHEDULE)
@@ -23,6 +24,11 @@ def schedule(pool_id: int) -> None:
         # The flag is cleared before the cycle reads anything, so a change that the cycle misses requests another.
         if may_run and set_cycle_requested(pool_id, False):
             cycle.run_scheduling_cycle(pool_id)
+
+
+@shared_task(name=RECORD_QUEUE_STATUS)
+def record_queue_status(pool_id: int) -> None:
+    queue_status.refresh_queue_status(pool_id)
 
 
 @shared_task(name=LAUNCH)

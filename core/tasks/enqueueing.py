@@ -12,6 +12,7 @@ from core.tasks.backlog import backlog_of, reserve
 
 # During an upgrade, workers of two releases share the broker, so a task's name never changes.
 SCHEDULE = "turnwell.schedule"
+RECORD_QUEUE_STATUS = "turnwell.queue_status"
 LAUNCH = "turnwell.launch"
 RECONCILE_ATTEMPT = "turnwell.drive"
 RECONCILE_DATA_SOURCE = "turnwell.settle"

@@ -4,6 +4,7 @@ Loans, temporary quota and maintenance windows change no other row: readers appl
 may import `tenants`, the scheduler's plain types and `rules/temporary_cover.py`.
 """
 
+from quotas.models.changes import PoolChange
 from quotas.models.clusters import Cluster
 from quotas.models.loans import Loan
 from quotas.models.nodes import Node
@@ -21,6 +22,7 @@ __all__ = [
     "Loan",
     "Node",
     "Pool",
+    "PoolChange",
     "PoolPrice",
     "Quota",
     "QuotaRequest",

@@ -1,14 +1,43 @@
-"""Enqueues scheduling cycles, with at most one message waiting for a pool."""
+"""Tells a pool's scheduler what has changed, and enqueues its cycles, with at most one message waiting for a pool."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from django.db import connection, transaction
 
 from core.tasks.enqueueing import SCHEDULE, enqueue
-from quotas.models import Pool
+from quotas.models import Pool, PoolChange
+
+_MAX_CHANGES_NAMED = 5000  # at once. It is quicker to read a whole pool again than that many workloads one by one.
 
 
-def enqueue_scheduling(pool_ids: Iterable[int]) -> None:
+class Change(NamedTuple):
+    pool_id: int
+    workload_id: int | None  # None where anything may have changed, so that the whole pool has to be read again
+
+
+def enqueue_scheduling(pool_ids: Iterable[int], *, workload_id: int | None = None) -> None:
+    """Records a change to these pools, and enqueues their cycles. Name the workload if nothing else has changed."""
+    pool_ids = set(pool_ids)
+    record_changes({Change(pool_id, workload_id) for pool_id in pool_ids})
+    request_cycles(pool_ids)
+
+
+def record_changes(changes: Collection[Change]) -> None:
+    """Call this in the transaction that makes the changes, or after it. It is SQL, since every submission runs it."""
+    if not changes:
+        return
+    if len(changes) > _MAX_CHANGES_NAMED:
+        changes = {Change(change.pool_id, None) for change in changes}
+    rows = ", ".join(["(%s, %s)"] * len(changes))
+    with connection.cursor() as cursor:
+        cursor.execute(
+            f"INSERT INTO {PoolChange._meta.db_table} (pool_id, workload_id) VALUES {rows}",
+            [value for change in changes for value in change],
+        )
+
+
+def request_cycles(pool_ids: Iterable[int]) -> None:
     """Enqueues a cycle for every pool, after commit. Until that cycle begins, further calls add no message."""
     sorted_ids = sorted(set(pool_ids))
 

@@ -4,10 +4,10 @@ A service account's GPUs count as those of the person who answers for it.
 """
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Self
 
-from django.db.models import Sum
+from django.db.models import Q, Sum
 
 from tenants.models import Account, Scope
 from tenants.models.scopes import lineage_of
@@ -20,10 +20,15 @@ class GpusPerPerson:
         self._gpus = Counter[tuple[int, int]]()  # by the ids of a scope and a person
 
     @classmethod
-    def running(cls) -> Self:
-        """What everybody's live attempts are charged."""
+    def running(cls, person_ids: Collection[int] | None) -> Self:
+        """What the live attempts of these people are charged, or with None those of everybody."""
         usage = cls()
         live = Attempt.objects.filter(ended_at=None, charges_gpus=True).order_by()
+        if person_ids is not None:
+            if not person_ids:
+                return usage
+            accounts = Account.objects.filter(Q(pk__in=person_ids) | Q(answers_to__in=person_ids))
+            live = live.filter(workload__requester__in=accounts)
         rows = live.values_list("workload__requester", "workload__requester__answers_to", "project__path")
         for requester_id, responsible_id, project_path, gpus in rows.annotate(total=Sum("charge")):
             usage.add(responsible_id or requester_id, project_path, gpus)
@@ -37,11 +42,6 @@ class GpusPerPerson:
         workloads = Workload.objects.filter(requester__in=accounts, state__in=[State.QUEUED, *ACTIVE])
         for project_path, gpus in workloads.values_list("project__path").annotate(total=Sum("counted_gpus")):
             usage.add(person_id, project_path, gpus)
-        return usage
-
-    def copy(self) -> Self:
-        usage = type(self)()
-        usage._gpus = self._gpus.copy()
         return usage
 
     def add(self, person_id: int, project_path: str, gpus: int) -> None:

@@ -51,7 +51,8 @@ def _reconcile(source_id: int) -> None:
     # A row that somebody has changed meanwhile is already due again, and is left as it is.
     DataSource.objects.filter(pk=source.pk, changed_at=source.changed_at).update(check_at=check_at, **changes)
     if any(getattr(source, field) != value for field, value in changes.items()):
-        enqueue_scheduling(Pool.objects.filter(cluster=source.cluster_id or 0).values_list("pk", flat=True))
+        pool_ids = Pool.objects.filter(cluster=source.cluster_id or 0).values_list("pk", flat=True)
+        enqueue_scheduling(pool_ids, workload_id=source.home_of_id)  # Any workload may mount what is not a home.
 
 
 def _provision(source: DataSource) -> dict[str, object]:

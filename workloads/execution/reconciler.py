@@ -20,7 +20,7 @@ from core.log_context import log_fields
 from quotas.models import Window
 from quotas.models.windows import windows_affecting
 from quotas.scheduler.work import NEW_NODE
-from quotas.services.enqueueing import enqueue_scheduling
+from quotas.services.enqueueing import Change, enqueue_scheduling, record_changes, request_cycles
 from turnwell.quantities import format_duration
 from workloads import logs
 from workloads.accounting.spending import invalidate_spending_for
@@ -44,9 +44,15 @@ from workloads.execution.outcomes import (
 )
 from workloads.execution.restarts import next_transition
 from workloads.lifecycle.dispatch import backend_of, installation_key, plan_of
-from workloads.lifecycle.transitions import can_transition, lock_workload, set_reason, transition
+from workloads.lifecycle.transitions import (
+    can_transition,
+    lock_workload,
+    nominate_moved_workload,
+    set_reason,
+    transition,
+)
 from workloads.models import Attempt, TimelineEntry
-from workloads.scheduling.cycle import status_message
+from workloads.scheduling.decisions import status_message
 from workloads.scheduling.drains import drain_notice, first_drain, stop_time
 from workloads.scheduling.retries import node_to_blame, record_failure
 from workloads.specs.states import DELIBERATE_STOPS, Outcome, State, Trigger
@@ -182,7 +188,7 @@ class AttemptReconciler:
         if nodes != attempt.nodes:
             attempt.nodes = nodes
             self._update(nodes=nodes)
-            enqueue_scheduling([attempt.pool_id])
+            enqueue_scheduling([attempt.pool_id], workload_id=attempt.workload_id)
 
     def _read_node_conditions(self) -> None:
         nodes = self.attempt.cluster.nodes
@@ -203,6 +209,7 @@ class AttemptReconciler:
         observation = _with_masked_messages(observation, attempt)
         workers = worker_statuses(attempt, observation)
         with self._workload_locked():
+            progress_before = attempt.started_at, attempt.outcome
             if not attempt.started_at and all(map(_has_run, workers)):
                 self._record_start(workers, now)
             if self._occupied_nodes(workers) & self.down_nodes:
@@ -234,6 +241,8 @@ class AttemptReconciler:
             is_changing = verdict or attempt.outcome or NEW_NODE in attempt.nodes
             attempt.check_at = now + FAST_POLL if is_changing else _next_routine_poll(attempt, drain, now)
             attempt.save(update_fields=["started_at", "lost_since", "failing_since", "check_at", "culprit"])
+            if (attempt.started_at, attempt.outcome) != progress_before:
+                record_changes([Change(attempt.pool_id, attempt.workload_id)])
 
     def _record_start(self, workers: list[WorkerStatus], now: datetime) -> None:
         attempt = self.attempt
@@ -342,12 +351,18 @@ class AttemptReconciler:
 
             workload = attempt.workload
             workload.ran_for += attempt.running_time.total_seconds()
-            if attempt.outcome == Outcome.PREEMPTED:
+            if attempt.was_moved:
+                workload.moves += 1
+            elif attempt.outcome == Outcome.PREEMPTED:
                 workload.preemptions += 1
-            workload.save(update_fields=["ran_for", "preemptions"])
+            workload.save(update_fields=["ran_for", "preemptions", "moves"])
             trigger, message = next_transition(workload, attempt)
             transition(workload, trigger, message)
-            enqueue_scheduling([attempt.pool_id])
+            if attempt.moves_to and workload.state == State.QUEUED:
+                nominate_moved_workload(workload, attempt.pool_id, attempt.moves_to)
+            if abandoned_nodes:  # Those nodes take no work for now.
+                record_changes([Change(attempt.pool_id, workload_id=None)])
+            request_cycles([attempt.pool_id])
         review_nodes(attempt)
 
     def _clean_up(self) -> None:
@@ -391,7 +406,9 @@ class AttemptReconciler:
         """Rereads the rows too, since somebody may have cancelled the workload while the backend was being called."""
         with transaction.atomic():
             self.attempt.workload = lock_workload(self.attempt.workload)
-            self.attempt.refresh_from_db(fields=["outcome", "reason", "exit_code", "decided_at", "is_backfill"])
+            self.attempt.refresh_from_db(
+                fields=["outcome", "reason", "exit_code", "decided_at", "is_backfill", "moves_to"]
+            )
             yield
 
 

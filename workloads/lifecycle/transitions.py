@@ -6,14 +6,15 @@ from datetime import datetime
 from django.db import connection
 from django.utils import timezone
 
-from core.db.sql import insert_instances
-from quotas.services.enqueueing import enqueue_scheduling
+from core.db.sql import fetch_rows, insert_instances, placeholders
+from quotas.services.enqueueing import Change, record_changes, request_cycles
 from turnwell.errors import Conflict
 from workloads import signals
 from workloads.models import QueueEntry, TimelineEntry, Workload
-from workloads.specs.states import FINAL, NEW, TRANSITIONS, State, Trigger
+from workloads.models.queue import ReservationKind
+from workloads.specs.states import ACTIVE, FINAL, NEW, TRANSITIONS, State, Trigger
 
-_JUST_QUEUED = "Waiting for the scheduler."
+JUST_QUEUED = "Waiting for the scheduler."
 _REQUESTING_TRIGGERS = {Trigger.END_PAUSED: Trigger.PAUSE, Trigger.END_CANCELLED: Trigger.CANCEL}
 
 
@@ -48,7 +49,7 @@ def transition_all(
     for workload, trigger, message in transitions:
         require_transition(workload, trigger)
         workload.state = TRANSITIONS[workload.state][trigger]
-        workload.reason = _JUST_QUEUED if workload.state == State.QUEUED else message
+        workload.reason = JUST_QUEUED if workload.state == State.QUEUED else message
         if workload.state in FINAL:
             workload.ended_at = now
             workload.pending_change = None
@@ -57,8 +58,9 @@ def transition_all(
     insert_instances([move.workload for move in moves if move.before == NEW])
     _save_states(existing, now)
     insert_instances([_timeline_entry(move, now, actor) for move in moves])
-    _delete_queue_entries([move for move in moves if move.before == State.QUEUED])
-    _create_queue_entries([move.workload for move in moves if move.workload.state == State.QUEUED], now)
+    left = _delete_queue_entries([move.workload for move in moves if move.before == State.QUEUED])
+    joined = _create_queue_entries([move.workload for move in moves if move.workload.state == State.QUEUED], now)
+    _tell_pools(moves, left | joined)
     signals.changed.send(Workload, workloads=existing)
     signals.moved.send(Workload, moves=moves, actor=actor, preempting=preempting)
 
@@ -67,8 +69,15 @@ def rebuild_queue_entries(workload: Workload) -> None:
     """For a locked, queued workload whose pools have changed. It keeps the time that it has waited."""
     entries = QueueEntry.objects.filter(workload=workload)
     since = min(entries.values_list("since", flat=True), default=timezone.now())
-    entries.delete()
-    _create_queue_entries([workload], since)
+    changes = _delete_queue_entries([workload]) | _create_queue_entries([workload], since)
+    record_changes(changes)
+    request_cycles(change.pool_id for change in changes)
+
+
+def nominate_moved_workload(workload: Workload, pool_id: int, nodes: list[str]) -> None:
+    """Passes the room that was kept for a moved workload on to its new queue entry, in the transaction that made it."""
+    entry = QueueEntry.objects.filter(workload=workload, pool=pool_id)
+    entry.update(is_open=True, reservation_kind=ReservationKind.CLAIM, nodes=nodes)
 
 
 def set_reason(workload: Workload, reason: str, *, on_timeline: bool = True) -> None:
@@ -109,7 +118,7 @@ def _timeline_entry(move: signals.Move, now: datetime, actor: str) -> TimelineEn
     return TimelineEntry(workload_id=workload.pk, at=now, kind=move.trigger, message=message, actor=actor)
 
 
-def _create_queue_entries(workloads: Sequence[Workload], since: datetime) -> None:
+def _create_queue_entries(workloads: Sequence[Workload], since: datetime) -> set[Change]:
     """A workload gets an entry in each of its pools. Only the entry in its first choice is open at the start."""
     entries = [
         QueueEntry(
@@ -124,25 +133,26 @@ def _create_queue_entries(workloads: Sequence[Workload], since: datetime) -> Non
         for position, pool_id in enumerate(workload.pool_ids)
     ]
     insert_instances(entries)
-    enqueue_scheduling(entry.pool_id for entry in entries if entry.is_open)
+    return {Change(entry.pool_id, entry.workload_id) for entry in entries if entry.is_open}
 
 
-def _delete_queue_entries(moves: Sequence[signals.Move]) -> None:
-    """Each pool in which a workload waited is scheduled again, since its hold and its share go to other work.
-
-    The pool that has admitted the workload is left out, because its cycle has already counted that.
-    """
-    if not moves:
-        return
-    placeholders = ", ".join(["%s"] * len(moves))
-    with connection.cursor() as cursor:
-        cursor.execute(
-            f"DELETE FROM {QueueEntry._meta.db_table} WHERE workload_id IN ({placeholders}) "
-            "RETURNING workload_id, pool_id, is_open",
-            [move.workload.pk for move in moves],
-        )
-        deleted = cursor.fetchall()
-    admitted_to = {move.workload.pk: move.workload.pool_id for move in moves if move.trigger is Trigger.ADMIT}
-    enqueue_scheduling(
-        pool_id for workload_id, pool_id, is_open in deleted if is_open and pool_id != admitted_to.get(workload_id)
+def _delete_queue_entries(workloads: Sequence[Workload]) -> set[Change]:
+    if not workloads:
+        return set()
+    deleted = fetch_rows(
+        f"DELETE FROM {QueueEntry._meta.db_table} WHERE workload_id IN ({placeholders(workloads)}) "
+        "RETURNING pool_id, workload_id, is_open",
+        *(workload.pk for workload in workloads),
     )
+    return {Change(pool_id, workload_id) for pool_id, workload_id, is_open in deleted if is_open}
+
+
+def _tell_pools(moves: Sequence[signals.Move], queue_changes: set[Change]) -> None:
+    """A pool whose queue has changed is scheduled again, unless its own cycle has admitted the workload.
+
+    A change to an attempt is only recorded. The reconciler asks for a cycle when the attempt has ended.
+    """
+    with_attempts = [move for move in moves if move.before in ACTIVE or move.workload.state in ACTIVE]
+    record_changes(queue_changes | {Change(move.workload.pool_id, move.workload.pk) for move in with_attempts})
+    admissions = {Change(move.workload.pool_id, move.workload.pk) for move in moves if move.trigger is Trigger.ADMIT}
+    request_cycles(change.pool_id for change in queue_changes - admissions)

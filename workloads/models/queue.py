@@ -1,6 +1,7 @@
 """The pools' queues, and what the scheduler remembers from one scheduling cycle to the next."""
 
 from django.db import models
+from django.db.models import Q
 from django.utils import timezone
 
 from quotas.models import Pool
@@ -31,17 +32,35 @@ class QueueEntry(models.Model):
     # Ids of workloads. For a hold, those that backfill it; for a nomination, those whose holds it may owe room to.
     related_ids = models.JSONField(default=list)
 
+    class Meta:
+        indexes = [models.Index(fields=["pool"], condition=~Q(reservation_kind=""), name="entries_with_reservations")]
+
 
 class QueueStatus(models.Model):
-    """A pool's queue after the last scheduling cycle. It is one row, because every start moves all that are behind."""
+    """A pool's queue as a whole, as it was last recorded."""
 
     pool = models.OneToOneField(Pool, models.CASCADE, related_name="+")
-    order = models.JSONField(default=list)  # workloads' ids
-    left_out = models.JSONField(default=list)  # those that may not start for now, and so count as no demand
-    estimates = models.JSONField(default=dict)  # estimated starts by workload, in seconds since 1970
+    at = models.DateTimeField(default=timezone.now)
+    version = models.BigIntegerField(default=0)  # of the pool's journal, at that time
+    left_out = models.JSONField(default=list)  # the workloads that may not start for now, and so count as no demand
+    totals = models.JSONField(default=list)  # `QueueTotal`s of the others, without those that have a reservation
 
     class Meta:
         db_table = "workloads_lineup"
+
+
+class QueuePage(models.Model):
+    """The positions of a pool's queued workloads in a range of ids. The pool's pages cover all ids between them.
+
+    A start moves all that are behind it, so a row for each workload would be dear to write, and one for the whole pool
+    dear to read.
+    """
+
+    pool = models.ForeignKey(Pool, models.CASCADE, related_name="+")
+    first_id = models.BigIntegerField()
+    last_id = models.BigIntegerField()
+    queue_length = models.PositiveIntegerField()
+    positions = models.JSONField()  # by workload id: its place, and its estimated start as a Unix timestamp or None
 
 
 class Borrowing(models.Model):

@@ -1,95 +1,135 @@
-"""The limits that span pools, and so are checked before the scheduler sees a request: budgets, and GPUs per person."""
+"""Decides which queued requests the scheduler gets to see. A request that is left out counts as no demand.
 
-from collections.abc import Collection, Iterable
-from functools import cached_property
-from typing import NamedTuple
+A candidate passes three checks in turn: its budgets, its person's limit on GPUs, and the loans that it would outlast.
+The last two depend on the candidates ahead of it. So when a candidate comes or goes, the limits that it shares are
+handed out again, and nothing else is looked at.
+"""
 
-from django.db.models import Q
+from collections import defaultdict
+from collections.abc import Collection
+from functools import partial
 
-from core.db import locks
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.work import SchedulingRequest
-from tenants.models import Scope
-from tenants.models.scopes import lineage_of
-from turnwell.quantities import format_count
-from workloads.accounting.budgets import Budget, budgets_of
 from workloads.accounting.personal_limits import GpusPerPerson
+from workloads.scheduling.limit_rules import LimitRules
+from workloads.scheduling.loan_constraints import LoanConstraints
+from workloads.scheduling.ordered_limit import Candidate, OrderedLimit
 
-
-class Candidate(NamedTuple):
-    request: SchedulingRequest
-    person_id: int  # the requester, or the person who answers for a service account
-    project_path: str
+_MAX_PEOPLE_READ_BY_ID = 200  # Beyond this, it is quicker to read what everybody runs.
 
 
 class AdmissionChecks:
-    """Makes no query until it has a candidate to check."""
+    """Puts the candidates that pass into the state's queue. Call `apply` after adding or removing any."""
 
-    def __init__(self, *, locking: bool = False) -> None:
-        """A scheduling cycle passes `locking`, so that two pools cannot both start a person's last GPUs."""
-        self.locking = locking
+    def __init__(self, state: PoolState, loans: LoanConstraints) -> None:
+        self.state = state
+        self.rules = LimitRules()
+        self._loans = loans
+        self._candidates: dict[int, Candidate] = {}
+        self._personal_limits = defaultdict[int, OrderedLimit](OrderedLimit)  # by person
+        self._loan_limit = OrderedLimit()
+        self._changed_people: set[int] = set()
 
-    def blocking_reasons(self, state: PoolState, candidates: Collection[Candidate]) -> dict[int, str]:
-        """Why each blocked request may not start, by id. A candidate that passes counts against those after it."""
-        if not candidates or not state.shapes.has_gpus or not self._scopes:
-            return {}
-        paths = {candidate.project_path for candidate in candidates}
-        scopes_by_path = {path: self._scopes_above(path) for path in paths}
-        usage = self._usage_under_limits(scope for scopes in scopes_by_path.values() for scope in scopes)
-        reasons = {}
-        for request, person_id, project_path in candidates:
-            scopes = scopes_by_path[project_path]
-            gpus = state.shapes.size(request.wanted).charge if scopes else 0
-            if not gpus:
-                continue
-            reason = self._budget_reason(scopes) or _personal_limit_reason(usage, scopes, person_id, gpus)
-            if reason:
-                reasons[request.id] = reason
-            else:
-                usage.add(person_id, project_path, gpus)
-        return reasons
+    def add(self, candidate: Candidate) -> None:
+        request = candidate.request
+        self._candidates[request.id] = candidate
+        if self.budget_reason(candidate.project_path, candidate.charge):
+            return
+        if self._is_limited(candidate):
+            self._personal_limits[request.person].add(candidate)
+            self._changed_people.add(request.person)
+        else:
+            self._pass_personal_limit(candidate)
 
-    def _scopes_above(self, project_path: str) -> list[Scope]:
-        return [self._scopes[scope_id] for scope_id in lineage_of(project_path) if scope_id in self._scopes]
+    def remove(self, request_id: int) -> None:
+        candidate = self._candidates.pop(request_id, None)
+        if not candidate:
+            return
+        person_id = candidate.request.person
+        if person_id in self._personal_limits:
+            self._personal_limits[person_id].remove(candidate)
+            self._changed_people.add(person_id)
+        self._loan_limit.remove(candidate)
+        self._dequeue(candidate)
 
-    def _usage_under_limits(self, scopes: Iterable[Scope]) -> GpusPerPerson:
-        """Locks the personal limits among these scopes, and only then reads what people are running."""
-        limiting_ids = {scope.pk for scope in scopes if scope.policy_gpus_per_person is not None}
-        if not limiting_ids:
-            return GpusPerPerson()
-        if self.locking:
-            for scope_id in sorted(limiting_ids):
-                locks.lock(f"people:{scope_id}")
-        return self._running.copy()
+    def recheck_person(self, person_id: int) -> None:
+        """For a person whose running work has changed."""
+        if person_id in self._personal_limits:
+            self._changed_people.add(person_id)
 
-    def _budget_reason(self, scopes: list[Scope]) -> str:
-        for scope in scopes:
-            if scope.budget_gpu_hours is not None and self._budgets[scope.pk].blocks_work:
-                return self._budgets[scope.pk].status_message
-        return ""
+    def recheck_everybody(self) -> None:
+        """This pool's journal does not tell of what people start and end in other pools."""
+        self._changed_people.update(self._personal_limits)
 
-    @cached_property
-    def _scopes(self) -> dict[int, Scope]:
-        """The scopes that have a budget or a personal limit."""
-        return Scope.objects.filter(
-            Q(budget_gpu_hours__isnull=False) | Q(policy_gpus_per_person__isnull=False)
-        ).in_bulk()
+    def apply(self, now: float) -> None:
+        people = self._changed_people
+        self._changed_people = set()
+        usage = GpusPerPerson.running(people if len(people) <= _MAX_PEOPLE_READ_BY_ID else None)
+        for person_id in people:
+            limit = self._personal_limits[person_id]
+            changes = limit.hand_out(partial(self.rules.take_personal_gpus, usage))
+            for candidate in changes.blocked:
+                self._loan_limit.remove(candidate)
+                self._dequeue(candidate)
+            for candidate in changes.passed:
+                self._pass_personal_limit(candidate)
+            if not limit:
+                del self._personal_limits[person_id]
+        if self._loan_limit:
+            self._loans.start_counting(now)
+            changes = self._loan_limit.hand_out(lambda candidate: self._loans.take(candidate.request))
+            for candidate in changes.blocked:
+                self._dequeue(candidate)
+            for candidate in changes.passed:
+                self.state.enqueue(candidate.request)
 
-    @cached_property
-    def _budgets(self) -> dict[int, Budget]:
-        return {budget.scope.pk: budget for budget in budgets_of(self._scopes.values())}
+    def budget_reason(self, project_path: str, charge: int) -> str:
+        return self.rules.budget_reason(project_path) if self._counts_as_gpus(charge) else ""
 
-    @cached_property
-    def _running(self) -> GpusPerPerson:
-        return GpusPerPerson.running()
+    def blocking_reason(self, request_id: int) -> str:
+        candidate = self._candidates.get(request_id)
+        if not candidate or request_id in self.state.queue or request_id in self.state.running:
+            return ""
+        budget_reason = self.budget_reason(candidate.project_path, candidate.charge)
+        if budget_reason:
+            return budget_reason
+        personal_reason = ""
+        if self._is_limited(candidate):
+            personal_reason = self._personal_limits[candidate.request.person].blocking_reason(candidate)
+        return personal_reason or self._loan_limit.blocking_reason(candidate)
 
+    def reason_at_the_end(self, candidate: Candidate, unread_ahead: Collection[tuple[str, int]] = ()) -> str:
+        """Why a candidate would be blocked if it joined the end of the queue, or nothing.
 
-def _personal_limit_reason(usage: GpusPerPerson, scopes: list[Scope], person_id: int, gpus: int) -> str:
-    scope = usage.exceeded_limit(scopes, person_id, gpus)
-    if not scope:
-        return ""
-    limit = format_count(scope.policy_gpus_per_person or 0, "GPU")
-    return (
-        f"The policy of {scope.label} allows a person {limit} at a time. "
-        f"Its requester has {usage.held(scope, person_id)} running or ahead in line; this needs {gpus}."
-    )
+        `unread_ahead` has the project's path and the charge of the person's queued work that was not added here.
+        """
+        reason = self.budget_reason(candidate.project_path, candidate.charge)
+        if not reason and self._is_limited(candidate):
+            person_id = candidate.request.person
+            usage = GpusPerPerson.running([person_id])
+            passed = self._personal_limits.get(person_id, OrderedLimit()).passed.values()
+            for project_path, charge in (*unread_ahead, *((ahead.project_path, ahead.charge) for ahead in passed)):
+                usage.add(person_id, project_path, charge)
+            reason = self.rules.take_personal_gpus(usage, candidate)
+        return reason or self._loans.take(candidate.request)
+
+    def confirm(self, winner_ids: Collection[int]) -> dict[int, str]:
+        """See `LimitRules.confirm`."""
+        winners = [self._candidates[request_id] for request_id in winner_ids]
+        return self.rules.confirm([winner for winner in winners if self._counts_as_gpus(winner.charge)])
+
+    def _counts_as_gpus(self, charge: int) -> bool:
+        return charge > 0 and self.state.shapes.has_gpus
+
+    def _is_limited(self, candidate: Candidate) -> bool:
+        return self._counts_as_gpus(candidate.charge) and self.rules.limits_people(candidate.project_path)
+
+    def _pass_personal_limit(self, candidate: Candidate) -> None:
+        if self._loans.applies_to(candidate.request):
+            self._loan_limit.add(candidate)
+        else:
+            self.state.enqueue(candidate.request)
+
+    def _dequeue(self, candidate: Candidate) -> None:
+        if candidate.request.id in self.state.queue:
+            self.state.dequeue(candidate.request.id)

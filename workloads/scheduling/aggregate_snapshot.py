@@ -6,7 +6,7 @@ from quotas.scheduler.resources import ResourceRequest, Size
 from quotas.scheduler.tree import QuotaTreeNode
 from workloads.models import QueueStatus
 from workloads.models.workloads import launcher_request
-from workloads.scheduling.rows import ATTEMPT_COLUMNS, REQUEST_COLUMNS, RequestRow, Reservation, resources_by_node
+from workloads.scheduling.rows import read_attempts, read_queue, resources_by_node
 from workloads.scheduling.snapshot import PoolSnapshot
 
 _SIZE_COLUMNS = [f"workload__{field}" for field in ("id", "project", "gpus", "cpu", "memory", "workers", "launcher")]
@@ -22,6 +22,11 @@ class AggregatePoolSnapshot(PoolSnapshot):
     def used(self) -> int:
         return self._summed_charge + super().used
 
+    def _read_work(self) -> None:
+        self._read_attempts()
+        self._complete_state()
+        self._read_queue()
+
     def _read_attempts(self) -> None:
         attempts = self.pool.attempts.filter(ended_at=None)
         is_steady = Q(outcome="") & (Q(adds_nodes=False) | Q(started_at__isnull=False))
@@ -30,7 +35,8 @@ class AggregatePoolSnapshot(PoolSnapshot):
         charges = [(project_id, charge, is_preemptible) for project_id, is_preemptible, charge in sums]
         self._summed_charge = sum(charge for _, charge, _ in charges)
         self.state.add_usage_totals(resources_by_node(steady), charges)
-        self._add_allocations(attempts.exclude(is_steady).order_by("pk").values_list(*ATTEMPT_COLUMNS))
+        for row in read_attempts(self.pool.pk, ~is_steady):
+            self._add_allocation(row, row.workload.to_request())
 
     def _read_queue(self) -> None:
         state = self.state
@@ -43,12 +49,9 @@ class AggregatePoolSnapshot(PoolSnapshot):
                 size = state.shapes.size(ResourceRequest(gpus, cpu, memory, workers, launcher_request(launcher)))
                 state.branches[project_id].queued += size.charge
                 self.waiting.add((state.branches[project_id], size))
-        reserved = entries.exclude(reservation_kind="").values_list(
-            "reservation_kind", "nodes", "since", *REQUEST_COLUMNS
-        )
-        for reservation_kind, nodes, since, *request_values in reserved:
-            request = RequestRow._make(request_values).to_request(since=since)
+        for row in read_queue(self.pool.pk, ~Q(reservation_kind="")):
+            request = row.workload.to_request(since=row.since, guest=not row.leads)
             if request.project in state.branches:
                 state.enqueue(request)
                 self.waiting.add((state.branches[request.project], state.shapes.size(request.wanted)))
-                self._restore_reservation(request.id, Reservation(reservation_kind, nodes, related_ids=[]))
+                self._restore_reservation(request.id, row.reservation._replace(related_ids=[]))

@@ -1,247 +1,57 @@
 """The scheduling cycle: runs the pure scheduler on a snapshot of one pool, and writes its decisions back.
 
-A cycle is one transaction, under the pool's lock. Admitting a workload creates its `Attempt`, which a worker launches
-after the commit.
+A cycle is one transaction, under the pool's lock. In a large pool it costs by what has changed since the last one.
 """
 
-from collections.abc import Collection
-from datetime import timedelta
+from itertools import islice
 
 from django.db import transaction
-from django.db.models import Max
-from django.utils import timezone
 
 from core.db import locks
-from core.db.sql import insert_instances
 from quotas.models import Pool
-from quotas.scheduler.admission import Decisions, schedule
-from quotas.scheduler.reasons import BACKFILL_NOTICE, preemption_reason
-from quotas.scheduler.work import NEW_NODE
-from quotas.services.enqueueing import enqueue_scheduling
-from quotas.services.prices import price_at
-from tenants.auth.principal import Principal
-from tenants.auth.roles import Permission
-from workloads.backends.plans import READ_WRITE_ONCE
-from workloads.lifecycle.dispatch import installation_key, namespace_of
-from workloads.lifecycle.enqueueing import enqueue_launches, enqueue_reconcile
-from workloads.lifecycle.stopping import audit_state_change, preempt_attempts
-from workloads.lifecycle.transitions import transition, transition_all
-from workloads.models import Attempt, DataSource, QueueEntry, Workload
-from workloads.models.queue import ReservationKind
-from workloads.models.relations import prefetch_relations
-from workloads.scheduling import queue_status
-from workloads.scheduling.rows import Reservation
-from workloads.scheduling.snapshot import PoolSnapshot
-from workloads.specs.states import State, Trigger
-from workloads.storage.pins import mounted_source_ids
-from workloads.storage.volume_plans import attached_nodes
+from quotas.scheduler.admission import schedule
+from workloads.lifecycle.transitions import JUST_QUEUED
+from workloads.models import QueueEntry
+from workloads.scheduling import journal, queue_status
+from workloads.scheduling.decisions import DecisionWriter, end_backfill
+from workloads.scheduling.live_snapshot import LiveSnapshot
+from workloads.scheduling.snapshot_cache import current_snapshot, is_large
+from workloads.scheduling.waiting import explain_waits, open_next_pools, save_reasons
 
-_LAUNCH_TIMEOUT = timedelta(seconds=5)  # after which the sweep assumes that the launch's message was lost
-_TIME_PER_LAUNCH = timedelta(milliseconds=20)  # added to that timeout for each launch that is ahead
-_BURST_SIZE = 50  # A cycle that admits more than this also counts the launches that earlier cycles have left.
+_MAX_EXPLAINED = 20  # by one cycle of a large pool. The others get their reasons with the queue's status.
 
 
 @transaction.atomic
 def run_scheduling_cycle(pool_id: int) -> None:
     locks.lock(locks.SITE, shared=True)
     locks.lock(f"pool:{pool_id}")
+    journal.advance_version(pool_id)
     if not QueueEntry.objects.filter(pool=pool_id, is_open=True).exists():
-        _end_backfill(pool_id, still_backfilled=())
+        end_backfill(pool_id, still_backfilled=())
         return
     pool = Pool.objects.select_related("cluster").get(pk=pool_id)
-    snapshot = PoolSnapshot(pool, locking=True)
-    if not pool.cluster.unavailable_reason:
-        writer = _DecisionWriter(snapshot, schedule(snapshot.state, snapshot.now))
-        if writer.cancel_unauthorized():
-            return  # The decisions are void, and the cancellation has enqueued another cycle.
-        writer.write()
-    queue_status.record_queue_status(snapshot)
+    with current_snapshot(pool) as snapshot:
+        is_small = not is_large(snapshot)
+        if not pool.cluster.unavailable_reason:
+            writer = DecisionWriter(snapshot, schedule(snapshot.state, snapshot.now))
+            if writer.cancel_unauthorized():
+                return  # The decisions are void, and the cancellation has enqueued another cycle.
+            writer.write()
+        if is_small:
+            queue_status.record_queue_status(snapshot)
+        else:
+            _attend_to_changed_workloads(snapshot)
 
 
-def status_message(attempt: Attempt, *, running: bool = False) -> str:
-    if NEW_NODE in attempt.nodes:
-        message = f"A node is being added to pool {attempt.pool.name} for it."
-    elif running:
-        message = f"Running on {attempt.where}."
-    else:
-        message = f"Starting on {attempt.where} in pool {attempt.pool.name}."
-    return f"{message} {BACKFILL_NOTICE}" if attempt.is_backfill else message
-
-
-class _DecisionWriter:
-    """Locks the workloads that the decisions concern, in the order of their ids, and applies the decisions."""
-
-    def __init__(self, snapshot: PoolSnapshot, decisions: Decisions) -> None:
-        self.snapshot = snapshot
-        self.pool = snapshot.pool
-        self.state = snapshot.state
-        self.decisions = decisions
-        self.backfilled = {workload_id for hold in self.state.holds.values() for workload_id in hold.backfilled}
-        self.preemptors = {preemption.preemptor for preemption in decisions.stops.values()}
-        self.changed_reservations = self._changed_reservations()
-        self.attached_nodes: dict[int, str] | None = None  # by single-node volume, read when first needed
-        concerned = {*decisions.starts, *decisions.stops, *self.preemptors, *self.changed_reservations}
-        self.workloads = _lock_workloads(concerned)
-
-    def cancel_unauthorized(self) -> bool:
-        """Cancels what would start or preempt for a requester who has lost the role. Returns whether it did."""
-        winners = self.preemptors.union(self.decisions.starts)
-        queued = [
-            workload
-            for workload in self.workloads.values()
-            if workload.pk in winners and workload.state == State.QUEUED
-        ]
-        if not queued:
-            return False
-        principals = Principal.of_all({workload.requester for workload in queued})
-        refused = [
-            workload
-            for workload in queued
-            if not principals[workload.requester_id].can(Permission.SUBMIT, workload.project)
-        ]
-        for workload in refused:
-            message = f"Cancelled: {workload.requester.name} may no longer submit to project {workload.project.name}."
-            with audit_state_change(Principal.system(), workload, "cancel", comment=message):
-                transition(workload, Trigger.CANCEL, message)
-        return bool(refused)
-
-    def write(self) -> None:
-        if self.decisions.is_cut_short:
-            enqueue_scheduling([self.pool.pk])
-        self._admit()
-        self._preempt()
-        for workload_id, reservation in self.changed_reservations.items():
-            entry = QueueEntry.objects.filter(pk=self.snapshot.queued[workload_id].entry_id)
-            entry.update(
-                reservation_kind=reservation.kind, nodes=reservation.nodes, related_ids=reservation.related_ids
-            )
-        if self.snapshot.backfilled - self.backfilled:
-            _end_backfill(self.pool.pk, self.backfilled)
-
-    def _changed_reservations(self) -> dict[int, Reservation]:
-        queued = self.snapshot.queued
-        reservations = {
-            workload_id: Reservation("", [], []) for workload_id, row in queued.items() if row.reservation_kind
-        }
-        for workload_id, nomination in self.state.nominations.items():
-            holders = sorted(nomination.backfilled_holds)
-            reservations[workload_id] = Reservation(ReservationKind.CLAIM, list(nomination.nodes), holders)
-        for workload_id, hold in self.state.holds.items():
-            reservations[workload_id] = Reservation(ReservationKind.HOLD, list(hold.nodes), sorted(hold.backfilled))
-        return {
-            workload_id: reservation
-            for workload_id, reservation in reservations.items()
-            if reservation != queued[workload_id].reservation
-        }
-
-    def _confirm_queued(self, workload_id: int) -> bool:
-        """A workload may have been cancelled, or admitted elsewhere, since the snapshot. Its room is then reoffered."""
-        if self.workloads[workload_id].state == State.QUEUED:
-            return True
-        enqueue_scheduling([self.pool.pk])
-        return False
-
-    def _admit(self) -> None:
-        starts = self.decisions.starts
-        if not starts:
-            return
-        earlier_attempts = Attempt.objects.filter(workload__in=starts).order_by()
-        last_numbers = dict(earlier_attempts.values_list("workload").annotate(Max("number")))
-        key = installation_key()
-        now = timezone.now()
-        launches_ahead = 0
-        if len(starts) > _BURST_SIZE:
-            launches_ahead = self.pool.attempts.filter(launched_at=None, ended_at=None).count()
-        price = price_at(self.pool, now)
-        attempts: list[Attempt] = []
-        for workload_id in sorted(filter(self._confirm_queued, starts)):
-            workload = self.workloads[workload_id]
-            size = starts[workload_id].size
-            nodes = [name if self.state.nodes[name].exists else NEW_NODE for name in starts[workload_id].nodes]
-            if workload.has_mounts and not self._attach_volumes(workload, nodes[0]):
-                enqueue_scheduling([self.pool.pk])
-                continue
-            workload.pool = self.pool
-            number = last_numbers.get(workload_id, 0) + 1
-            attempt = Attempt(
-                workload=workload,
-                project=workload.project,
-                path=workload.project.path,
-                requester=workload.requester,
-                number=number,
-                key=f"{workload.key}-{number}",
-                pool=self.pool,
-                cluster=self.pool.cluster,
-                namespace=namespace_of(workload.project, key),
-                nodes=nodes,
-                gpus=size.per_worker.gpus,
-                cpu=size.per_worker.cpu,
-                memory=size.per_worker.memory,
-                launcher_cpu=size.launcher.cpu if size.launcher else None,
-                launcher_memory=size.launcher.memory if size.launcher else None,
-                charge=size.charge,
-                charges_gpus=self.state.shapes.has_gpus,
-                grace_period=self.pool.grace_period_for(workload.grace_period),
-                price=price.amount,
-                currency=price.currency,
-                waited=max(0, (now - self.snapshot.queued[workload_id].since).total_seconds()),
-                is_backfill=workload_id in self.backfilled,
-                adds_nodes=NEW_NODE in nodes,
-                admitted_at=now,
-                check_at=now + _LAUNCH_TIMEOUT + (launches_ahead + len(attempts)) * _TIME_PER_LAUNCH,
-            )
-            attempts.append(attempt)
-        insert_instances(attempts)
-        transition_all([(attempt.workload, Trigger.ADMIT, status_message(attempt)) for attempt in attempts])
-        transaction.on_commit(lambda: enqueue_launches([attempt.pk for attempt in attempts]))
-
-    def _attach_volumes(self, workload: Workload, node: str) -> bool:
-        """Returns False if one of the workload's single-node volumes is in use on another node.
-
-        One cycle, or two pools, may place two workloads that share such a volume apart. The later one then waits.
-        """
-        single_node = DataSource.objects.filter(pk__in=mounted_source_ids(workload), access=READ_WRITE_ONCE)
-        source_ids = list(single_node.values_list("pk", flat=True))
-        if not source_ids:
-            return True
-        if self.attached_nodes is None:
-            locks.lock("attachments")
-            self.attached_nodes = attached_nodes()
-        in_use_on = {self.attached_nodes[source_id] for source_id in source_ids if source_id in self.attached_nodes}
-        if in_use_on and (in_use_on != {node} or node == NEW_NODE):  # Two new nodes need not be the same one.
-            return False
-        self.attached_nodes |= dict.fromkeys(source_ids, node)
-        return True
-
-    def _preempt(self) -> None:
-        preemptions = {
-            victim_id: preemption
-            for victim_id, preemption in self.decisions.stops.items()
-            if self._confirm_queued(preemption.preemptor)
-        }
-        if not preemptions:
-            return
-        reasons = {}
-        for attempt in self.pool.attempts.filter(workload__in=preemptions, ended_at=None, outcome=""):
-            victim_id = attempt.workload_id
-            attempt.workload = self.workloads[victim_id]
-            reasons[attempt] = preemption_reason(self.state, self.state.running[victim_id], preemptions[victim_id])
-            self.snapshot.returning.add(victim_id)
-        preempt_attempts(reasons)
-
-
-def _lock_workloads(workload_ids: Collection[int]) -> dict[int, Workload]:
-    if not workload_ids:
-        return {}
-    locked = Workload.objects.select_for_update().filter(pk__in=workload_ids).order_by("pk")
-    workloads = list(locked.prefetch_related("project", "requester"))
-    prefetch_relations(workloads)
-    return {workload.pk: workload for workload in workloads}
-
-
-def _end_backfill(pool_id: int, still_backfilled: Collection[int]) -> None:
-    """When a hold ends, the workloads that were backfilled onto its nodes run on like any others."""
-    ended = Attempt.objects.filter(pool=pool_id, ended_at=None, is_backfill=True).exclude(workload__in=still_backfilled)
-    for attempt_id in list(ended.values_list("pk", flat=True)):
-        Attempt.objects.filter(pk=attempt_id).update(is_backfill=False)
-        enqueue_reconcile(attempt_id)
+def _attend_to_changed_workloads(snapshot: LiveSnapshot) -> None:
+    """Gives a reason to what has just arrived, or has won or lost a reservation, so that it need not wait for one."""
+    queued = snapshot.queued
+    running = snapshot.state.running
+    arrived = [key for key in snapshot.fresh_ids if key in queued and queued[key].reason == JUST_QUEUED]
+    waiting = (key for key in (*snapshot.stale_ids, *arrived) if key in queued and key not in running)
+    reasons = explain_waits(snapshot, list(islice(waiting, _MAX_EXPLAINED)))
+    save_reasons(snapshot, reasons)
+    snapshot.stale_ids.update(reasons)  # so that the snapshot has the reasons that are stored
+    open_next_pools(snapshot, snapshot.fresh_ids)
+    if any(key not in running for key in queued):
+        queue_status.enqueue_queue_status_if_due(snapshot.pool.pk, snapshot.size)

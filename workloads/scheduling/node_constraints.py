@@ -1,15 +1,18 @@
 """Which nodes a queued workload may not use, and the constraints that its volumes set."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 from typing import Any
 
 from quotas.models import Pool
 from quotas.scheduler.work import NEW_NODE
 from workloads.backends.plans import REGION_LABEL
-from workloads.models import DataSource
+from workloads.models import DataSource, Workload
+from workloads.scheduling.rows import WorkloadRow
 from workloads.storage.homes import home_to_inherit, successors_without_a_home
+from workloads.storage.pins import mounted_source_ids, mounted_source_ids_by_workload
 from workloads.storage.volume_plans import attached_nodes
 
 
@@ -21,6 +24,7 @@ class NodeConstraints:
     reason: str = ""
     must_wait: bool = False  # The workload may start on no node for now.
     is_impossible: bool = False  # The workload could never start on any node of this pool.
+    until: float = inf  # when the passing of time alone may change them, as a Unix timestamp
 
     def __and__(self, other: "NodeConstraints") -> "NodeConstraints":
         if other is UNCONSTRAINED:
@@ -32,6 +36,7 @@ class NodeConstraints:
             reason=f"{self.reason} {other.reason}".strip(),
             must_wait=self.must_wait or other.must_wait,
             is_impossible=self.is_impossible or other.is_impossible,
+            until=min(self.until, other.until),
         )
 
 
@@ -43,22 +48,26 @@ class NodeConstraintResolver:
 
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
-        self._cache: dict[tuple[int, int], NodeConstraints] = {}  # by the ids of a data source and a project
+        self.forget_volumes()
 
-    def for_workload(
-        self, workload_id: int, project_id: int, source_ids: Iterable[int], *, is_workspace: bool
+    def forget_volumes(self) -> None:
+        """Has the volumes and their attachments read again when they are next needed."""
+        self._cache: dict[tuple[int, int, bool], NodeConstraints] = {}
+        self._attached_nodes: dict[int, str] | None = None
+
+    def for_volumes(
+        self, volumes: Iterable[DataSource], project_id: int, *, is_detached: bool = False
     ) -> NodeConstraints:
-        volumes = [self._volumes[source_id] for source_id in source_ids if source_id in self._volumes]
-        if is_workspace and workload_id in self._homes:
-            volumes.append(self._homes[workload_id])
+        """With `is_detached`, single-node volumes are taken to have left the nodes on which they are in use."""
         constraints = UNCONSTRAINED
         for volume in volumes:
-            if (volume.pk, project_id) not in self._cache:
-                self._cache[volume.pk, project_id] = self._for_volume(volume, project_id)
-            constraints &= self._cache[volume.pk, project_id]
+            key = volume.pk, project_id, is_detached
+            if key not in self._cache:
+                self._cache[key] = self._for_volume(volume, project_id, is_detached)
+            constraints &= self._cache[key]
         return constraints
 
-    def _for_volume(self, volume: DataSource, project_id: int) -> NodeConstraints:
+    def _for_volume(self, volume: DataSource, project_id: int, is_detached: bool) -> NodeConstraints:
         subject = "Its home folder" if volume.home_of_id else f"Volume {volume.name}"
         if volume.cluster_id != self.pool.cluster_id:
             reason = f"{subject} is in another cluster than pool {self.pool.name}."
@@ -69,13 +78,15 @@ class NodeConstraintResolver:
             advice = " Run it again, for a new one." if volume.home_of_id else ""
             reason = f"{subject} is not ready: {volume.note or 'its storage is being made'}.{advice}"
             return NodeConstraints(reason=reason, must_wait=True)
-        attached_node = self._attached_nodes.get(volume.pk) if volume.is_for_one_node else None
+        attached_node = self._attached_node(volume) if volume.is_for_one_node and not is_detached else None
         if attached_node:
             return NodeConstraints(
                 avoid=frozenset({*self._node_labels, NEW_NODE} - {attached_node}),
                 reason=f"{subject} serves one node at a time, and is in use on {attached_node}.",
                 must_wait=attached_node == NEW_NODE,
             )
+        if not (volume.region or volume.terms):
+            return UNCONSTRAINED
         labels_by_node = self._node_labels
         avoid = frozenset(
             node for node, labels in labels_by_node.items() if not is_reachable_from(volume, node, labels)
@@ -87,28 +98,50 @@ class NodeConstraintResolver:
             return NodeConstraints(avoid, reason, is_impossible=True)
         return NodeConstraints(avoid, f"{subject} can be reached only from its own zone or region.")
 
-    @cached_property
-    def _volumes(self) -> dict[int, DataSource]:
-        return DataSource.objects.filter(home_of=None).exclude(cluster=None).in_bulk()
-
-    @cached_property
-    def _homes(self) -> dict[int | None, DataSource]:
-        """By workload, each queued workspace's own home, or the one that it will take over."""
-        queued = self.pool.queue.values("workload")
-        homes = {home.home_of_id: home for home in DataSource.objects.filter(home_of__in=queued)}
-        for successor in successors_without_a_home().filter(pk__in=queued):
-            home = home_to_inherit(successor)
-            if home:
-                homes[successor.pk] = home
-        return homes
-
-    @cached_property
-    def _attached_nodes(self) -> dict[int, str]:
-        return attached_nodes()
+    def _attached_node(self, volume: DataSource) -> str | None:
+        if self._attached_nodes is None:
+            self._attached_nodes = attached_nodes()
+        return self._attached_nodes.get(volume.pk)
 
     @cached_property
     def _node_labels(self) -> dict[str, dict[str, str]]:
         return dict(self.pool.nodes.values_list("name", "labels"))
+
+
+def volumes_of(workload: Workload) -> list[DataSource]:
+    """The volumes that a workload mounts, with its home. The workload need not have been saved."""
+    volumes = list(_read_volumes(mounted_source_ids(workload)).values())
+    if workload.pk and workload.is_workspace:
+        volumes += _read_homes([workload.pk]).values()
+    return volumes
+
+
+def volumes_by_workload(workloads: Collection[WorkloadRow]) -> dict[int, list[DataSource]]:
+    """Like `volumes_of`, in a few queries for many workloads. Those that mount nothing are left out."""
+    mounted = mounted_source_ids_by_workload([workload.id for workload in workloads if workload.has_mounts])
+    by_id = _read_volumes({source_id for source_ids in mounted.values() for source_id in source_ids})
+    volumes = {key: [by_id[pk] for pk in source_ids if pk in by_id] for key, source_ids in mounted.items()}
+    for workload_id, home in _read_homes([workload.id for workload in workloads if workload.is_workspace]).items():
+        volumes.setdefault(workload_id, []).append(home)
+    return volumes
+
+
+def _read_homes(workspace_ids: Collection[int]) -> dict[int, DataSource]:
+    """By workspace, its own home, or the one that it will take over."""
+    if not workspace_ids:
+        return {}
+    homes = {home.home_of_id: home for home in DataSource.objects.filter(home_of__in=workspace_ids) if home.home_of_id}
+    for successor in successors_without_a_home().filter(pk__in=workspace_ids):
+        home = home_to_inherit(successor)
+        if home:
+            homes[successor.pk] = home
+    return homes
+
+
+def _read_volumes(source_ids: Collection[int]) -> dict[int, DataSource]:
+    if not source_ids:
+        return {}
+    return DataSource.objects.filter(home_of=None).exclude(cluster=None).in_bulk(source_ids)
 
 
 def is_reachable_from(volume: DataSource, node: str, labels: Mapping[str, str]) -> bool:

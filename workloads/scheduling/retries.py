@@ -2,6 +2,8 @@
 
 from datetime import datetime, timedelta
 
+from django.db.models import Q
+
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import NEW_NODE, SchedulingRequest, format_node_names
 from workloads.models import Attempt, Workload
@@ -49,7 +51,8 @@ def constraints_after_failure(
     if now >= retry_at + AVOID_FOR:
         return UNCONSTRAINED
     if now < retry_at:
-        return NodeConstraints(reason=f"After its failure it backs off until {retry_at:%H:%M:%S} UTC.", must_wait=True)
+        reason = f"After its failure it backs off until {retry_at:%H:%M:%S} UTC."
+        return NodeConstraints(reason=reason, must_wait=True, until=retry_at.timestamp())
     per_worker = state.shapes.size(request.wanted).per_worker
     slots = {name: per_worker.copies_in(node.offered) for name, node in state.nodes.items() if node.admits(request)}
     spare_slots = sum(slots.values()) - request.wanted.workers
@@ -62,18 +65,33 @@ def constraints_after_failure(
         return UNCONSTRAINED
     names = format_node_names(avoid)
     reason = f"It failed on {names}, and keeps away from there until {retry_at + AVOID_FOR:%H:%M} UTC."
-    return NodeConstraints(frozenset(avoid), reason)
+    return NodeConstraints(frozenset(avoid), reason, until=(retry_at + AVOID_FOR).timestamp())
 
 
-def constraints_after_misplacement(nodes: set[str]) -> NodeConstraints:
-    """`nodes` have refused the workload recently. NEW_NODE among them means that the autoscaler added no node."""
+def constraints_after_misplacements(pool_id: int, condition: Q, now: datetime) -> dict[int, NodeConstraints]:
+    """By workload, to keep it off the nodes that have recently refused it. `condition` selects among attempts."""
+    recent = Attempt.objects.filter(
+        condition, pool=pool_id, ended_at__gt=now - AVOID_FOR, outcome__in=[Outcome.MISPLACED, Outcome.NO_NODE]
+    )
+    refusing: dict[int, set[str]] = {}
+    first_ended_at: dict[int, datetime] = {}
+    rows = recent.order_by("ended_at").values_list("workload", "outcome", "nodes", "ended_at")
+    for workload_id, outcome, nodes, ended_at in rows:
+        assert ended_at
+        refusing.setdefault(workload_id, set()).update(nodes if outcome == Outcome.MISPLACED else [NEW_NODE])
+        first_ended_at.setdefault(workload_id, ended_at)
+    return {key: _avoiding(nodes, until=first_ended_at[key] + AVOID_FOR) for key, nodes in refusing.items()}
+
+
+def _avoiding(nodes: set[str], until: datetime) -> NodeConstraints:
+    """NEW_NODE among the nodes means that the autoscaler added no node."""
     sentences = []
     real_nodes = sorted(nodes - {NEW_NODE})
     if real_nodes:
         sentences.append(f"It could not start on {format_node_names(real_nodes)} before.")
     if NEW_NODE in nodes:
         sentences.append("No node came when it last asked for one, so it asks again in a few minutes.")
-    return NodeConstraints(frozenset(nodes), " ".join(sentences))
+    return NodeConstraints(frozenset(nodes), " ".join(sentences), until=until.timestamp())
 
 
 def _quick_failures_in_a_row(workload: Workload) -> int:

@@ -4,21 +4,26 @@ from datetime import datetime
 from math import inf
 from typing import Any, NamedTuple
 
+from django.conf import settings
 from django.db.models import Q, QuerySet, Sum
 
-from quotas.scheduler.resources import ResourceRequest, Resources
-from quotas.scheduler.work import MANY_PREEMPTIONS, SchedulingRequest
+from quotas.scheduler.resources import ResourceRequest, Resources, Size
+from quotas.scheduler.work import MANY_PREEMPTIONS, Allocation, SchedulingRequest
 from workloads.models import Attempt, QueueEntry
 from workloads.models.attempts import SIZE_FIELDS, attempt_size
 from workloads.models.queue import ReservationKind
-from workloads.models.workloads import PRIORITY_RANKS, launcher_request
+from workloads.models.workloads import PRIORITY_RANKS, WorkloadKind, launcher_request
 
 
-class RequestRow(NamedTuple):
-    """The fields of a `Workload` that the scheduler needs, under the model's names."""
+class WorkloadRow(NamedTuple):
+    """The fields of a `Workload` that scheduling needs, under the names by which a query asks for them."""
 
     id: int
     project: int
+    project__path: str
+    requester: int
+    requester__answers_to: int | None
+    kind: str
     gpus: int
     cpu: int | None
     memory: int | None
@@ -27,8 +32,15 @@ class RequestRow(NamedTuple):
     priority: str
     preemptible: bool
     time_limit: int | None
+    grace_period: int | None
     ran_for: float
     preemptions: int
+    moves: int
+    has_mounts: bool
+
+    @property
+    def is_workspace(self) -> bool:
+        return self.kind == WorkloadKind.WORKSPACE
 
     def to_request(self, *, since: datetime | None = None, guest: bool = False) -> SchedulingRequest:
         return SchedulingRequest(
@@ -41,6 +53,8 @@ class RequestRow(NamedTuple):
             since=since.timestamp() if since else 0,
             guest=guest,
             often_preempted=self.preemptions >= MANY_PREEMPTIONS,
+            person=self.requester__answers_to or self.requester,
+            moves=self.moves,
         )
 
 
@@ -59,68 +73,111 @@ class QueueRow(NamedTuple):
     position: int
     leads: bool
     since: datetime
+    guaranteed_since: datetime | None
     reservation_kind: str
     nodes: list[str]
     related_ids: list[int]
-    project_path: str
-    requester_id: int
-    answers_to_id: int | None
-    kind: str
     reason: str
-    grace_period: int | None
     failed_on: list[str]
     retry_at: datetime | None
     has_pool_choices: bool
-    has_mounts: bool
-    workload: RequestRow
+    workload: WorkloadRow
 
     @property
     def reservation(self) -> Reservation:
         return Reservation(self.reservation_kind, self.nodes, self.related_ids)
 
 
-REQUEST_COLUMNS = tuple(f"workload__{field}" for field in RequestRow._fields)
-ATTEMPT_COLUMNS = "started_at", "decided_at", "grace_period", "outcome", "is_backfill", *SIZE_FIELDS, *REQUEST_COLUMNS
+class AttemptRow(NamedTuple):
+    """An attempt that has not ended, with its workload."""
+
+    started_at: datetime | None
+    decided_at: datetime | None
+    grace_period: int
+    outcome: str
+    is_backfill: bool
+    moves_to: list[str] | None
+    nodes: list[str]
+    size: Size
+    workload: WorkloadRow
+
+    @property
+    def depends_on_the_clock(self) -> bool:
+        """Whether `set_times` gives other times as time passes."""
+        return not self.started_at or bool(self.decided_at)
+
+    def to_allocation(self, request: SchedulingRequest, now: float) -> Allocation:
+        allocation = Allocation(
+            request,
+            self.size,
+            tuple(self.nodes),
+            stopping=bool(self.outcome),
+            moves_to=tuple(self.moves_to or ()),
+        )
+        self.set_times(allocation, now)
+        return allocation
+
+    def set_times(self, allocation: Allocation, now: float) -> None:
+        allocation.started_at = self.started_at.timestamp() if self.started_at else now
+        allocation.grace_period = self.grace_period
+        if not self.decided_at:
+            allocation.ends_by = allocation.started_at + allocation.request.time_left
+            return
+        # Storing files usually takes moments, so the time for uploads counts only once it is being used.
+        if self.decided_at.timestamp() + self.grace_period < now:
+            allocation.grace_period += settings.UPLOAD_TIMEOUT
+        allocation.ends_by = self.decided_at.timestamp() + allocation.grace_period
+
+
+_WORKLOAD_COLUMNS = tuple(f"workload__{field}" for field in WorkloadRow._fields)
+_ATTEMPT_COLUMNS = "started_at", "decided_at", "grace_period", "outcome", "is_backfill", "moves_to", *SIZE_FIELDS
 _QUEUE_COLUMNS = (  # in the order of `QueueRow`
     "pk",
     "position",
     "leads",
     "since",
+    "guaranteed_since",
     "reservation_kind",
     "nodes",
     "related_ids",
-    "workload__project__path",
-    "workload__requester",
-    "workload__requester__answers_to",
-    "workload__kind",
     "workload__reason",
-    "workload__grace_period",
     "workload__failed_on",
     "workload__retry_at",
     "workload__has_pool_choices",
-    "workload__has_mounts",
 )
 
 # Resolving this many columns takes Django longer than the query takes, so these querysets are built once.
-LIVE_ATTEMPTS = Attempt.objects.filter(ended_at=None).order_by("pk").values_list(*ATTEMPT_COLUMNS)
+_LIVE_ATTEMPTS = Attempt.objects.filter(ended_at=None).order_by("pk").values_list(*_ATTEMPT_COLUMNS, *_WORKLOAD_COLUMNS)
 _OPEN_ENTRIES = (
-    QueueEntry.objects.filter(is_open=True).order_by("workload").values_list(*_QUEUE_COLUMNS, *REQUEST_COLUMNS)
+    QueueEntry.objects.filter(is_open=True).order_by("workload").values_list(*_QUEUE_COLUMNS, *_WORKLOAD_COLUMNS)
 )
 
 
-def read_queue(pool_id: int) -> list[QueueRow]:
-    """The pool's open entries, the oldest workload first."""
-    split = len(_QUEUE_COLUMNS)
+def read_attempts(pool_id: int, condition: Q) -> list[AttemptRow]:
+    """The pool's live attempts that meet the condition, the oldest first."""
+    workload_start = len(_ATTEMPT_COLUMNS)
+    size_start = workload_start - len(SIZE_FIELDS)
+    rows = []
+    for values in _LIVE_ATTEMPTS.filter(condition, pool=pool_id):
+        nodes = values[size_start]
+        size = attempt_size(*values[size_start:workload_start])
+        rows.append(AttemptRow._make((*values[:size_start], nodes, size, WorkloadRow._make(values[workload_start:]))))
+    return rows
+
+
+def read_queue(pool_id: int, condition: Q) -> list[QueueRow]:
+    """The pool's open entries that meet the condition, the oldest workload first."""
+    workload_start = len(_QUEUE_COLUMNS)
     rows = [
-        QueueRow._make((*values[:split], RequestRow._make(values[split:])))
-        for values in _OPEN_ENTRIES.filter(pool=pool_id)
+        QueueRow._make((*values[:workload_start], WorkloadRow._make(values[workload_start:])))
+        for values in _OPEN_ENTRIES.filter(condition, pool=pool_id)
     ]
-    if all(row.leads for row in rows):
+    if not any(row.has_pool_choices for row in rows):
         return rows
-    # A workload that has preempted others must start on the nodes that it freed, so its other pools leave it alone.
+    # A workload must start on the nodes that are kept for it, so its other pools leave it alone.
     nominations = QueueEntry.objects.filter(reservation_kind=ReservationKind.CLAIM).exclude(pool=pool_id)
     nominated_elsewhere = set(nominations.values_list("workload", flat=True))
-    return [row for row in rows if row.leads or row.workload.id not in nominated_elsewhere]
+    return [row for row in rows if row.workload.id not in nominated_elsewhere]
 
 
 def resources_by_node(attempts: QuerySet[Attempt]) -> dict[str, Resources]:

@@ -1,13 +1,11 @@
 """Reads a pool's nodes, quotas, attempts and queue from the database into the scheduler's `PoolState`."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from datetime import timedelta
 from functools import cached_property
-from typing import Any
 
-from django.conf import settings
-from django.db.models import Max
+from django.db.models import Max, Q
 from django.utils import timezone
 
 from quotas.models import Node, Pool
@@ -17,62 +15,75 @@ from quotas.scheduler.placement import find_placement
 from quotas.scheduler.resources import NOTHING, ResourceRequest, Resources, Size
 from quotas.scheduler.work import NEW_NODE, Allocation, SchedulingRequest
 from quotas.selectors.pool_state import empty_pool_state
-from workloads.models import Attempt
-from workloads.models.attempts import SIZE_FIELDS, attempt_size
+from workloads.models import Attempt, DataSource
 from workloads.models.queue import ReservationKind
 from workloads.models.relations import pool_choices_by_workload
-from workloads.models.workloads import WorkloadKind
-from workloads.scheduling.admission_checks import AdmissionChecks, Candidate
+from workloads.scheduling.admission_checks import AdmissionChecks
 from workloads.scheduling.borrowing_history import load_borrowing
-from workloads.scheduling.calendar_constraints import CalendarConstraints
-from workloads.scheduling.node_constraints import NodeConstraintResolver
-from workloads.scheduling.retries import AVOID_FOR, constraints_after_failure, constraints_after_misplacement
-from workloads.scheduling.rows import LIVE_ATTEMPTS, QueueRow, RequestRow, Reservation, read_queue, resources_by_node
+from workloads.scheduling.loan_constraints import LoanConstraints
+from workloads.scheduling.node_constraints import (
+    UNCONSTRAINED,
+    NodeConstraintResolver,
+    NodeConstraints,
+    volumes_by_workload,
+)
+from workloads.scheduling.ordered_limit import Candidate
+from workloads.scheduling.retries import constraints_after_failure, constraints_after_misplacements
+from workloads.scheduling.rows import AttemptRow, QueueRow, Reservation, read_attempts, read_queue, resources_by_node
+from workloads.scheduling.window_constraints import WindowConstraints
 from workloads.specs.states import Outcome
-from workloads.storage.pins import mounted_source_ids_by_workload
 
 DRY_RUN_ID = 2**63  # for a request that is only tried. It is newer than any real workload's id.
-_MAX_CYCLE_DURATION = timedelta(minutes=5)
+MAX_CYCLE_DURATION = timedelta(minutes=5)
 
 
 class PoolSnapshot:
     """`state` is for the scheduler. The other attributes say what was left out of it and why, by workload id."""
 
-    def __init__(self, pool: Pool, *, locking: bool = False) -> None:
+    def __init__(self, pool: Pool) -> None:
         self.pool = pool
         self.at = timezone.now()
-        self.now = self.at.timestamp()
-        occupied = self._occupied_by_other_pools()
-        self.state = empty_pool_state(pool, blocked=self._abandoned_nodes(), occupied=occupied)
+        self._node_moved_at = Node.objects.filter(pool=pool).aggregate(latest=Max("moved_at"))["latest"]
+        self._occupied = self._occupied_by_other_pools()
+        self.state = empty_pool_state(pool, blocked=self._abandoned_nodes(), occupied=self._occupied)
         self.backfilled: set[int] = set()  # running on nodes that are held for another workload
         self.returning: set[int] = set()  # preempted, and going back to the queue once they have exited
         self.queued: dict[int, QueueRow] = {}
+        self.reserved: set[int] = set()  # queued, with a nomination or a hold in the database
         self.with_next_pool: set[int] = set()  # queued, with a further pool to try after this one
         self.impossible: dict[int, str] = {}  # why a workload could never start here, as things stand
-        self.blocked: dict[int, str] = {}  # why a workload may not start for now
         self.avoidance_reasons: dict[int, str] = {}  # why a workload may not use some nodes
         self.volume_constraints = NodeConstraintResolver(pool)
-        self._admission_checks = AdmissionChecks(locking=locking)
-        self._candidates: list[Candidate] = []
+        self.loan_constraints = LoanConstraints(pool, self.state, self.now)
+        self.admission_checks = AdmissionChecks(self.state, self.loan_constraints)
+        self._without_nodes: dict[int, str] = {}  # why a workload may use no node for now
+        self._unbound: dict[int, AttemptRow] = {}  # the attempts that wait for a node to be added
+        self._attachers = defaultdict[int, set[int]](set)  # by single-node volume, the running workloads that mount it
         self._unschedulable_reasons: dict[tuple[int, ResourceRequest, bool], str] = {}
         load_borrowing(pool, self.state, self.at)
-        self._read_attempts()
-        self._read_queue()
+        self._read_work()
         self.state.update_shares()
 
     @cached_property
-    def calendar(self) -> CalendarConstraints:
-        return CalendarConstraints(self.pool, self.state, self.now)
+    def windows(self) -> WindowConstraints:
+        return WindowConstraints(self.pool, self.state)
+
+    @property
+    def now(self) -> float:
+        return self.at.timestamp()
 
     @property
     def used(self) -> int:
         return sum(allocation.size.charge for allocation in self.state.running.values())
 
-    def blocking_reason(self, request: SchedulingRequest, person_id: int, project_path: str) -> str:
-        """Why a request that is not in the queue would be blocked if it joined the end, or nothing."""
-        candidates = [*self._candidates, Candidate(request, person_id, project_path)]
-        reasons = self._admission_checks.blocking_reasons(self.state, candidates)
-        return reasons.get(request.id) or self.calendar.loan_conflict(request)
+    @property
+    def blocked(self) -> dict[int, str]:
+        """Why each workload that could start some day may not start for now."""
+        reasons = {workload_id: self.blocking_reason(workload_id) for workload_id in self.queued}
+        return {workload_id: reason for workload_id, reason in reasons.items() if reason}
+
+    def blocking_reason(self, workload_id: int) -> str:
+        return self._without_nodes.get(workload_id) or self.admission_checks.blocking_reason(workload_id)
 
     def estimate_starts(self, returning: Collection[int]) -> dict[int, float]:
         """Plays the state forward, which uses it up.
@@ -80,137 +91,144 @@ class PoolSnapshot:
         The simulation ignores maintenance windows, so a workload that would meet a further one gets no estimate.
         """
         requests = dict(self.state.queue)
-        calendar = self.calendar
         estimates = {}
         for workload_id, start in estimate_starts(self.state, self.now, returning).items():
-            windows_then = calendar.conflicting_windows(requests[workload_id], None, start)
-            windows_now = calendar.conflicting_windows(requests[workload_id], None, self.now)
+            windows_then = self.windows.conflicting_windows(requests[workload_id], None, start)
+            windows_now = self.windows.conflicting_windows(requests[workload_id], None, self.now)
             if windows_then == windows_now:
                 estimates[workload_id] = start
         return estimates
 
     def _occupied_by_other_pools(self) -> dict[str, Resources]:
         """A node that has changed pools may still run attempts that its old pool admitted."""
-        moved_at = Node.objects.filter(pool=self.pool).aggregate(latest=Max("moved_at"))["latest"]
-        if not moved_at:
+        if not self._node_moved_at:
             return {}
         live = Attempt.objects.filter(cluster=self.pool.cluster_id, check_at__isnull=False, ended_at=None)
-        return resources_by_node(live.filter(admitted_at__lt=moved_at + _MAX_CYCLE_DURATION).exclude(pool=self.pool))
+        before_the_move = live.filter(admitted_at__lt=self._node_moved_at + MAX_CYCLE_DURATION)
+        return resources_by_node(before_the_move.exclude(pool=self.pool))
 
     def _abandoned_nodes(self) -> set[str]:
         """Lost nodes that may still run the pods of ended attempts. They take no work until those pods are gone."""
         ended = Attempt.objects.filter(cluster=self.pool.cluster_id, check_at__isnull=False, ended_at__isnull=False)
         return {name for names in ended.order_by().values_list("abandoned_nodes", flat=True) for name in names}
 
-    def _read_attempts(self) -> None:
-        self._add_allocations(LIVE_ATTEMPTS.filter(pool=self.pool.pk))
+    def _read_work(self) -> None:
+        self._read_workloads(attempts=Q(), entries=Q())
+        self._complete_state()
 
-    def _add_allocations(self, rows: Iterable[tuple[Any, ...]]) -> None:
-        """Each row has the `ATTEMPT_COLUMNS` of a live attempt."""
-        awaiting_nodes = []
-        for started_at, decided_at, grace_period, outcome, is_backfilled, *values in rows:
-            nodes = tuple(values[0])
-            size = attempt_size(*values[: len(SIZE_FIELDS)])
-            request = RequestRow._make(values[len(SIZE_FIELDS) :]).to_request()
-            started = started_at.timestamp() if started_at else self.now
-            ends_by = started + request.time_left
-            if decided_at:
-                # Storing files usually takes moments, so the time for uploads counts only once it is being used.
-                if decided_at.timestamp() + grace_period < self.now:
-                    grace_period += settings.UPLOAD_TIMEOUT
-                ends_by = decided_at.timestamp() + grace_period
-            allocation = Allocation(
-                request,
-                size,
-                nodes,
-                started_at=started,
-                ends_by=ends_by,
-                stopping=bool(outcome),
-                grace_period=grace_period,
-            )
-            if NEW_NODE in nodes:
-                awaiting_nodes.append(allocation)
-            else:
-                self.state.add_allocation(allocation)
-            if is_backfilled:
-                self.backfilled.add(request.id)
-            if outcome == Outcome.PREEMPTED:
-                self.returning.add(request.id)
-        for allocation in awaiting_nodes:
-            self._add_unbound_allocation(allocation)
+    def _read_workloads(self, *, attempts: Q, entries: Q) -> None:
+        """Adds the attempts and the queue entries that meet these conditions."""
+        attempt_rows = {row.workload.id: row for row in read_attempts(self.pool.pk, attempts)}
+        queue_rows = read_queue(self.pool.pk, entries)
+        for queue_row in queue_rows:  # An attempt may have ended, and its workload queued again, between the queries.
+            attempt_rows.pop(queue_row.workload.id, None)
+        workloads = [row.workload for row in attempt_rows.values()] + [row.workload for row in queue_rows]
+        if not workloads:
+            return
+        volumes = volumes_by_workload(workloads)
+        misplacements = constraints_after_misplacements(self.pool.pk, attempts, self.at)
+        for workload_id in attempt_rows.keys() & volumes.keys():
+            for volume in volumes[workload_id]:
+                if volume.is_for_one_node:
+                    self._attachers[volume.pk].add(workload_id)
+        for workload_id, attempt_row in attempt_rows.items():
+            self._add_attempt(attempt_row, volumes.get(workload_id, ()), misplacements.get(workload_id, UNCONSTRAINED))
+        for row in queue_rows:
+            workload_id = row.workload.id
+            self._add_entry(row, volumes.get(workload_id, ()), misplacements.get(workload_id, UNCONSTRAINED))
+        pool_ids = pool_choices_by_workload([row.workload.id for row in queue_rows if row.has_pool_choices])
+        for workload_id, choices in pool_ids.items():
+            if self.queued[workload_id].position + 1 < len(choices):
+                self.with_next_pool.add(workload_id)
 
-    def _add_unbound_allocation(self, allocation: Allocation) -> None:
+    def _complete_state(self) -> None:
+        """Adds what depends on all the other work: the room of unbound pods, the limits, and the reservations."""
+        for workload_id in sorted(self._unbound):
+            self._place_unbound_allocation(self.state.running[workload_id])
+        self.admission_checks.apply(self.now)
+        for workload_id in sorted(self.reserved):
+            row = self.queued[workload_id]
+            if workload_id in self.state.queue and (row.leads or row.reservation_kind == ReservationKind.CLAIM):
+                self._restore_reservation(workload_id, row.reservation)
+
+    def _add_attempt(self, row: AttemptRow, volumes: Collection[DataSource], misplaced: NodeConstraints) -> None:
+        request = row.workload.to_request()
+        constraints = UNCONSTRAINED
+        if request.preemptible and not row.outcome:
+            constraints = self._constraints_on_a_move(row, request, volumes) & misplaced
+            if constraints.must_wait or constraints.is_impossible:
+                request = request._replace(avoid=self._all_nodes)
+            elif constraints.avoid:
+                request = request._replace(avoid=constraints.avoid)
+        self._add_allocation(row, request)
+        self._note_dependencies(request.id, volumes, constraints)
+
+    def _constraints_on_a_move(
+        self, row: AttemptRow, request: SchedulingRequest, volumes: Collection[DataSource]
+    ) -> NodeConstraints:
+        """A running workload may be moved only to where it would be allowed to start again."""
+        if self.admission_checks.budget_reason(row.workload.project__path, row.size.charge):
+            return NodeConstraints(must_wait=True)
+        if any(len(self._attachers.get(volume.pk, ())) > 1 for volume in volumes):
+            return NodeConstraints(must_wait=True)  # Other work keeps its volume on the node that it is on.
+        constraints = self.volume_constraints.for_volumes(volumes, request.project, is_detached=True)
+        return constraints & self.windows.for_request(request, row.workload.grace_period, self.now)
+
+    def _add_allocation(self, row: AttemptRow, request: SchedulingRequest) -> None:
+        self.state.add_allocation(row.to_allocation(request, self.now))
+        if row.is_backfill:
+            self.backfilled.add(request.id)
+        if row.outcome == Outcome.PREEMPTED:
+            self.returning.add(request.id)
+        if NEW_NODE in row.nodes:
+            self._unbound[request.id] = row
+
+    def _place_unbound_allocation(self, allocation: Allocation) -> None:
         """Kubernetes binds a pod that waits for a new node wherever there is room first, so it is counted there."""
         state = self.state
         size = allocation.size
-        state.add_allocation(allocation)  # This takes room only on those of its nodes that exist.
         unbound_workers = allocation.nodes[: size.workers].count(NEW_NODE)
         unbound_launcher = size.launcher if allocation.nodes[size.workers :] == (NEW_NODE,) else None
         if unbound_workers:
             unbound = Size(size.per_worker, workers=unbound_workers, charge=0, launcher=unbound_launcher)
         else:
             unbound = Size(unbound_launcher or NOTHING, workers=1, charge=0)
-        placement = iter(find_placement(state, allocation.request, unbound) or ())
+        placement = iter(find_placement(state, allocation.request._replace(avoid=frozenset()), unbound) or ())
         state.release(allocation.request.id)
         allocation.nodes = tuple(next(placement, name) if name == NEW_NODE else name for name in allocation.nodes)
         state.add_allocation(allocation)
 
-    def _read_queue(self) -> None:
-        self.queued = {row.workload.id: row for row in read_queue(self.pool.pk)}
-        if not self.queued:
-            return
-        rows = self.queued.values()
-        pool_ids = pool_choices_by_workload([row.workload.id for row in rows if row.has_pool_choices])
-        self.with_next_pool = {
-            workload_id
-            for workload_id, choices in pool_ids.items()
-            if self.queued[workload_id].position + 1 < len(choices)
-        }
-        source_ids = mounted_source_ids_by_workload([row.workload.id for row in rows if row.has_mounts])
-        refusing_nodes = self._refusing_nodes()
-        for workload_id, row in self.queued.items():
-            if workload_id in self.state.running:  # Its attempt ended, and it was queued again, between the queries.
-                self.state.release(workload_id)
-            self._add_candidate(row, source_ids.get(workload_id, ()), refusing_nodes.get(workload_id))
-        self._enqueue_candidates()
-        for workload_id, row in self.queued.items():
-            if row.reservation_kind and row.leads and workload_id in self.state.queue:
-                self._restore_reservation(workload_id, row.reservation)
-
-    def _refusing_nodes(self) -> dict[int, set[str]]:
-        """By workload, the nodes that have recently refused it, and NEW_NODE if the autoscaler added none for it."""
-        recent = Attempt.objects.filter(
-            pool=self.pool, ended_at__gt=self.at - AVOID_FOR, outcome__in=[Outcome.MISPLACED, Outcome.NO_NODE]
-        )
-        refusing = defaultdict[int, set[str]](set)
-        for workload_id, outcome, nodes in recent.order_by().values_list("workload", "outcome", "nodes"):
-            refusing[workload_id].update(nodes if outcome == Outcome.MISPLACED else [NEW_NODE])
-        return refusing
-
-    def _add_candidate(self, row: QueueRow, source_ids: Iterable[int], refusing_nodes: set[str] | None) -> None:
-        """Makes the workload a candidate, unless its size or its node constraints make it `impossible` or `blocked`."""
+    def _add_entry(self, row: QueueRow, volumes: Collection[DataSource], misplaced: NodeConstraints) -> None:
+        """Makes the workload a candidate, unless it is `impossible`, or may use no node for now."""
         request = row.workload.to_request(since=row.since, guest=not row.leads)
-        is_workspace = row.kind == WorkloadKind.WORKSPACE
-        constraints = self.volume_constraints.for_workload(
-            request.id, request.project, source_ids, is_workspace=is_workspace
-        )
+        self.queued[request.id] = row
+        if row.reservation_kind:
+            self.reserved.add(request.id)
+        constraints = self.volume_constraints.for_volumes(volumes, request.project)
         unschedulable = self._unschedulable_reason(request)
         if unschedulable or constraints.is_impossible:
             self.impossible[request.id] = unschedulable or constraints.reason
+            self._note_dependencies(request.id, volumes, constraints)
             return
-        if refusing_nodes:
-            constraints &= constraints_after_misplacement(refusing_nodes)
-        constraints &= self.calendar.for_request(request, row.grace_period)
+        constraints &= misplaced & self.windows.for_request(request, row.workload.grace_period, self.now)
         if row.retry_at:
             constrained = request._replace(avoid=constraints.avoid)
             constraints &= constraints_after_failure(self.state, constrained, row.failed_on, row.retry_at, self.at)
+        self._note_dependencies(request.id, volumes, constraints)
         if constraints.must_wait:
-            self.blocked[request.id] = constraints.reason
+            self._without_nodes[request.id] = constraints.reason
             return
         if constraints.reason:
             self.avoidance_reasons[request.id] = constraints.reason
             request = request._replace(avoid=constraints.avoid)
-        self._candidates.append(Candidate(request, row.answers_to_id or row.requester_id, row.project_path))
+        charge = self.state.shapes.size(request.wanted).charge
+        is_reserved = bool(row.reservation_kind)
+        self.admission_checks.add(Candidate.of(request, charge, row.workload.project__path, is_reserved=is_reserved))
+
+    def _note_dependencies(
+        self, workload_id: int, volumes: Collection[DataSource], constraints: NodeConstraints
+    ) -> None:
+        """For a snapshot that is kept up to date, which must know what else can change a workload's constraints."""
 
     def _unschedulable_reason(self, request: SchedulingRequest) -> str:
         """Requests that are alike share one answer, so a long queue costs little."""
@@ -220,19 +238,6 @@ class PoolSnapshot:
             self._unschedulable_reasons[shape] = unschedulable.reason if unschedulable else ""
         return self._unschedulable_reasons[shape]
 
-    def _enqueue_candidates(self) -> None:
-        """A limit goes first to the candidates that have a reservation, then by priority, and then by age."""
-        self._candidates.sort(
-            key=lambda candidate: (not self.queued[candidate.request.id].reservation_kind, -candidate.request.priority)
-        )
-        reasons = self._admission_checks.blocking_reasons(self.state, self._candidates)
-        for request, _, _ in self._candidates:
-            reason = reasons.get(request.id) or self.calendar.loan_conflict(request)
-            if reason:
-                self.blocked[request.id] = reason
-            else:
-                self.state.enqueue(request)
-
     def _restore_reservation(self, workload_id: int, reservation: Reservation) -> None:
         state = self.state
         nodes = tuple(reservation.nodes)
@@ -241,4 +246,9 @@ class PoolSnapshot:
         if reservation.kind == ReservationKind.CLAIM:
             state.add_nomination(workload_id, nodes, reservation.related_ids)
         else:
-            state.add_hold(workload_id, nodes, self.backfilled.intersection(reservation.related_ids, state.running))
+            backfilled = [key for key in reservation.related_ids if key in self.backfilled]
+            state.add_hold(workload_id, nodes, backfilled)
+
+    @cached_property
+    def _all_nodes(self) -> frozenset[str]:
+        return frozenset([*self.state.nodes, NEW_NODE])

@@ -128,7 +128,7 @@ def _largest_fit(snapshot: PoolSnapshot) -> int:
     """The units of the largest single worker that could be placed now, on a node that exists."""
     state = snapshot.state
     request = SchedulingRequest(DRY_RUN_ID, 0, ResourceRequest())
-    constraints = snapshot.calendar.for_request(request, None)
+    constraints = snapshot.windows.for_request(request, None, snapshot.now)
     if constraints.must_wait:
         return 0
     request = request._replace(avoid=constraints.avoid | {NEW_NODE})

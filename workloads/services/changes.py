@@ -22,7 +22,7 @@ from workloads.lifecycle.enqueueing import enqueue_reconcile
 from workloads.lifecycle.transitions import set_reason
 from workloads.models import TimelineEntry, Workload
 from workloads.models.workloads import PRIORITY_RANKS
-from workloads.scheduling.calendar_constraints import CalendarConstraints
+from workloads.scheduling.loan_constraints import LoanConstraints
 from workloads.scheduling.snapshot import PoolSnapshot
 from workloads.specs.states import State
 
@@ -78,7 +78,7 @@ def apply_change(principal: Principal, workload: Workload, change: Change) -> No
     workload.save(update_fields=["revision", "pending_change", *new])
     audit.record(principal, "workload.change", workload.key, workload.project, old, new)
     add_change_to_timeline(principal, workload, f"{principal.name} set {describe_change(change)}.")
-    enqueue_scheduling(workload.pool_ids)
+    enqueue_scheduling({workload.pool_id, *workload.pool_ids}, workload_id=workload.pk)
     for attempt in workload.attempts.filter(ended_at=None):
         enqueue_reconcile(attempt.pk)
 
@@ -120,7 +120,7 @@ def _require_loans_can_end(workload: Workload, time_limit_seconds: float) -> Non
         return
     time_left = time_limit_seconds - workload.ran_for - attempt.running_time.total_seconds()
     request = state.release(workload.pk).request._replace(time_left=time_left)
-    conflict = CalendarConstraints(attempt.pool, state, snapshot.now).loan_conflict(request)
+    conflict = LoanConstraints(attempt.pool, state, snapshot.now).take(request)
     if conflict:
         raise Invalid.at("time_limit", conflict)
 

@@ -6,7 +6,6 @@ from math import inf
 
 from quotas.models import Pool
 from quotas.scheduler.admission import schedule
-from quotas.scheduler.fair_order import queue_order
 from quotas.scheduler.reasons import BACKFILL_NOTICE, waiting_reasons
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import Allocation, SchedulingRequest, format_node_names
@@ -15,11 +14,13 @@ from turnwell.quantities import format_count
 from workloads.lifecycle.warnings import warnings_for
 from workloads.models import Workload
 from workloads.models.workloads import PRIORITY_RANKS
+from workloads.scheduling.forecast_snapshot import ForecastSnapshot
+from workloads.scheduling.node_constraints import volumes_of
+from workloads.scheduling.ordered_limit import Candidate
 from workloads.scheduling.queue_positions import QueuePosition, from_timestamp
-from workloads.scheduling.snapshot import DRY_RUN_ID, PoolSnapshot
+from workloads.scheduling.snapshot import DRY_RUN_ID
 from workloads.selectors.reviews import review_of
 from workloads.services.workload_builder import WorkloadBuilder
-from workloads.storage.pins import mounted_source_ids
 
 
 class ForecastOutcome(StrEnum):
@@ -69,7 +70,7 @@ def _forecast_in_best_pool(workload: Workload) -> Forecast:
 
 
 def _forecast_in(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
-    snapshot = PoolSnapshot(pool)
+    snapshot = ForecastSnapshot(pool)
     state = snapshot.state
     request = SchedulingRequest(
         DRY_RUN_ID,
@@ -80,44 +81,51 @@ def _forecast_in(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
         time_left=workload.time_limit or inf,
         since=snapshot.now,
         guest=guest,
+        person=workload.requester.responsible_id,
     )
-    source_ids = mounted_source_ids(workload)
-    constraints = snapshot.volume_constraints.for_workload(
-        DRY_RUN_ID, workload.project_id, source_ids, is_workspace=False
+    constraints = snapshot.volume_constraints.for_volumes(volumes_of(workload), workload.project_id)
+    constraints &= snapshot.windows.for_request(request, workload.grace_period, snapshot.now)
+    request = request._replace(avoid=constraints.avoid)
+    candidate = Candidate.of(
+        request, state.shapes.size(request.wanted).charge, workload.project.path, is_reserved=False
     )
-    constraints &= snapshot.calendar.for_request(request, workload.grace_period)
     obstacle = constraints.reason if constraints.must_wait or constraints.is_impossible else ""
-    obstacle = obstacle or snapshot.blocking_reason(request, workload.requester.responsible_id, workload.project.path)
+    obstacle = obstacle or snapshot.reason_at_the_end(candidate)
     if obstacle:
         return Forecast(ForecastOutcome.WAIT, f"It would wait. {obstacle}", pool.name)
-    state.enqueue(request._replace(avoid=constraints.avoid))
+    state.enqueue(request)
     if pool.cluster.unavailable_reason:
         reason = f"It would wait. {pool.cluster.unavailable_reason}"
-        return Forecast(ForecastOutcome.WAIT, reason, pool.name, queue=_queue_position(snapshot))
+        return Forecast(ForecastOutcome.WAIT, reason, pool.name, queue=snapshot.position_of(request))
 
     decisions = schedule(state, snapshot.now)
     if DRY_RUN_ID in decisions.starts:
         return _forecast_of_start(state, decisions.starts[DRY_RUN_ID])
-    reason = f"It would wait. {waiting_reasons(state, snapshot.now)[DRY_RUN_ID]} {constraints.reason}".strip()
-    victims = sum(stop.preemptor == DRY_RUN_ID for stop in decisions.stops.values())
+    victims = [state.running[key] for key, stop in decisions.stops.items() if stop.preemptor == DRY_RUN_ID]
     if victims:
-        nomination = state.nominations.get(DRY_RUN_ID)
-        nodes = format_node_names(nomination.nodes) if nomination else pool.name
-        reason = (
-            f"It would wait only for {format_count(victims, 'workload')} to be preempted, and then start on {nodes}."
-        )
-    position = _queue_position(snapshot)  # before the estimates, which use the state up
-    estimate = snapshot.estimate_starts(snapshot.returning.union(decisions.stops)).get(DRY_RUN_ID)
-    position = replace(position, estimated_start=from_timestamp(estimate))
-    return Forecast(ForecastOutcome.WAIT, reason, pool.name, preempts=victims, queue=position)
+        reason = _describe_preemption(state, victims)
+    else:
+        waiting_reason = waiting_reasons(state, snapshot.now, only=[DRY_RUN_ID])[DRY_RUN_ID]
+        reason = f"It would wait. {waiting_reason} {constraints.reason}".strip()
+    position = snapshot.position_of(request)  # before the estimates, which use the state up
+    if not snapshot.totals or DRY_RUN_ID in state.nominations:  # Otherwise work that was not read could start first.
+        estimate = snapshot.estimate_starts(snapshot.returning.union(decisions.stops)).get(DRY_RUN_ID)
+        position = replace(position, estimated_start=from_timestamp(estimate))
+    return Forecast(ForecastOutcome.WAIT, reason, pool.name, preempts=len(victims), queue=position)
 
 
-def _queue_position(snapshot: PoolSnapshot) -> QueuePosition:
-    state = snapshot.state
-    order = [
-        request_id for request_id in queue_order(state) if request_id == DRY_RUN_ID or not state.queue[request_id].guest
-    ]
-    return QueuePosition(snapshot.pool.name, order.index(DRY_RUN_ID) + 1, len(order), None)
+def _describe_preemption(state: PoolState, victims: list[Allocation]) -> str:
+    moved = sum(bool(victim.moves_to) for victim in victims)
+    preempted = len(victims) - moved
+    if not moved:
+        waits_for = f"{format_count(preempted, 'workload')} to be preempted"
+    else:
+        waits_for = f"{format_count(moved, 'workload')} to be moved"
+        if preempted:
+            waits_for += f" and {preempted} to be preempted"
+    nomination = state.nominations.get(DRY_RUN_ID)
+    nodes = format_node_names(nomination.nodes) if nomination else state.name
+    return f"It would wait only for {waits_for}, and then start on {nodes}."
 
 
 def _forecast_of_start(state: PoolState, allocation: Allocation) -> Forecast:

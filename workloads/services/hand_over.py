@@ -28,7 +28,7 @@ def hand_over_workload(succession: Succession, workload: Workload) -> None:
     message = f"{actor} handed it over from {person.name} to {heir.name}."
     TimelineEntry.objects.create(workload=workload, kind="changed", message=message, actor=actor)
     succession.record("workload", workload.key, workload.project)
-    enqueue_scheduling(workload.pool_ids)
+    enqueue_scheduling({workload.pool_id, *workload.pool_ids}, workload_id=workload.pk)
 
 
 def hand_over_credential(succession: Succession, credential: Credential) -> None:

@@ -27,11 +27,10 @@ from workloads.lifecycle.stopping import stop_attempt, stop_workload
 from workloads.lifecycle.transitions import add_timeline_note, rebuild_queue_entries
 from workloads.models import Attempt, QueueStatus, TimelineEntry, Workload
 from workloads.models.relations import prefetch_relations
-from workloads.scheduling.node_constraints import NodeConstraintResolver
+from workloads.scheduling.node_constraints import NodeConstraintResolver, volumes_of
 from workloads.selectors.environments import PORTAL
 from workloads.selectors.stranding import STRANDED, StrandedGroup, StrandedWorkFinder
 from workloads.specs.states import ACTIVE, Outcome, State, Trigger
-from workloads.storage.pins import mounted_source_ids
 
 _WAITING = State.QUEUED, State.AWAITING_APPROVAL
 _MAX_SEPARATE_NOTICES = 3  # an owner with more workloads than this gets one notice for them all
@@ -150,9 +149,7 @@ def _may_move(workload: Workload, resolver: NodeConstraintResolver) -> bool:
     """A request that names its pool wants that kind of GPU, so only one that left the choice open is moved."""
     if "pool" not in workload.filled_in.get(PORTAL, ()):
         return False
-    constraints = resolver.for_workload(
-        workload.pk, workload.project_id, mounted_source_ids(workload), is_workspace=workload.is_workspace
-    )
+    constraints = resolver.for_volumes(volumes_of(workload), workload.project_id)
     return not constraints.is_impossible
 
 
