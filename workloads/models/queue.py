@@ -31,6 +31,7 @@ class QueueEntry(models.Model):
     nodes = models.JSONField(default=list)  # the reserved nodes, one for each member
     # Ids of workloads. For a hold, those that backfill it; for a nomination, those whose holds it may owe room to.
     related_ids = models.JSONField(default=list)
+    hold_granted_at = models.FloatField(null=True, default=None)  # as a Unix timestamp
 
     class Meta:
         indexes = [models.Index(fields=["pool"], condition=~Q(reservation_kind=""), name="entries_with_reservations")]
@@ -61,6 +62,18 @@ class QueuePage(models.Model):
     last_id = models.BigIntegerField()
     queue_length = models.PositiveIntegerField()
     positions = models.JSONField()  # by workload id: its place, and its estimated start as a Unix timestamp or None
+
+
+class LastStart(models.Model):
+    """When a person's work last started in a project. Of teammates who hold equally much, the other one goes next."""
+
+    pool = models.ForeignKey(Pool, models.CASCADE, related_name="+", db_index=False)
+    project_id = models.BigIntegerField()
+    person_id = models.BigIntegerField()
+    at = models.FloatField()  # as a Unix timestamp
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["pool", "project_id", "person_id"], name="last_start_is_unique")]
 
 
 class Borrowing(models.Model):

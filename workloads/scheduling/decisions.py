@@ -31,6 +31,7 @@ from workloads.models.queue import ReservationKind
 from workloads.models.relations import prefetch_relations
 from workloads.scheduling.live_snapshot import LiveSnapshot
 from workloads.scheduling.rows import Reservation
+from workloads.scheduling.turns import save_last_starts
 from workloads.scheduling.waiting import save_reasons
 from workloads.specs.states import State, Trigger
 from workloads.storage.pins import mounted_source_ids
@@ -104,9 +105,9 @@ class DecisionWriter:
     def _save_reservations(self) -> None:
         """A workload's other pools are told too, because they leave it alone while it is nominated here."""
         changes = set()
-        for workload_id, (kind, nodes, related_ids) in self.changed_reservations.items():
+        for workload_id, (kind, nodes, related_ids, granted_at) in self.changed_reservations.items():
             entry = QueueEntry.objects.filter(pk=self.snapshot.queued[workload_id].entry_id)
-            entry.update(reservation_kind=kind, nodes=nodes, related_ids=related_ids)
+            entry.update(reservation_kind=kind, nodes=nodes, related_ids=related_ids, hold_granted_at=granted_at)
             changes |= {Change(pool_id, workload_id) for pool_id in self.workloads[workload_id].pool_ids}
         record_changes(changes)
         request_cycles({change.pool_id for change in changes} - {self.pool.pk})
@@ -118,7 +119,8 @@ class DecisionWriter:
             holders = sorted(nomination.backfilled_holds)
             reservations[workload_id] = Reservation(ReservationKind.CLAIM, list(nomination.nodes), holders)
         for workload_id, hold in self.state.holds.items():
-            reservations[workload_id] = Reservation(ReservationKind.HOLD, list(hold.nodes), sorted(hold.backfilled))
+            backfilled = sorted(hold.backfilled)
+            reservations[workload_id] = Reservation(ReservationKind.HOLD, list(hold.nodes), backfilled, hold.granted_at)
         return {
             workload_id: reservation
             for workload_id, reservation in reservations.items()
@@ -185,6 +187,7 @@ class DecisionWriter:
             )
             attempts.append(attempt)
         insert_instances(attempts)
+        save_last_starts(self.pool.pk, (starts[attempt.workload_id].request for attempt in attempts), self.snapshot.now)
         transition_all([(attempt.workload, Trigger.ADMIT, status_message(attempt)) for attempt in attempts])
         transaction.on_commit(lambda: enqueue_launches([attempt.pk for attempt in attempts]))
 

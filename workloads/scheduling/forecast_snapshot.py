@@ -10,6 +10,7 @@ from workloads.models import QueueStatus
 from workloads.scheduling.ordered_limit import Candidate
 from workloads.scheduling.queue_positions import QueuePosition
 from workloads.scheduling.snapshot import PoolSnapshot
+from workloads.scheduling.turns import load_last_starts
 
 MAX_QUEUE_READ = 200
 
@@ -43,6 +44,7 @@ class ForecastSnapshot(PoolSnapshot):
 
     def _read_work(self) -> None:
         self.totals = self._read_totals()
+        load_last_starts(self.pool.pk, self.state)
         self._read_workloads(attempts=Q(), entries=~Q(reservation_kind="") if self.totals else Q())
         self._complete_state()
         for total in self.totals:

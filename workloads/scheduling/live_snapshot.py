@@ -20,10 +20,12 @@ from workloads.models import DataSource
 from workloads.scheduling.node_constraints import NodeConstraints
 from workloads.scheduling.rows import AttemptRow
 from workloads.scheduling.snapshot import MAX_CYCLE_DURATION, PoolSnapshot
+from workloads.scheduling.turns import load_last_starts
 
 # What happens in other pools is not in this pool's journal. A cycle looks at it if nothing else has changed, as in the
 # cycles that the sweep asks for, and at least this often.
 _RECHECK_INTERVAL = timedelta(seconds=10)
+_CLOCK_SKEW = timedelta(seconds=10)
 
 
 class LiveSnapshot(PoolSnapshot):
@@ -60,6 +62,8 @@ class LiveSnapshot(PoolSnapshot):
         if self.state.rules.half_life:
             decay_recent_borrowing(self.state, (self.at - previous_at).total_seconds())
 
+        if changed_ids:  # Another worker may have started work, by a clock that is a little behind.
+            load_last_starts(pool.pk, self.state, since=(previous_at - _CLOCK_SKEW).timestamp())
         self._undo_completion()
         self.volume_constraints.forget_volumes()
         self.fresh_ids = self._read_stale_workloads()

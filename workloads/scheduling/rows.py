@@ -64,6 +64,7 @@ class Reservation(NamedTuple):
     kind: str  # a `ReservationKind`, or empty if the entry has neither
     nodes: list[str]
     related_ids: list[int]  # For a hold, the workloads backfilled onto it. For a nomination, the holders it backfills.
+    granted_at: float | None = None  # of a hold
 
 
 class QueueRow(NamedTuple):
@@ -77,6 +78,7 @@ class QueueRow(NamedTuple):
     reservation_kind: str
     nodes: list[str]
     related_ids: list[int]
+    hold_granted_at: float | None
     reason: str
     failed_on: list[str]
     retry_at: datetime | None
@@ -85,7 +87,7 @@ class QueueRow(NamedTuple):
 
     @property
     def reservation(self) -> Reservation:
-        return Reservation(self.reservation_kind, self.nodes, self.related_ids)
+        return Reservation(self.reservation_kind, self.nodes, self.related_ids, self.hold_granted_at)
 
 
 class AttemptRow(NamedTuple):
@@ -140,6 +142,7 @@ _QUEUE_COLUMNS = (  # in the order of `QueueRow`
     "reservation_kind",
     "nodes",
     "related_ids",
+    "hold_granted_at",
     "workload__reason",
     "workload__failed_on",
     "workload__retry_at",

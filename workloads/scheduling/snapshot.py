@@ -30,6 +30,7 @@ from workloads.scheduling.node_constraints import (
 from workloads.scheduling.ordered_limit import Candidate
 from workloads.scheduling.retries import constraints_after_failure, constraints_after_misplacements
 from workloads.scheduling.rows import AttemptRow, QueueRow, Reservation, read_attempts, read_queue, resources_by_node
+from workloads.scheduling.turns import load_last_starts
 from workloads.scheduling.window_constraints import WindowConstraints
 from workloads.specs.states import Outcome
 
@@ -113,6 +114,7 @@ class PoolSnapshot:
         return {name for names in ended.order_by().values_list("abandoned_nodes", flat=True) for name in names}
 
     def _read_work(self) -> None:
+        load_last_starts(self.pool.pk, self.state)
         self._read_workloads(attempts=Q(), entries=Q())
         self._complete_state()
 
@@ -247,7 +249,7 @@ class PoolSnapshot:
             state.add_nomination(workload_id, nodes, reservation.related_ids)
         else:
             backfilled = [key for key in reservation.related_ids if key in self.backfilled]
-            state.add_hold(workload_id, nodes, backfilled)
+            state.add_hold(workload_id, nodes, backfilled, granted_at=reservation.granted_at)
 
     @cached_property
     def _all_nodes(self) -> frozenset[str]:

@@ -53,10 +53,6 @@ def is_large(snapshot: LiveSnapshot) -> bool:
     return snapshot.size >= MIN_SIZE_KEPT
 
 
-def clear_cache() -> None:
-    _cache.clear()
-
-
 def _updated_from_cache(pool: Pool) -> _CachedSnapshot | None:
     now = timezone.now()
     for pool_id, other in list(_cache.items()):

@@ -2,9 +2,14 @@
 
 from datetime import datetime, timedelta
 
+import pytest
+
 from tests.support.cast import SLEEP
 from tests.support.html import compact
 from workloads.models import Attempt, Workload
+from workloads.models.queue import QueuePage
+from workloads.scheduling import forecast_snapshot, queue_positions
+from workloads.scheduling.snapshot import PoolSnapshot
 
 
 def dry_run(caller, gpus, status=200, **fields):
@@ -69,3 +74,41 @@ def test_the_form_offers_a_dry_run_and_keeps_what_was_typed(cast):
     assert "It would start now on h100-1" in page.text
     assert "sleep 77" in page.text
     assert not Workload.objects.exists()
+
+
+def queue_many(cast, workers, backend, counts):
+    """Fills h100 with work that cannot be preempted, and queues one-GPU requests behind it."""
+    for caller, project in (cast.owner, "llm"), (cast.owner, "llm"), (cast.owner, "vision"), (cast.outsider, "ranking"):
+        caller.submit(4, project=project, pool="h100", preemptible=False)
+    backend.settle(workers)
+    for (caller, project), count in counts.items():
+        body = {"project": project, "pool": "h100", "command": SLEEP, "resources": {"gpus": 1}}
+        caller.expect(201, "POST", "workloads/bulk/", [body] * count)
+    workers.deliver()
+
+
+def test_behind_a_long_queue_a_dry_run_reads_none_of_it_and_says_much_the_same(cast, workers, backend, monkeypatch):
+    queue_many(cast, workers, backend, {(cast.owner, "llm"): 30, (cast.lead, "llm"): 4, (cast.outsider, "ranking"): 12})
+    requests = [
+        (cast.owner, "llm"),
+        (cast.lead, "llm"),
+        (cast.teammate, "llm"),
+        (cast.outsider, "ranking"),
+        (cast.owner, "vision"),
+    ]
+    exact = [dry_run(caller, 1, project=project, pool="h100") for caller, project in requests]
+    monkeypatch.setattr(forecast_snapshot, "MAX_QUEUE_READ", 10)
+    monkeypatch.setattr(PoolSnapshot, "_add_entry", None)
+    for (caller, project), expected in zip(requests, exact, strict=True):
+        forecast = dry_run(caller, 1, project=project, pool="h100")
+        assert forecast["queue"]["place"] == pytest.approx(expected["queue"]["place"], abs=2)
+        assert (forecast["reason"], forecast["queue"]["of"]) == (expected["reason"], 47)
+    assert len({forecast["queue"]["place"] for forecast in exact}) == len(requests)
+
+
+def test_a_workloads_place_is_read_from_one_page_of_the_queue(cast, workers, backend, monkeypatch):
+    monkeypatch.setattr(queue_positions, "PAGE_SIZE", 3)
+    queue_many(cast, workers, backend, {(cast.owner, "llm"): 8})
+    assert [len(page.positions) for page in QueuePage.objects.order_by("first_id")] == [3, 3, 2]
+    listed = cast.owner.get("workloads/?state=queued")["results"]
+    assert [(row["queue"]["place"], row["queue"]["of"]) for row in reversed(listed)] == [(n, 8) for n in range(1, 9)]
