@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from django.db import connection, transaction
+from django.db import transaction
 
+from core.db.sql import execute_for_each, fetch_rows
 from core.tasks.enqueueing import SCHEDULE, enqueue
 from quotas.models import Pool, PoolChange
 
@@ -25,16 +26,9 @@ def enqueue_scheduling(pool_ids: Iterable[int], *, workload_id: int | None = Non
 
 def record_changes(changes: Collection[Change]) -> None:
     """Call this in the transaction that makes the changes, or after it. It is SQL, since every submission runs it."""
-    if not changes:
-        return
     if len(changes) > _MAX_CHANGES_NAMED:
         changes = {Change(change.pool_id, None) for change in changes}
-    rows = ", ".join(["(%s, %s)"] * len(changes))
-    with connection.cursor() as cursor:
-        cursor.execute(
-            f"INSERT INTO {PoolChange._meta.db_table} (pool_id, workload_id) VALUES {rows}",
-            [value for change in changes for value in change],
-        )
+    execute_for_each(f"INSERT INTO {PoolChange._meta.db_table} (pool_id, workload_id) VALUES (%s, %s)", list(changes))
 
 
 def request_cycles(pool_ids: Iterable[int]) -> None:
@@ -52,7 +46,5 @@ def request_cycles(pool_ids: Iterable[int]) -> None:
 
 def set_cycle_requested(pool_id: int, is_requested: bool) -> bool:
     """Returns whether that changed the flag. This is plain SQL for speed, since every submission runs it."""
-    with connection.cursor() as cursor:
-        statement = f"UPDATE {Pool._meta.db_table} SET needs_cycle = %s WHERE id = %s AND needs_cycle = %s"
-        cursor.execute(statement, [is_requested, pool_id, not is_requested])
-        return cursor.rowcount > 0
+    statement = f"UPDATE {Pool._meta.db_table} SET needs_cycle = %s WHERE id = %s AND needs_cycle = %s RETURNING id"
+    return bool(fetch_rows(statement, is_requested, pool_id, not is_requested))

@@ -12,10 +12,11 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.db import connection, transaction
+from django.db import transaction
 from django.utils import timezone
 
 from core.db.locks import exclusive
+from core.db.sql import fetch_by_ids, fetch_related, fetch_rows
 from core.log_context import log_fields
 from quotas.models import Window
 from quotas.models.windows import windows_affecting
@@ -75,8 +76,8 @@ def reconcile_attempt(attempt_id: int) -> bool:
     """Returns False at once if another thread or process is reconciling the attempt."""
     with exclusive(attempt_lock_name(attempt_id), wait=False) as held:
         if held:
-            attempt = Attempt.objects.select_related(*ATTEMPT_RELATIONS).filter(pk=attempt_id).first()
-            if attempt:
+            for attempt in fetch_by_ids(Attempt, [attempt_id]):
+                fetch_related([attempt], *ATTEMPT_RELATIONS)
                 AttemptReconciler(attempt, installation_key()).reconcile()
         return held
 
@@ -414,19 +415,15 @@ class AttemptReconciler:
 
 def _save_launch(attempt: Attempt, *, check_at: datetime) -> None:
     """Keeps the row's `check_at` if another process has set it since we read it. It is SQL for speed."""
-    adapt = connection.ops.adapt_datetimefield_value
-    with connection.cursor() as cursor:
-        cursor.execute(
-            f"UPDATE {Attempt._meta.db_table} SET run_as = %s, failing_since = NULL, launched_at = %s, "
-            "check_at = CASE WHEN check_at = %s THEN %s ELSE check_at END WHERE id = %s",
-            [
-                json.dumps(attempt.run_as),
-                adapt(attempt.launched_at),
-                adapt(attempt.check_at),
-                adapt(check_at),
-                attempt.pk,
-            ],
-        )
+    fetch_rows(
+        f"UPDATE {Attempt._meta.db_table} SET run_as = %s, failing_since = NULL, launched_at = %s, "
+        "check_at = CASE WHEN check_at = %s THEN %s ELSE check_at END WHERE id = %s RETURNING id",
+        json.dumps(attempt.run_as),
+        attempt.launched_at,
+        attempt.check_at,
+        check_at,
+        attempt.pk,
+    )
 
 
 def _next_routine_poll(attempt: Attempt, drain: Window | None, now: datetime) -> datetime:

@@ -6,7 +6,7 @@ from datetime import datetime
 from django.db import connection
 from django.utils import timezone
 
-from core.db.sql import fetch_rows, insert_instances, placeholders
+from core.db.sql import execute_for_each, fetch_rows, insert_instances, placeholders
 from quotas.services.enqueueing import Change, record_changes, request_cycles
 from turnwell.errors import Conflict
 from workloads import signals
@@ -96,13 +96,10 @@ def add_timeline_note(workload: Workload, message: str) -> None:
 
 def _save_states(workloads: Sequence[Workload], now: datetime) -> None:
     """This is SQL because every admission runs it, and `bulk_update` builds an expression for each row and column."""
-    if not workloads:
-        return
-    with connection.cursor() as cursor:
-        cursor.executemany(
-            f"UPDATE {Workload._meta.db_table} SET state = %s, reason = %s, pool_id = %s WHERE id = %s",
-            [(str(workload.state), workload.reason, workload.pool_id, workload.pk) for workload in workloads],
-        )
+    execute_for_each(
+        f"UPDATE {Workload._meta.db_table} SET state = %s, reason = %s, pool_id = %s WHERE id = %s",
+        [(str(workload.state), workload.reason, workload.pool_id, workload.pk) for workload in workloads],
+    )
     ended = [workload.pk for workload in workloads if workload.state in FINAL]
     if ended:
         Workload.objects.filter(pk__in=ended).update(ended_at=now, pending_change=None)

@@ -8,6 +8,7 @@ from itertools import islice
 from django.db import transaction
 
 from core.db import locks
+from core.db.sql import fetch_by_ids, fetch_related
 from quotas.models import Pool
 from quotas.scheduler.admission import schedule
 from workloads.lifecycle.transitions import JUST_QUEUED
@@ -29,7 +30,8 @@ def run_scheduling_cycle(pool_id: int) -> None:
     if not QueueEntry.objects.filter(pool=pool_id, is_open=True).exists():
         end_backfill(pool_id, still_backfilled=())
         return
-    pool = Pool.objects.select_related("cluster").get(pk=pool_id)
+    [pool] = fetch_by_ids(Pool, [pool_id])
+    fetch_related([pool], "cluster")
     with current_snapshot(pool) as snapshot:
         is_small = not is_large(snapshot)
         if not pool.cluster.unavailable_reason:

@@ -13,7 +13,7 @@ from django.db.models import Max
 from django.utils import timezone
 
 from core.db import locks
-from core.db.sql import insert_instances
+from core.db.sql import fetch_related, insert_instances
 from quotas.scheduler.admission import Decisions
 from quotas.scheduler.reasons import BACKFILL_NOTICE, preemption_reason
 from quotas.scheduler.work import NEW_NODE
@@ -251,8 +251,8 @@ class DecisionWriter:
 def _lock_workloads(workload_ids: Collection[int]) -> dict[int, Workload]:
     if not workload_ids:
         return {}
-    locked = Workload.objects.select_for_update().filter(pk__in=workload_ids).order_by("pk")
-    workloads = list(locked.prefetch_related("project", "requester"))
+    workloads = list(Workload.objects.select_for_update().filter(pk__in=workload_ids).order_by("pk"))
+    fetch_related(workloads, "project", "requester")
     prefetch_relations(workloads)
     return {workload.pk: workload for workload in workloads}
 

@@ -2,9 +2,7 @@
 
 from collections.abc import Iterable
 
-from django.db import connection
-
-from core.db.sql import fetch_rows
+from core.db.sql import execute_for_each, fetch_rows
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import SchedulingRequest
 from workloads.models.queue import LastStart
@@ -20,9 +18,8 @@ def load_last_starts(pool_id: int, state: PoolState, *, since: float = 0) -> Non
 def save_last_starts(pool_id: int, started: Iterable[SchedulingRequest], now: float) -> None:
     """The caller holds the pool's lock. This is SQL, since every admission runs it."""
     turns = {(request.project, request.person) for request in started}
-    with connection.cursor() as cursor:
-        cursor.executemany(
-            f"INSERT INTO {_TABLE} (pool_id, project_id, person_id, at) VALUES (%s, %s, %s, %s) "
-            "ON CONFLICT (pool_id, project_id, person_id) DO UPDATE SET at = excluded.at",
-            [(pool_id, project_id, person_id, now) for project_id, person_id in turns],
-        )
+    execute_for_each(
+        f"INSERT INTO {_TABLE} (pool_id, project_id, person_id, at) VALUES (%s, %s, %s, %s) "
+        "ON CONFLICT (pool_id, project_id, person_id) DO UPDATE SET at = excluded.at",
+        [(pool_id, project_id, person_id, now) for project_id, person_id in turns],
+    )

@@ -260,6 +260,7 @@ def test_a_start_in_another_pool_counts_against_a_persons_limit_at_once(cast, wo
     backend.settle(workers)
     waiting = cast.owner.submit(3, preemptible=False)
     backend.settle(workers)
+    run_cycle()
     cast.owner.submit(3, project="vision", pool="a40")
     backend.settle(workers)
     backend.end(Attempt.objects.get(workload__key=blocker))
