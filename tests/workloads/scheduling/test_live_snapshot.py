@@ -8,7 +8,6 @@ from datetime import timedelta
 
 import pytest
 from django.db import connection, transaction
-from django.test.utils import CaptureQueriesContext
 from django.utils import timezone
 
 from quotas.models import Cluster, Pool, PoolChange
@@ -193,12 +192,14 @@ def test_a_cycle_reads_only_the_workloads_that_have_changed(cast, workers, backe
     fill_the_pool(cast, workers, backend)
     run_cycle()
     key = cast.outsider.submit(1, project="ranking")
-    with CaptureQueriesContext(connection) as queries:
+    queries = []
+    with connection.execute_wrapper(lambda execute, sql, *rest: queries.append(sql) or execute(sql, *rest)):
         run_cycle()
     assert snapshot_cache._cache[Pool.objects.get(name="h100").pk].snapshot.fresh_ids == {
         Workload.objects.get(key=key).pk
     }
-    assert not [query for query in queries if re.search("quotas_(node|quota|loan|window)", query["sql"])]
+    assert not [query for query in queries if re.search("quotas_(node|quota|loan|window)", query)]
+    assert queries
     assert "0 GPUs are free in h100; this needs 1." in cast.outsider.workload(key)["reason"]
 
 
