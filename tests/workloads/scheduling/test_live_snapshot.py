@@ -23,7 +23,8 @@ from workloads.scheduling.snapshot import PoolSnapshot
 
 pytestmark = pytest.mark.usefixtures("large_pools")
 
-SEEDS = range(int(os.environ.get("TURNWELL_TEST_HISTORIES", 2)))
+HISTORIES = int(os.environ.get("TURNWELL_TEST_HISTORIES", 6))
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(1, HISTORIES))]
 
 
 def contents(snapshot):
