@@ -43,6 +43,15 @@ class _QuotaRow(NamedTuple):
     is_temporary: bool
 
 
+class _Adjustment(NamedTuple):
+    """GPUs that a scope has for a time: a loan, or temporary quota."""
+
+    scope_id: int
+    lender_id: int  # 0 for temporary quota
+    gpus: int
+    limit_gpus: int
+
+
 class _CachedOutline(NamedTuple):
     pool_settings: object  # the cached nodes are valid only while these stay the same
     expires_at: float  # by time.monotonic
@@ -57,14 +66,14 @@ _QUOTAS_SQL = """
     FROM quotas_quota JOIN tenants_scope scope ON scope.id = scope_id
     WHERE pool_id = %s
 """
-_TEMPORARY_QUOTAS_SQL = """
-    SELECT scope_id, gpus, limit_gpus FROM quotas_temporaryquota WHERE pool_id = %s AND ends_at > %s
-"""
-# The same loans as `Loan.objects.active()` selects.
-_ACTIVE_LOANS_SQL = """
-    SELECT lender_id, borrower_id, gpus FROM quotas_loan
+# The temporary quota in force, and the same loans as `Loan.objects.active()` selects.
+_ADJUSTMENTS_SQL = """
+    SELECT id, scope_id, 0, gpus, limit_gpus FROM quotas_temporaryquota
+    WHERE pool_id = %s AND ends_at > %s
+    UNION ALL
+    SELECT id, borrower_id, lender_id, gpus, 0 FROM quotas_loan
     WHERE pool_id = %s AND NOT is_cancelled AND starts_at <= %s AND (ends_at IS NULL OR ends_at > %s)
-    ORDER BY id
+    ORDER BY 1
 """
 _NODE_OFFERS = Node.objects.values_list("name", "offered")
 _NODE_ROWS = Node.objects.values_list("name", "offered", "foreign", "foreign_pods", "ready", "cordoned", "taints")
@@ -74,7 +83,8 @@ def pool_outline(pool: Pool, lineage: Collection[int]) -> PoolState:
     """The nodes' sizes and one project's quotas: enough to tell what could ever run there, and only for reading."""
     state = copy(_state_with_node_sizes(pool))
     standing = fetch_rows(f"{_QUOTAS_SQL} AND scope_id IN ({placeholders(lineage)})", pool.pk, *lineage)
-    state.branches = _build_tree(pool, _with_temporary_quota(pool, standing))
+    temporary_quotas, loans = _read_adjustments(pool)
+    state.branches = _build_tree(_with_temporary_quota(standing, temporary_quotas), loans)
     return state
 
 
@@ -90,7 +100,8 @@ def empty_pool_state(
         standing = fetch_rows(f"{_QUOTAS_SQL} AND NOT archived", pool.pk)
     else:
         standing = quotas.order_by().values_list(*_QuotaRow._fields)
-    in_force = _with_temporary_quota(pool, standing)
+    temporary_quotas, loans = _read_adjustments(pool)
+    in_force = _with_temporary_quota(standing, temporary_quotas)
     project_by_namespace = {quota.scope__namespace: quota.scope_id for quota in in_force if quota.scope__namespace}
     closed_nodes = set(blocked)
     for names in Window.objects.active().filter(pool__cluster=pool.cluster_id).values_list("nodes", flat=True):
@@ -108,7 +119,7 @@ def empty_pool_state(
             unmanaged_pods.append((name, pod))
         is_usable = node_condition(pool, ready, cordoned, taints) == "ready" and name not in closed_nodes
         nodes.append(NodeState(name, capacity, offered, is_usable))
-    state = PoolState(pool.name, nodes, _build_tree(pool, in_force), _scheduling_rules(pool))
+    state = PoolState(pool.name, nodes, _build_tree(in_force, loans), _scheduling_rules(pool))
     for name, pod in unmanaged_pods:
         state.add_unmanaged_pod(project_by_namespace[pod.namespace], name, pod.resources)
     return state
@@ -143,11 +154,19 @@ def _scheduling_rules(pool: Pool) -> SchedulingRules:
     )
 
 
-def _with_temporary_quota(pool: Pool, rows: Iterable[Iterable[object]]) -> list[_QuotaRow]:
+def _read_adjustments(pool: Pool) -> tuple[list[_Adjustment], list[_Adjustment]]:
+    """The pool's temporary quotas, and its loans from the oldest on."""
+    now = timezone.now()
+    adjustments = [_Adjustment(*row) for _, *row in fetch_rows(_ADJUSTMENTS_SQL, pool.pk, now, pool.pk, now, now)]
+    temporary_quotas = [adjustment for adjustment in adjustments if not adjustment.lender_id]
+    return temporary_quotas, [adjustment for adjustment in adjustments if adjustment.lender_id]
+
+
+def _with_temporary_quota(rows: Iterable[Iterable[object]], temporary_quotas: Iterable[_Adjustment]) -> list[_QuotaRow]:
     """Adds temporary quota to the standing quotas, and leaves out the rows that existed only for one that has ended."""
     extra_gpus = Counter[int]()
     extra_limit = Counter[int]()
-    for scope_id, gpus, limit_gpus in fetch_rows(_TEMPORARY_QUOTAS_SQL, pool.pk, timezone.now()):
+    for scope_id, _, gpus, limit_gpus in temporary_quotas:
         extra_gpus[scope_id] += gpus
         extra_limit[scope_id] += limit_gpus
     in_force = []
@@ -161,14 +180,11 @@ def _with_temporary_quota(pool: Pool, rows: Iterable[Iterable[object]]) -> list[
     return in_force
 
 
-def _build_tree(pool: Pool, quotas: Collection[_QuotaRow]) -> dict[int, QuotaTreeNode]:
+def _build_tree(quotas: Collection[_QuotaRow], loans: Iterable[_Adjustment]) -> dict[int, QuotaTreeNode]:
     """The scheduler's branches by scope id, with the loans that hold now moved between their guarantees."""
-    if not quotas:
-        return {}
     not_lent = {quota.scope_id: quota.guaranteed for quota in quotas}
     received = Counter[int]()
-    now = timezone.now()
-    for lender_id, borrower_id, gpus in fetch_rows(_ACTIVE_LOANS_SQL, pool.pk, now, now):
+    for borrower_id, lender_id, gpus, _ in loans:
         # A lender may have lost its temporary quota early, and then lends only what it still has. One that is not
         # among `quotas` is taken to have enough.
         lent = min(gpus, not_lent.setdefault(lender_id, MAX_COUNT))
