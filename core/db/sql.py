@@ -48,7 +48,10 @@ def execute_for_each(sql: str, parameter_rows: Sequence[Sequence[object]]) -> No
         return
     database = connections[DEFAULT_DB_ALIAS]
     with _open_cursor(database, parameter_count=len(parameter_rows[0])) as cursor:
-        cursor.executemany(sql, [_adapted(database, parameters) for parameters in parameter_rows])
+        if len(parameter_rows) == 1:  # `executemany` would set up a pipeline for it
+            cursor.execute(sql, _adapted(database, parameter_rows[0]))
+        else:
+            cursor.executemany(sql, [_adapted(database, parameters) for parameters in parameter_rows])
 
 
 def fetch_instances(model: type[ModelT], condition: str, *parameters: object) -> list[ModelT]:
@@ -121,6 +124,8 @@ def _adapted(database: BaseDatabaseWrapper, parameters: Sequence[Any]) -> list[A
 def _open_cursor(database: BaseDatabaseWrapper, *, parameter_count: int) -> CursorWrapper:
     """Django's own cursors write the parameters into the statement's text, so psycopg never prepares theirs."""
     if database.vendor != "postgresql" or parameter_count > MAX_PREPARED_PARAMETERS:
+        return database.cursor()
+    if database.queries_logged:  # Django's log of queries cannot read a prepared statement's text.
         return database.cursor()
     import psycopg  # slow to import, and the demo never needs it
 

@@ -1,5 +1,6 @@
 import pytest
 from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from core.db.sql import execute_for_each, fetch_by_ids, fetch_related, fetch_rows
 from quotas.models import Cluster, Pool
@@ -71,3 +72,10 @@ def test_a_repeated_statement_is_prepared_and_no_queryset_is(cast):
 def test_more_ids_than_the_server_can_bind_are_read(cast):
     site = Scope.objects.site()
     assert fetch_by_ids(Scope, [site.pk, *range(-(2**16), 0)]) == [site]
+
+
+def test_a_repeated_statement_is_logged_with_its_text(cast):
+    with CaptureQueriesContext(connection) as captured:
+        for _ in range(3):
+            fetch_rows("SELECT 1 + %s AS logged", 2)
+    assert [query["sql"] for query in captured] == ["SELECT 1 + 2 AS logged"] * 3
