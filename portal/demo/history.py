@@ -2,6 +2,7 @@
 
 import random
 from collections import defaultdict
+from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from django.utils import timezone
 from quotas.models import Pool, PoolPrice
 from quotas.scheduler.resources import ResourceRequest
 from quotas.scheduler.simulation import RunOutcome, SimulatedJob, SimulatedRun, Simulation
+from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import SchedulingRequest, format_node_names
 from quotas.selectors.pool_state import empty_pool_state
 from tenants.models import Account, Installation, Scope
@@ -71,9 +73,8 @@ def make_history() -> None:
             index, projects[habit.project].pk, ResourceRequest(min(gpus, 8), workers=-(-gpus // 8)), since=at
         )
         simulation.submit([SimulatedJob(request, [states[habit.pool]], seconds)])
-    for moment in simulation.steps():
-        if moment > now.timestamp():
-            break
+    guaranteed_waits = _play(simulation, states.values(), until=now.timestamp())
+    exit_times = _exit_times(simulation.runs)
     runs = defaultdict[int, list[SimulatedRun]](list)
     for run in simulation.runs:
         if run.end <= now.timestamp():
@@ -88,8 +89,14 @@ def make_history() -> None:
         workload.command = ["python3", "-c", f"print({_MARK!r})"]
         workloads.append(workload)
         events.append(TimelineEntry(workload=workload, at=workload.created_at, kind=Trigger.SUBMIT, message=_MARK))
-        for run in runs[index]:
-            attempts.append(attempt := _attempt(workload, run, habit, chance, currency))
+        for played in runs[index]:
+            # A replay's victims exit at once. Real ones take a moment, for which their successor waits.
+            delay = max(exit_times.get((node, played.start), 0) for node in played.nodes)
+            run = played._replace(start=min(played.start + delay, played.end))
+            attempt = _attempt(workload, run, habit, chance, currency)
+            if (index, played.start) in guaranteed_waits:
+                attempt.guaranteed_wait = guaranteed_waits[index, played.start] + run.start - played.start
+            attempts.append(attempt)
             events.append(
                 TimelineEntry(
                     workload=workload,
@@ -102,6 +109,34 @@ def make_history() -> None:
     Workload.objects.bulk_create(workloads)
     Attempt.objects.bulk_create(attempts)
     TimelineEntry.objects.bulk_create(events)
+
+
+def _play(simulation: Simulation, pools: Collection[PoolState], until: float) -> dict[tuple[int, float], float]:
+    """Runs the simulation. Returns the waits within guarantees, by the job and the start of its run."""
+    waits = {}
+    fitting_since: dict[int, float] = {}
+    for moment in simulation.steps():
+        if moment > until:
+            break
+        for allocation in simulation.started:
+            request = allocation.request
+            project = simulation.jobs[request.id].pools[0].branches[request.project]
+            if request.id in fitting_since or project.has_guarantee_for(0):
+                waits[request.id, moment] = moment - fitting_since.get(request.id, moment)
+        fitting_since = {
+            request.id: fitting_since.get(request.id, moment)
+            for pool in pools
+            for request in pool.queue.values()
+            if pool.branches[request.project].has_guarantee_for(pool.shapes.size(request.wanted).charge)
+        }
+    return waits
+
+
+def _exit_times(runs: list[SimulatedRun]) -> dict[tuple[str, float], float]:
+    """Made-up seconds that preempted work takes to exit, by its node and the moment of the preemption."""
+    chance = random.Random(0)
+    preempted = [run for run in runs if run.ending is RunOutcome.PREEMPTED]
+    return {(node, run.end): chance.uniform(5, 30) for run in preempted for node in run.nodes}
 
 
 def _requests(first: datetime, chance: random.Random) -> list[tuple[float, Habit, int, float]]:
@@ -132,7 +167,7 @@ def _attempt(workload: Workload, run: SimulatedRun, habit: Habit, chance: random
     attempt.busy = min(0.99, habit.busy * chance.uniform(0.8, 1.15))
     attempt.ended_at = workload.ended_at = ended
     if run.ending is RunOutcome.PREEMPTED:
-        attempt.outcome, attempt.reason = Outcome.PREEMPTED, "Preempted: it was borrowing, and the room was needed."
+        attempt.outcome, attempt.reason = Outcome.PREEMPTED, "Preempted: other work needed the room."
         workload.preemptions += 1
     else:
         attempt.exit_code = int(chance.random() < _FAILING)

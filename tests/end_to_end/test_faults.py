@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from datetime import datetime
+from itertools import pairwise
 from math import inf
 from random import Random
 
@@ -126,6 +127,40 @@ def request(project, gpus, seconds, exit_code=0, **more):
     return {"project": project, "image": IMAGE, "env": env, "resources": {"gpus": gpus}, **more}
 
 
+def wait_for_runs(site, keys, is_so):
+    def look():
+        site.revive()
+        return is_so([run for key in keys for run in site.kubelets.runs_of(key)])
+
+    eventually(look, 300, every=0.2)
+
+
+def are_live(count):
+    return lambda runs: sum(run.ended == inf for run in runs) == count
+
+
+def fragment(site, submit):
+    """Leaves guaranteed work on every node, and then asks for whole nodes, so that some of that work is moved.
+
+    Random requests may never come to that either, since there are nearly always borrowers to stop instead.
+    """
+
+    def finish(keys, leaving):
+        site.kubelets.finished.update(keys)
+        eventually(lambda: site.insist("GET", "usage/").json()["results"][0]["used"] == leaving, 300, every=0.5)
+
+    small, fillers = [], []
+    for number in range(NODES):  # Each filler leaves its node no room for the next small job.
+        small.append(submit(request("a", 1, 9999, name=f"small{number}")))
+        wait_for_runs(site, small, are_live(len(small)))
+        fillers.append(submit(request("bc"[number % 2], 7, 9999, name=f"filler{number}")))
+        wait_for_runs(site, fillers, are_live(len(fillers)))
+    finish(fillers, leaving=NODES)
+    whole = [submit(request(project, 8, 9999, name=f"whole-{project}")) for project in "bcd"]
+    wait_for_runs(site, small + whole, are_live(len(small + whole)))
+    finish(small + whole, leaving=0)
+
+
 def contest(site, submit):
     """One department asks for more than its limits and borrows, and the other takes its share back and does the same.
 
@@ -136,21 +171,14 @@ def contest(site, submit):
         projects = [first] * 5 + [second] * 2
         return [submit(request(project, 8, 9999, name=f"{project}{n}")) for n, project in enumerate(projects)]
 
-    def wait(keys, is_so):
-        def look():
-            site.revive()
-            return is_so([run for key in keys for run in site.kubelets.runs_of(key)])
-
-        eventually(look, 300, every=0.2)
-
     def is_at_its_limit(runs):
         return sum(run.gpus for run in runs if run.ended == inf) + 8 > DEPARTMENT["limit"]
 
-    wait(north := rush(*DEPARTMENTS["north"]), is_at_its_limit)
+    wait_for_runs(site, north := rush(*DEPARTMENTS["north"]), is_at_its_limit)
     south = rush(*DEPARTMENTS["south"])
-    wait(north, lambda runs: any(run.was_stopped for run in runs))
+    wait_for_runs(site, north, lambda runs: any(run.was_stopped for run in runs))
     site.kubelets.finished.update(north)
-    wait(south, is_at_its_limit)
+    wait_for_runs(site, south, is_at_its_limit)
     site.kubelets.finished.update(south)
 
 
@@ -230,6 +258,7 @@ def test_nothing_is_lost_doubled_or_left_over_while_parts_die(site):
     with ThreadPoolExecutor(9) as threads:
         havoc = threads.submit(wreak, site, Random(SEED), sent)
         try:
+            fragment(site, submit)
             contest(site, submit)
             opened, left = time.monotonic(), WORKLOADS - len(accepted)
             list(threads.map(send, range(left), requests(Random(SEED), left)))
@@ -245,7 +274,7 @@ def test_nothing_is_lost_doubled_or_left_over_while_parts_die(site):
     eventually(has_all_ended, 300 + WORKLOADS, every=2)
     workloads, runs = site.workloads(), list(site.kubelets.runs.values())
     attempts = {f"{key}-{each['number']}": each for key, row in workloads.items() for each in row["attempts"]}
-    outcomes = Counter(each["outcome"] for each in attempts.values())
+    outcomes = Counter("moved" if each["moved_to"] else each["outcome"] for each in attempts.values())
     print(f"{time.monotonic() - began:.0f} s; {len(runs)} pods; attempts: {dict(outcomes)}; faults: {dict(faults)}")
 
     # No accepted request is lost, and each has come to the end that its program chose.
@@ -255,6 +284,16 @@ def test_nothing_is_lost_doubled_or_left_over_while_parts_die(site):
         end = "succeeded" if body["env"]["EXITS_WITH"] == "0" else "failed"
         assert workloads[key]["state"] in (end, "cancelled" if key in cancelled else end), workloads[key]
     assert outcomes["preempted"]
+
+    # Work was moved, and ran again. What was moved in a quiet pool got the room that was kept for it.
+    assert outcomes["moved"] >= 3
+    assert sum(row["moves"] for row in workloads.values()) == outcomes["moved"]
+    for key, row in workloads.items():
+        assert key in cancelled or not row["attempts"][-1]["moved_to"], row
+        for attempt, next_attempt in pairwise(row["attempts"]):
+            if attempt["moved_to"] and row["name"].startswith("small"):
+                assert next_attempt["nodes"] == attempt["moved_to"]
+                assert f"{key}-{next_attempt['number']}" in {run.attempt for run in runs}
 
     # No attempt ran twice, or beside another of its workload.
     assert [member for member, count in Counter(run.member for run in runs).items() if count > 1] == []
@@ -294,6 +333,12 @@ def test_nothing_is_lost_doubled_or_left_over_while_parts_die(site):
     assert site.admin.get("usage/report/")["total"]["gpu_hours"] == pytest.approx(charged / 3600, abs=0.001)
     [pool] = site.admin.get("usage/")["results"]
     assert (pool["used"], pool["queued"], pool["free"]) == (0, 0, 8 * NODES)
+
+    # No room is still kept for a move, in the database or in a worker's memory: every node can be had whole.
+    with site.postgres.connect() as database:
+        assert database.execute("SELECT count(*) FROM workloads_queueentry").fetchone() == (0,)
+    whole = [submit(request("ac"[number % 2], 8, 9999, name=f"last{number}")) for number in range(NODES)]
+    wait_for_runs(site, whole, are_live(NODES))
 
 
 def test_a_portal_that_was_down_has_disturbed_nothing_and_records_what_ended(site):

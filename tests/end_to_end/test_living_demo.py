@@ -33,6 +33,8 @@ def test_the_demo_has_example_history_and_real_work_that_borrows_waits_and_is_pr
             sum(day) > 0 for day in list(zip(*(each["gpu_hours"] for each in report["series"]), strict=True))[:28]
         )
         assert min(report["total"][each] for each in ("preemptions", "mean_wait", "cost", "busy")) > 0
+        branches = [branch for pool in admin.get("usage/")["results"] for branch in pool["branches"]]
+        assert any(branch["longest_guaranteed_wait"] for branch in branches)
         assert admin.cli("usage", "--by", "Department").stdout.splitlines()[-1].startswith("Total")
         assert admin.cli("usage", "--csv").stdout.startswith("project,since,until,gpu_hours")
         assert "is not a time zone" in admin.cli("usage", "--time-zone", "Mars", status=1).stderr

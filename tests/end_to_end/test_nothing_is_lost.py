@@ -106,6 +106,48 @@ def test_a_preempted_bash_script_saves_and_resumes(researcher):
     ends(researcher, claimant)
 
 
+@pytest.fixture
+def half_for_llm(portal):
+    def guarantee(project, gpus):
+        portal.admin.apply(projects=[{"name": project, "quota": {"h100": {"guaranteed": gpus}}}])
+
+    guarantee("owners", 16)
+    guarantee("llm", 16)
+    yield
+    guarantee("llm", 0)
+    guarantee("owners", 32)
+
+
+def test_a_job_that_is_moved_within_its_guarantee_resumes_from_its_checkpoint(researcher, half_for_llm):
+    def saving_job():
+        key = submit(researcher, STOPPING, command="bash train.sh $TURNWELL_CHECKPOINT_DIR", env={"SAVE_TAKES": "1"})
+        prints(researcher, key, "ready")
+        return key
+
+    # The filler keeps the second job off the first one's node. Then each node has 15 of its 16 GPUs free.
+    first = saving_job()
+    filler = submit(researcher, project="owners", gpus=15, command="sleep 999")
+    researcher.until(filler, "running", seconds=PATIENCE)
+    second = saving_job()
+    researcher.act("cancel", filler)
+    ends(researcher, filler, "cancelled")
+    nodes = {key: researcher.workload(key)["attempts"][0]["nodes"] for key in (first, second)}
+    assert nodes[first] != nodes[second]
+
+    [claimant_attempt] = ends(researcher, submit(researcher, project="owners", gpus=16, command="true"))["attempts"]
+    moved, unmoved = (first, second) if claimant_attempt["nodes"] == nodes[first] else (second, first)
+    workload = ends(researcher, moved)
+    stopped, resumed = workload["attempts"]
+    assert (stopped["outcome"], workload["moves"], workload["preemptions"]) == ("preempted", 1, 0)
+    assert stopped["moved_to"] == resumed["nodes"] == nodes[unmoved]
+    assert researcher.log(moved, "attempt=1") == "ready\nsaved rank 0, 1 signal, loader alive\n"
+    assert researcher.log(moved) == "resumed|rank 0, 1 signal, loader alive\nthe next command\n"
+    assert "Moved: " in researcher.cli("why", moved).stdout
+    assert [attempt["outcome"] for attempt in researcher.workload(unmoved)["attempts"]] == [None]
+    researcher.act("cancel", unmoved)
+    ends(researcher, unmoved, "cancelled")
+
+
 SHARDED = """
 cd "$TURNWELL_CHECKPOINT_DIR"
 [ "$TURNWELL_ATTEMPT" = 1 ] || { echo "$PWD" $(cat last/*); exit; }

@@ -14,7 +14,7 @@ from workloads.models.credentials import Credential
 from workloads.models.data import DataSource
 from workloads.models.guarantees import GuaranteeCheck, GuaranteedWaitTotals, UnkeptGuarantee
 from workloads.models.logs import Log
-from workloads.models.queue import Borrowing, QueueEntry, QueueStatus
+from workloads.models.queue import Borrowing, LastStart, QueueEntry, QueuePage, QueueStatus
 from workloads.models.relations import CredentialBinding, DataMount, PoolChoice, Sharee, WorkloadGroup
 from workloads.models.runs import Run
 from workloads.models.spending import Spending
@@ -39,11 +39,13 @@ __all__ = [
     "Environment",
     "GuaranteeCheck",
     "GuaranteedWaitTotals",
+    "LastStart",
     "Log",
     "Part",
     "PoolChoice",
     "Preset",
     "QueueEntry",
+    "QueuePage",
     "QueueStatus",
     "Run",
     "Sharee",

@@ -1,52 +1,72 @@
-"""Records which queued workloads are waiting within their projects' guarantees, and since when."""
+"""Records which queued workloads are waiting within their projects' guarantees, and since when.
 
-from collections.abc import Mapping
+`guarantee_causes.py` says why they wait, and `unkept_guarantees.py` reports the waits that last too long.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
 from datetime import datetime
 
 from django.db import transaction
 from django.db.models import Max
 
+from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import SchedulingRequest
 from workloads.models import GuaranteeCheck, QueueEntry
+from workloads.scheduling.guarantee_causes import CauseFinder
 from workloads.scheduling.snapshot import PoolSnapshot
+from workloads.scheduling.unkept_guarantees import record_unkept_guarantees
 
 
 def record_guarantee_waits(snapshot: PoolSnapshot) -> None:
-    """Call this outside the pool's lock, with a full snapshot that no estimate has used up. It only reads that."""
-    stored = _stored_waits(snapshot)
-    covered = _covered_requests(snapshot, stored)
-    newly_covered = [request for request in covered if request.id not in stored]
-    waits = {request.id: stored[request.id] for request in covered if request.id in stored}
-    waits |= _starts_of_waits(snapshot, newly_covered)
-    _save_waits(snapshot, stored, waits)
-
-
-def _stored_waits(snapshot: PoolSnapshot) -> dict[int, datetime]:
-    rows = snapshot.pool.queue.values_list("workload", "guaranteed_since").exclude(guaranteed_since=None)
-    return {workload_id: since for workload_id, since in rows if since and workload_id in snapshot.queued}
-
-
-def _covered_requests(snapshot: PoolSnapshot, stored: Mapping[int, datetime]) -> list[SchedulingRequest]:
-    """As much of each project's queue as the unused part of its guarantee covers together.
-
-    The guarantee counts as it was promised, so that a pool which is too small does not hide the waits that it causes.
-    """
-    state = snapshot.state
-    unused = {project_id: branch.promised - branch.load for project_id, branch in state.branches.items()}
-    for nomination in state.nominations.values():  # A project's load has its nominations already.
-        unused[nomination.request.project] += nomination.size.charge
-    requests = [request for request in state.queue.values() if not request.guest and unused[request.project] > 0]
-
-    def precedence(request: SchedulingRequest) -> tuple[bool, bool, int, int]:
-        return request.id not in state.nominations, request.id not in stored, -request.priority, request.id
-
+    """The snapshot must be a full one that no estimate has used up. It is only read."""
+    # What a cycle has started on this snapshot keeps its mark, from which its admission takes the wait.
+    waiting = snapshot.queued.keys() - snapshot.state.running.keys()
+    if not waiting:
+        return
+    marks = snapshot.pool.queue.exclude(guaranteed_since=None).values_list("workload", "guaranteed_since")
+    stored = {key: since for key, since in marks if since and key in waiting}
+    unused = _unused_guarantees(snapshot.state)
+    candidates = _candidates(snapshot, waiting, unused, stored)
+    causes = CauseFinder(snapshot, candidates)
     covered = []
-    for request in sorted(requests, key=precedence):
-        charge = state.shapes.size(request.wanted).charge
-        if 0 < charge <= unused[request.project]:
+    for request in candidates:  # The guarantee must cover them together.
+        charge = snapshot.state.shapes.size(request.wanted).charge
+        if 0 < charge <= unused[request.project] and not causes.has_own_reason(request):
             unused[request.project] -= charge
             covered.append(request)
-    return covered
+
+    waits = {request.id: stored[request.id] for request in covered if request.id in stored}
+    waits |= _starts_of_waits(snapshot, [request for request in covered if request.id not in stored])
+    _save_waits(snapshot, stored, waits)
+    record_unkept_guarantees(snapshot, {request: waits[request.id] for request in covered}, causes)
+
+
+def _unused_guarantees(state: PoolState) -> Counter[int]:
+    """By project. A guarantee counts as promised, so that a pool which is too small does not hide its waits."""
+    unused = Counter({project_id: branch.promised - branch.load for project_id, branch in state.branches.items()})
+    for nomination in state.nominations.values():  # A project's load includes its nominations, which still wait.
+        if not nomination.request.guest:
+            unused[nomination.request.project] += nomination.size.charge
+    return unused
+
+
+def _candidates(
+    snapshot: PoolSnapshot, waiting: Collection[int], unused: Counter[int], covered_before: Collection[int]
+) -> list[SchedulingRequest]:
+    """The requests of projects that have some guarantee left, in the order in which they get it."""
+    state = snapshot.state
+    rows = [snapshot.queued[key] for key in waiting if key not in snapshot.impossible]
+    requests = [
+        state.queue.get(row.workload.id) or row.workload.to_request(since=row.since)
+        for row in rows
+        if row.leads and unused[row.workload.project] > 0
+    ]
+
+    def precedence(request: SchedulingRequest) -> tuple[bool, bool, int, int]:
+        return request.id not in state.nominations, request.id not in covered_before, -request.priority, request.id
+
+    return sorted(requests, key=precedence)
 
 
 def _starts_of_waits(snapshot: PoolSnapshot, requests: list[SchedulingRequest]) -> dict[int, datetime]:

@@ -29,7 +29,7 @@ def safe_size_for(workload: Workload) -> SafeSize:
     charge = shapes.size(workload.wanted).charge
     if not charge:
         advice = "It is charged nothing, so no guarantee covers it, and it gives way to guaranteed work."
-        return SafeSize(0, 0, f"{advice} Run it again as not preemptible, or in a pool without GPUs.")
+        return SafeSize(0, 0, f"{advice} Run it in a pool without GPUs or, if it is small, as not preemptible.")
 
     project = state.branches.get(workload.project_id)
     if not project or not project.guaranteed:
