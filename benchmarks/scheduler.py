@@ -1,12 +1,15 @@
 """Times the pure scheduler on large pools. Run it as `python -m benchmarks.scheduler`.
 
-Each figure is the median of three runs, each on a state that is built afresh from the same seed.
+Each figure is the median of three runs, each on a state that is built afresh from the same seed. Times are
+processor time.
 """
 
 import gc
 import random
 import time
 from collections.abc import Callable
+from functools import partial
+from itertools import count
 from statistics import median
 
 from quotas.scheduler.admission import Decisions, schedule
@@ -76,8 +79,18 @@ def settle(pool: PoolState) -> Decisions:
     while (decisions := schedule(pool, NOW)).stops or decisions.starts:
         total.stops |= decisions.stops
         for key in decisions.stops:
-            pool.enqueue(pool.release(key).request._replace(since=NOW, often_preempted=True))
+            requeue(pool, key)
     return total
+
+
+def requeue(pool: PoolState, key: int) -> None:
+    allocation = pool.release(key)
+    request = allocation.request._replace(since=NOW)
+    if allocation.moves_to:
+        pool.enqueue(request._replace(moves=request.moves + 1))
+        pool.add_nomination(key, allocation.moves_to)
+    else:
+        pool.enqueue(request._replace(often_preempted=True))
 
 
 def full_pass(pool: PoolState) -> Decisions:
@@ -90,6 +103,48 @@ def full_pass(pool: PoolState) -> Decisions:
 def one_arrival(pool: PoolState) -> Decisions:
     pool.enqueue(SchedulingRequest(10**6, DEPARTMENTS, ResourceRequest(1), 1, since=NOW))
     return schedule(pool, NOW)
+
+
+def one_ending(pool: PoolState) -> Decisions:
+    pool.release(min(pool.running))
+    return schedule(pool, NOW)
+
+
+def one_cycle(pool: PoolState) -> Decisions:
+    return schedule(pool, NOW)
+
+
+def fragmented(jobs_on_a_node: list[int], claimants: int, wanted: ResourceRequest) -> PoolState:
+    """1,000 nodes, each with the same jobs of a project at its guarantee. Other projects ask for their guarantees."""
+    branches = {key: QuotaTreeNode(f"department-{key}", None, 8000 // DEPARTMENTS) for key in range(DEPARTMENTS)}
+    for key in range(DEPARTMENTS, DEPARTMENTS + PROJECTS):
+        branches[key] = QuotaTreeNode(f"project-{key}", branches[key % DEPARTMENTS], sum(jobs_on_a_node))
+    first_claimant = len(branches)
+    for key in range(first_claimant, first_claimant + claimants):
+        branches[key] = QuotaTreeNode(f"claimant-{key}", branches[key % DEPARTMENTS], wanted.gpus * wanted.workers)
+    pool = PoolState("fragmented", nodes(PROJECTS), branches)
+    ids = count()
+    for project, name in enumerate(pool.nodes, start=DEPARTMENTS):
+        for gpus in jobs_on_a_node:
+            request = SchedulingRequest(next(ids), project, ResourceRequest(gpus))
+            pool.add_allocation(Allocation(request, pool.shapes.size(request.wanted), (name,), NOW - project))
+    for key in range(first_claimant, len(branches)):
+        pool.enqueue(SchedulingRequest(next(ids), key, wanted, since=NOW))
+    return pool
+
+
+def one_large_team(node_count: int) -> PoolState:
+    """An empty pool, and 10,000 requests of 500 people in one project."""
+    rng = random.Random(1)
+    pool = PoolState("team", nodes(node_count), {0: QuotaTreeNode("team", None, 8 * node_count)})
+    for key in range(10_000):
+        pool.enqueue(SchedulingRequest(key, 0, rng.choice(SHAPES), since=NOW - 3600, person=rng.randrange(500)))
+    return pool
+
+
+def team_at_rest() -> PoolState:
+    settle(pool := one_large_team(300))
+    return pool
 
 
 def before_a_gang() -> PoolState:
@@ -109,10 +164,11 @@ def measure(label: str, build: Callable[[], PoolState], act: Callable[[PoolState
         pool = build()
         sizes = f"{len(pool.running):,} running, {len(pool.queue):,} queued"
         gc.collect()
-        began = time.perf_counter()
+        began = time.process_time()
         decisions = act(pool)
-        times.append(time.perf_counter() - began)
-    print(f"{label}: {1000 * median(times):,.0f} ms ({sizes}; {len(decisions.stops):,} stopped)", flush=True)
+        times.append(time.process_time() - began)
+    outcome = f"{len(decisions.starts):,} started, {len(decisions.stops):,} stopped"
+    print(f"{label}: {1000 * median(times):,.0f} ms ({sizes}; {outcome})", flush=True)
     return median(times)
 
 
@@ -127,8 +183,17 @@ def main() -> None:
     measure("A full pass where 900 projects reclaim at once", lambda: large_pool(10_000, lopsided=True), full_pass)
     measure("All the passes that this takes", lambda: large_pool(10_000, lopsided=True), settle)
     measure("A full pass over a pool at rest", lambda: at_rest(10_000), full_pass)
-    measure("The pass after one arrival", lambda: at_rest(10_000), one_arrival)
-    measure("Preempting for a 2,000-GPU gang on 500 full nodes", before_a_gang, lambda pool: schedule(pool, NOW))
+    for queued in 1000, 10_000, 100_000:
+        measure("The pass after one arrival", partial(at_rest, queued), one_arrival)
+        measure("The pass after one ending", partial(at_rest, queued), one_ending)
+    measure("The pass after one ending, in a project of 500 people", team_at_rest, one_ending)
+    measure("Filling 300 nodes for those people", partial(one_large_team, 300), one_cycle)
+    whole_node = ResourceRequest(8)
+    measure("100 guarantees for which no move exists", partial(fragmented, [5, 1, 1], 100, whole_node), one_cycle)
+    measure("Moves for one guarantee", partial(fragmented, [1] * 7, 1, whole_node), one_cycle)
+    measure("Moves for 100 guarantees", partial(fragmented, [1] * 7, 100, whole_node), one_cycle)
+    measure("Moves for an 800-GPU gang", partial(fragmented, [1] * 7, 1, ResourceRequest(8, workers=100)), one_cycle)
+    measure("Preempting for a 2,000-GPU gang on 500 full nodes", before_a_gang, one_cycle)
 
 
 if __name__ == "__main__":

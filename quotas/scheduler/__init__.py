@@ -12,13 +12,18 @@ One scheduling cycle is `schedule` in `admission.py`:
 2. A nominated request, for which an earlier cycle preempted victims, starts if its nodes have come free.
 3. `hold_grants.py` holds nodes for large requests that have waited long. `holds.py` says who may backfill them.
 4. `fair_order.py` decides which project goes next. Work within a guarantee is tried first, then work that would
-   borrow, then work that prefers another pool. Of requests that are alike, only the oldest is tried.
-5. A request starts if `limits.py` finds quota for it and `placement.py` finds nodes.
+   borrow or is charged nothing, then work that prefers another pool. `prospects.py` skips what has no chance, and
+   `turns.py` decides whose request of a project goes next. Of requests that are alike, only the first is tried.
+5. A request starts if `limits.py` finds quota for it and `placement.py` finds nodes. `pinned_work.py` keeps work that
+   is neither charged nor preemptible out of the way of GPUs.
 6. Otherwise `preemption.py` tries to make room. `preemption_rights.py` says whom the request may preempt,
    `preemption_candidates.py` where those run, and `victims.py` chooses the victims, with the costs and floors in
    `preemption_plan.py`. The victims are stopped, and the request is nominated to their nodes.
-7. Steps 2 to 6 repeat, for a few rounds at most, while a round has opened up new possibilities.
+7. As a last resort for guaranteed work, `moves.py` plans to move other work too, with `move_candidates.py`,
+   `move_plan.py` and `packing.py`. Moved work is stopped like a victim, and room is kept for it elsewhere.
+8. Steps 2 to 7 repeat, for a few rounds at most, while a round has opened up new possibilities.
 
-Outside the cycle, `reasons.py` explains why work waits, `borrowing.py` keeps the history for long-run fairness, and
-`simulation.py` runs cycles through time, for replays and for the start times in `estimates.py`.
+Outside the cycle, `reasons.py` explains why work waits, and `obstacles.py` why a guarantee does. `borrowing.py` keeps
+the history for long-run fairness, and `simulation.py` runs cycles through time, for replays and for the start times in
+`estimates.py`.
 """

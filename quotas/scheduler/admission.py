@@ -21,6 +21,7 @@ from quotas.scheduler.moves import OffLimits
 from quotas.scheduler.placement import find_placement
 from quotas.scheduler.preemption import PreemptionPlanner
 from quotas.scheduler.preemption_rights import is_guaranteed
+from quotas.scheduler.prospects import Prospects
 from quotas.scheduler.resources import Size
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
@@ -88,6 +89,7 @@ class _SchedulingCycle:
         self.decisions = Decisions()
         self.hold_rules = HoldRules(pool, now)
         self.planner = PreemptionPlanner(pool, now)
+        self.prospects = Prospects(self.planner.candidates)
         self.last_started_before: dict[tuple[int, int], float] = {}  # for the people whose work this cycle has started
         self.nomination_count = 0
         self.has_failed_preemption = False  # in this round
@@ -109,6 +111,7 @@ class _SchedulingCycle:
             if not self.needs_another_round or self.decisions.is_cut_short:
                 break
             self.planner = PreemptionPlanner(pool, self.now)
+            self.prospects = Prospects(self.planner.candidates)
             self.has_failed_preemption = False
             self.needs_another_round = False
         return self.decisions
@@ -138,14 +141,10 @@ class _SchedulingCycle:
         if self.decisions.is_cut_short:
             return
         pool = self.pool
-        queues = {}
-        for project in pool.waiting_projects.values():
-            classes = self.worth_trying(project, phase)
-            if classes:
-                oldest_id = min([peers.requests[0].id for peers in classes])
-                queues[project] = ProjectQueue(
-                    oldest_id, self.admit_from(project, classes, phase, self.nomination_count)
-                )
+        queues = {
+            project: ProjectQueue(project.queue_bounds.oldest_id, self.admit_from(project, phase))
+            for project in self.prospects.projects_in(phase)
+        }
         if not queues:
             return
         for _ in merge_in_fair_order(pool, queues):  # every step starts or nominates one request
@@ -153,69 +152,16 @@ class _SchedulingCycle:
                 self.decisions.is_cut_short = True
                 return
 
-    def worth_trying(self, project: QuotaTreeNode, phase: QueuePhase) -> list[EquivalenceClass]:
-        pool = self.pool
-        only_guaranteed, is_for_guests = phase
-        most_gpus = pool.nodes.most_gpus
-        idle_gpus = pool.nodes.idle_gpus
-        classes = []
-        for peers in project.equivalence_classes.values():
-            first = peers.requests[0]
-            per_worker, workers, charge, _ = peers.size
-            if first.guest != is_for_guests:
-                continue
-            if only_guaranteed and not (charge and project.has_guarantee_for(charge)):
-                continue
-            might_fit = per_worker.gpus <= most_gpus and per_worker.gpus * workers <= idle_gpus
-            if might_fit or self.might_preempt(project, first, peers.size):
-                classes.append(peers)
-        return classes
-
-    def might_preempt(self, project: QuotaTreeNode, request: SchedulingRequest, size: Size) -> bool:
-        """A cheap upper bound on what preemption could free, which spares most requests a real search."""
-        if request.guest:
-            return False
-        pool = self.pool
-        hold = pool.holds.get(request.id)
-        # What the request may preempt without regard to quota: its hold's backfill, and its project's lower priorities.
-        unprotected = sum([pool.running[key].size.charge for key in hold.backfilled]) if hold else 0
-        has_lower_priority = project.has_work_below(request.priority)
-        if has_lower_priority:
-            for allocation in project.preemptible.values():
-                if allocation.request.priority < request.priority:
-                    unprotected += allocation.size.charge
-        pool.update_shares()
-        fits_guarantee = project.has_guarantee_for(size.charge - unprotected)
-        may_reclaim = fits_guarantee or project.load - unprotected + size.charge <= project.share
-        if not (may_reclaim or hold or has_lower_priority):
-            return False
-        if pool.nodes.are_freeing or (fits_guarantee and any(other.backfilled for other in pool.holds.values())):
-            return True
-        attainable = pool.nodes.idle_gpus + unprotected
-        if may_reclaim:
-            attainable += self.planner.candidates.reclaimable_gpus(to_guarantee=fits_guarantee)
-        if size.gpus > attainable:
-            self.has_failed_preemption = True
-            return False
-        return True
-
-    def admit_from(
-        self, project: QuotaTreeNode, classes: list[EquivalenceClass], phase: QueuePhase, nomination_count: int
-    ) -> Iterator[SchedulingRequest]:
-        """Yields every request of the project that is started or nominated.
-
-        `classes` were worth trying after that many nominations. A further one can free room and change whose turn it
-        is, so the project's requests are then looked at afresh.
-        """
-        requests = self.admit_in_turn(project, classes, phase)
-        while True:
-            if nomination_count != self.nomination_count:
-                nomination_count = self.nomination_count
-                requests = self.admit_in_turn(project, self.worth_trying(project, phase), phase)
-            admitted = next(requests, None)
-            if not admitted:
+    def admit_from(self, project: QuotaTreeNode, phase: QueuePhase) -> Iterator[SchedulingRequest]:
+        """Tries a project's requests in turn, and yields every one that is started or nominated."""
+        while classes := self.prospects.classes_in(project, phase):
+            nomination_count = self.nomination_count
+            for admitted in self.admit_in_turn(project, classes, phase):
+                yield admitted
+                if self.nomination_count != nomination_count:
+                    break  # a preemption can free room and change whose turn it is, so look at the project afresh
+            else:
                 return
-            yield admitted
 
     def admit_in_turn(
         self, project: QuotaTreeNode, classes: list[EquivalenceClass], phase: QueuePhase
@@ -343,7 +289,7 @@ class _SchedulingCycle:
                     hold.backfilled.add(request.id)
         # A holder that starts releases what its hold kept from others. And any start can make its project a borrower,
         # whom a request that found no victims earlier in this round may now preempt.
-        if request.id in pool.holds or self.has_failed_preemption:
+        if request.id in pool.holds or self.has_failed_preemption or self.prospects.has_counted_borrowers:
             self.needs_another_round = True
         person = request.project, request.person
         self.last_started_before.setdefault(person, pool.last_started.get(person, -inf))
@@ -366,7 +312,7 @@ class _SchedulingCycle:
         pool.add_nomination(request.id, result.nodes, backfilled_holds)
         self.keep_room_for_victims(result)
         self.nomination_count += 1
-        self.planner.record_victims(result.victims)
+        self.planner.record(result)
         self.hold_rules.clear_cache()
         self.needs_another_round = True
 

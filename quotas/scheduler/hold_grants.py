@@ -45,16 +45,18 @@ def _grant_holds(pool: PoolState, now: float) -> None:
 def _due_requests(pool: PoolState, project: QuotaTreeNode, now: float) -> list[SchedulingRequest]:
     """Each person's first large requests that have waited long enough, and are no larger than the project's share."""
     latest_arrival = now - pool.rules.hold_after
+    if project.queue_bounds.large_since > latest_arrival:
+        return []
+    pool.update_shares()
+    if project.queue_bounds.least_large_charge > max(project.share, project.guaranteed):
+        return []
     due = []
     for peers in project.equivalence_classes.values():
         first = peers.requests[0]
-        if first.guest or first.id in pool.holds or not pool.shapes.is_large(peers.size):
+        if first.guest or first.id in pool.holds or not peers.is_large:
             continue
-        waited_long = [requests[0] for requests in peers.by_person.values() if requests[0].since <= latest_arrival]
-        if waited_long:
-            pool.update_shares()
-            if peers.size.charge <= (project.share if first.preemptible else project.guaranteed):
-                due += waited_long
+        if peers.size.charge <= (project.share if first.preemptible else project.guaranteed):
+            due += [requests[0] for requests in peers.by_person.values() if requests[0].since <= latest_arrival]
     return due
 
 

@@ -78,6 +78,11 @@ class NodeIndex(dict[str, NodeState]):
         return max(on_existing, on_new, 0)
 
     @property
+    def most_gpus_later(self) -> int:
+        """Like `most_gpus`, once stopping work has gone."""
+        return max(self.most_gpus, self._freeing[-1][0]) if self._freeing else self.most_gpus
+
+    @property
     def are_freeing(self) -> bool:
         """Whether any node will have more room once its stopping work has gone."""
         return bool(self._freeing)

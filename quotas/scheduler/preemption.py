@@ -1,6 +1,6 @@
-"""Plans a preemption for a request that does not fit: it searches for victims under ever wider rights."""
+"""Plans a preemption for a request that does not fit: it searches for victims under ever wider rights, then moves."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from dataclasses import replace
 
 from quotas.scheduler.move_candidates import MoveIndex
@@ -11,7 +11,7 @@ from quotas.scheduler.preemption_rights import widening_rights, widest_rights
 from quotas.scheduler.resources import Size
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.victims import PreemptionResult, VictimSearch
-from quotas.scheduler.work import Allocation, SchedulingRequest
+from quotas.scheduler.work import SchedulingRequest
 
 
 class PreemptionPlanner:
@@ -83,10 +83,13 @@ class PreemptionPlanner:
         self._failed_searches.add(search_key)
         return None
 
-    def record_victims(self, victims: Iterable[Allocation]) -> None:
+    def record(self, result: PreemptionResult) -> None:
         """Victims can free more than their preemptor takes, so a search that has failed may now succeed."""
         pool = self.pool
-        freed_nodes = [node for node in pool.nodes.hosting(victims) if pool.shapes.units_in(node.free_later) > 0]
+        left_nodes = pool.nodes.hosting(result.victims)
+        taken_nodes = [pool.nodes[name] for name in {*result.nodes}.union(*result.destinations.values())]
+        self.move_index.refresh([*left_nodes, *taken_nodes])
+        freed_nodes = [node for node in left_nodes if pool.shapes.units_in(node.free_later) > 0]
         if freed_nodes:
             self.candidates.add_freed_nodes(freed_nodes)
             self._failed_searches.clear()

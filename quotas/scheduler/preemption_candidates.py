@@ -1,19 +1,40 @@
 """Where borrowers run, and which nodes look cheapest to clear. This guides the search in `victims.py`."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from heapq import heapify, heappush
+from typing import NamedTuple
 
-from quotas.scheduler.nodes import NodeState
+from quotas.scheduler.nodes import NodeIndex, NodeState
 from quotas.scheduler.preemption_plan import RESTART_COST_SECONDS, PreemptionPlan
 from quotas.scheduler.preemption_rights import PreemptionRights, Reach
 from quotas.scheduler.resources import Resources, Size
 from quotas.scheduler.state import PoolState
+from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import Allocation
 
 # These two are plain tuples, since a cycle on a large pool makes tens of thousands of them.
 _GpusByNode = dict[str, tuple[int, float]]  # the GPUs of a node's candidates, and the latest start among those
 CandidateNode = tuple[float, int, NodeState]  # the least that room for a worker could cost, the node's number, the node
+
+
+class ClearableGpus(NamedTuple):
+    """Upper bounds on the GPUs of one node that are free, or could be freed by preempting borrowers."""
+
+    most: int
+    borrowed: list[_GpusByNode]  # one for each reach
+
+    def on(self, node: NodeState) -> int:
+        gpus = node.free_later.gpus
+        for by_node in self.borrowed:
+            if node.name in by_node:
+                gpus += by_node[node.name][0]
+        return gpus
+
+    def most_with(self, nodes: NodeIndex, more_gpus: Mapping[str, int]) -> int:
+        """The most on any node, if `more_gpus` could be freed too."""
+        with_more = [self.on(nodes[name]) + gpus for name, gpus in more_gpus.items() if name in nodes]
+        return max(self.most, nodes.most_gpus_later, *with_more)
 
 
 class CandidateIndex:
@@ -24,6 +45,7 @@ class CandidateIndex:
         self.now = now
         self._gpus_by_reach: dict[Reach, _GpusByNode] = {}
         self._heaps: dict[Hashable, list[CandidateNode]] = {}
+        self._clearable: dict[Reach, ClearableGpus] = {}
         self._reclaimable_gpus: dict[bool, int] = {}
 
     def borrowers(self, reach: Reach) -> list[Allocation]:
@@ -53,6 +75,19 @@ class CandidateIndex:
                     gpus += excess - 1 + max(project.charge_counts)
             self._reclaimable_gpus[to_guarantee] = gpus
         return self._reclaimable_gpus[to_guarantee]
+
+    def clearable_for(self, branch: QuotaTreeNode, *, to_guarantee: bool) -> ClearableGpus:
+        """What a request could get from the borrowers in all the departments above its branch."""
+        reach = Reach(branch.parent or self.pool.root, to_guarantee)
+        if reach not in self._clearable:
+            nodes = self.pool.nodes
+            above = ClearableGpus(nodes.most_gpus_later, [])
+            if branch.parent:
+                above = self.clearable_for(branch.parent, to_guarantee=to_guarantee)
+            here = self._gpus_within(reach)
+            totals = [above.on(nodes[name]) + gpus for name, (gpus, _) in here.items() if name in nodes]
+            self._clearable[reach] = ClearableGpus(max([above.most, *totals]), [*above.borrowed, here])
+        return self._clearable[reach]
 
     def could_clear_a_node(self, rights: PreemptionRights, size: Size) -> bool:
         """Whether any node could be cleared for one worker, going by GPUs alone."""

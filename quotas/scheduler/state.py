@@ -247,18 +247,22 @@ class PoolState:
         key = self._equivalence_key(request)
         peers = project.equivalence_classes.get(key)
         if not peers:
-            peers = EquivalenceClass(self.shapes.size(request.wanted))
+            size = self.shapes.size(request.wanted)
+            peers = EquivalenceClass(size, self.shapes.is_large(size))
             project.equivalence_classes[key] = peers
+        project.forget_queue_bounds()
         insort(peers.requests, request)
         insort(peers.by_person.setdefault(request.person, []), request)
 
     def _leave_class(self, request: SchedulingRequest) -> None:
-        classes = self.branches[request.project].equivalence_classes
+        project = self.branches[request.project]
+        classes = project.equivalence_classes
         key = self._equivalence_key(request)
         peers = classes[key]
         own_requests = peers.by_person[request.person]
         del peers.requests[bisect_left(peers.requests, request)]
         del own_requests[bisect_left(own_requests, request)]
+        project.forget_queue_bounds()
         if not own_requests:
             del peers.by_person[request.person]
         if not peers.requests:
@@ -325,6 +329,7 @@ class PoolState:
         if not allocation.size.charge:
             _add_to_index(self.uncharged_work, allocation, sign)
         if project:
+            project.forget_preemptible_gpus()
             _add_to_count(project.priority_counts, allocation.request.priority, sign)
             _add_to_count(project.charge_counts, allocation.size.charge, sign)
 

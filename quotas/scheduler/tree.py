@@ -1,10 +1,29 @@
 """The tree of a pool's quotas. A branch is a department or a project, and projects are the leaves."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from dataclasses import dataclass, field
+from math import inf
+from typing import NamedTuple
 
 from quotas.scheduler.resources import NOTHING, Resources
 from quotas.scheduler.work import Allocation, EquivalenceClass, Hold
+
+
+class QueueBounds(NamedTuple):
+    """The least that a project's waiting requests need. GPUs are for one worker. Guests have a field to themselves."""
+
+    least_charge: float
+    least_gpus: float
+    least_gpus_by_priority: dict[int, int]
+    least_gpus_of_guests: float
+    least_large_charge: float
+    large_since: float  # since when a large request has waited, of those that are their person's first
+    oldest_id: int
+
+
+class PreemptibleGpus(NamedTuple):
+    by_node: dict[str, int]
+    most_on_a_node: int
 
 
 @dataclass(slots=True, eq=False)
@@ -41,6 +60,9 @@ class QuotaTreeNode:
     preemptible: dict[int, Allocation] = field(default_factory=dict, init=False, repr=False)
     priority_counts: dict[int, int] = field(default_factory=dict, init=False, repr=False)
     charge_counts: dict[int, int] = field(default_factory=dict, init=False, repr=False)
+    # Worked out when they are first needed, and again after `equivalence_classes` or `preemptible` has changed.
+    _queue_bounds: QueueBounds | None = field(default=None, init=False, repr=False)
+    _preemptible_gpus: PreemptibleGpus | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         self.guaranteed = self.promised
@@ -58,3 +80,58 @@ class QuotaTreeNode:
     def has_work_below(self, priority: int) -> bool:
         """Whether the project runs preemptible work of a lower priority."""
         return bool(self.priority_counts) and min(self.priority_counts) < priority
+
+    def forget_queue_bounds(self) -> None:
+        self._queue_bounds = None
+
+    def forget_preemptible_gpus(self) -> None:
+        self._preemptible_gpus = None
+
+    @property
+    def queue_bounds(self) -> QueueBounds:
+        if not self._queue_bounds:
+            self._queue_bounds = _bounds_of(self.equivalence_classes.values())
+        return self._queue_bounds
+
+    @property
+    def least_gpus_to_outrank(self) -> int | None:
+        """The fewest GPUs for a worker, among the requests of higher priority than some of the project's work."""
+        if not self.priority_counts:
+            return None
+        lowest = min(self.priority_counts)
+        least = None
+        for priority, gpus in self.queue_bounds.least_gpus_by_priority.items():
+            if priority > lowest and (least is None or gpus < least):
+                least = gpus
+        return least
+
+    @property
+    def preemptible_gpus(self) -> PreemptibleGpus:
+        if not self._preemptible_gpus:
+            by_node: dict[str, int] = {}
+            for allocation in self.preemptible.values():
+                for name, taken in allocation.size.members(allocation.nodes):
+                    by_node[name] = by_node.get(name, 0) + taken.gpus
+            self._preemptible_gpus = PreemptibleGpus(by_node, max(by_node.values(), default=0))
+        return self._preemptible_gpus
+
+
+def _bounds_of(classes: Collection[EquivalenceClass]) -> QueueBounds:
+    least_charge = least_gpus_of_guests = least_large_charge = large_since = inf
+    by_priority: dict[int, int] = {}
+    for peers in classes:
+        first = peers.requests[0]
+        gpus = peers.size.per_worker.gpus
+        if first.guest:
+            least_gpus_of_guests = min(least_gpus_of_guests, gpus)
+            continue
+        least_charge = min(least_charge, peers.size.charge)
+        by_priority[first.priority] = min(by_priority.get(first.priority, gpus), gpus)
+        if peers.is_large:
+            least_large_charge = min(least_large_charge, peers.size.charge)
+            large_since = min(large_since, *[requests[0].since for requests in peers.by_person.values()])
+    least_gpus = min(by_priority.values(), default=inf)
+    oldest_id = min([peers.requests[0].id for peers in classes], default=0)
+    return QueueBounds(
+        least_charge, least_gpus, by_priority, least_gpus_of_guests, least_large_charge, large_since, oldest_id
+    )

@@ -88,5 +88,6 @@ class EquivalenceClass:
     """Requests of one project that are alike, the oldest first. If the first cannot start, none of them can."""
 
     size: Size
+    is_large: bool  # so that small work could starve it
     requests: list[SchedulingRequest] = field(default_factory=list)
     by_person: dict[int, list[SchedulingRequest]] = field(default_factory=dict)  # the same requests, in the same order

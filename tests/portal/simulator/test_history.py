@@ -13,6 +13,7 @@ from portal.simulator.replay import run_replay
 from portal.simulator.site import build_site
 from portal.simulator.usage import RecordedUsage, compare_with_usage
 from portal.sitefile.specs import parse_site
+from tenants.models import Account
 from tests.support.clock import hours_pass
 from workloads.models import Attempt, Workload
 
@@ -106,3 +107,14 @@ def test_only_changes_that_a_replay_ignores_are_named(cast):
         "projects.llm.policy",
         "projects.vision.budget",
     ]
+
+
+def test_a_job_carries_the_person_who_answers_for_it(cast, workers):
+    own, automated = cast.owner.submit(1), cast.owner.submit(1)
+    person = Workload.objects.get(key=own).requester
+    robot = Account.objects.create(kind=Account.Kind.SERVICE, name="robot", answers_to=person)
+    for key in own, automated:
+        workers.until(key, "running")
+    Workload.objects.filter(key=automated).update(requester=robot)
+    jobs = read_jobs(cast.admin.call("GET", "history/jobs/?last=1h").getvalue())
+    assert {job.id: job.person for job in jobs} == {own: person.name, automated: person.name}

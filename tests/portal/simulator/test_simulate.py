@@ -77,6 +77,86 @@ def test_the_minimum_runtime_needs_no_other_event_to_take_effect(simulate):
     assert runs()[2] == "o,600,700,H100-1,finished"
 
 
+DAY = 86400
+
+
+def site_with(nodes, **guarantees):
+    """One pool of 8-GPU nodes, and a project for each guarantee."""
+    projects = [
+        {"name": name, "department": "all", "quota": {"gpu": {"guaranteed": gpus}}} for name, gpus in guarantees.items()
+    ]
+    pool = {"name": "gpu", "nodes": nodes, "node": {"gpus": 8, "cpu": 96, "memory": "768Gi"}}
+    department = {"name": "all", "quota": {"gpu": {"guaranteed": 8 * nodes}}}
+    return json.dumps({"pools": [pool], "departments": [department], "projects": projects})
+
+
+def runs_of(prefix):
+    return [run for run in runs() if run.startswith(prefix)]
+
+
+def test_g1_work_that_is_charged_nothing_keeps_no_gpu_from_a_guarantee(simulate):
+    rows = [f"busy{n},owner,0,1000,1,7," for n in range(8)] + [f"cpu{n},free,10,{30 * DAY},1,0,11" for n in range(8)]
+    jobs = "\n".join([f"{HEADER},cpu", *rows, "one,owner,2000,100,1,8,", "all,owner,3000,100,8,8,"])
+    simulate(jobs, site=site_with(8, owner=64, free=0))
+    assert {run.split(",")[3] for run in runs_of("cpu") if ",10," in run} == {f"gpu-{n}" for n in range(1, 9)}
+    assert [run.split(",")[1:3] for run in runs_of("one") + runs_of("all")] == [["2000", "2100"], ["3000", "3100"]]
+    assert sum(run.endswith("finished") for run in runs_of("cpu")) == 8
+
+
+def test_g1_such_work_is_left_out_if_it_could_not_be_preempted_either(simulate):
+    jobs = f"{HEADER},cpu,preemptible\nlarge,free,0,9,1,0,11,no\nsmall,free,0,9,1,0,,no"
+    result = simulate(jobs, site=site_with(8, owner=64, free=0))
+    assert runs() == ["small,0,9,gpu-1,finished"]
+    assert "that is at most 9.6 CPUs and 76.8Gi of memory; this needs 11 CPUs" in result.stderr
+
+
+def test_g2_one_scattered_job_is_moved_and_both_run(simulate):
+    rows = [f"filler{n},a,0,100,1,7" for n in range(4)] + [f"small{n},b,1,{30 * DAY},1,1" for n in range(4)]
+    simulate("\n".join([HEADER, *rows, "large,a,1000,500,1,8"]), site=site_with(4, a=28, b=4))
+    assert runs_of("large") == ["large,1000,1500,gpu-1,finished"]
+    assert runs_of("small0") == ["small0,1,1000,gpu-1,preempted", f"small0,1000,{30 * DAY + 301},gpu-2,finished"]
+    assert len(runs_of("small")) == 5
+
+
+@pytest.mark.parametrize("gpus", [1, 4, 8], ids=["eight at a time", "two at a time", "one at a time"])
+def test_g3_a_teammates_job_is_the_next_to_start(simulate, gpus):
+    rows = [f"sweep{n},team,{n},14400,1,{gpus},ada@example.org" for n in range(500)]
+    rows += [f"quick{day},team,{day * DAY + 14000},600,1,{gpus},Bo" for day in (0, 1)]
+    simulate("\n".join([f"{HEADER},person", *rows]), site=site_with(1, team=8))
+    starts = sorted((float(run.split(",")[1]), not run.startswith("quick")) for run in runs())
+    for submitted in 14000, DAY + 14000:
+        assert not next(is_sweep for start, is_sweep in starts if start >= submitted)
+
+
+def test_g3_a_larger_job_of_a_teammate_waits_only_for_the_jobs_that_were_running(simulate):
+    rows = [f"sweep{n},team,{min(n, 8) * 1000},14400,1,2,ada" for n in range(500)] + ["large,team,9000,600,1,8,bo"]
+    simulate("\n".join([f"{HEADER},person", *rows]), site=site_with(1, team=8))
+    assert runs_of("large") == ["large,17400,18000,gpu-1,finished"]
+
+
+def test_a_person_is_the_same_however_the_name_is_spelled_and_may_be_left_blank(simulate):
+    rows = ["a,team,0,10,1,8,Ada L", "b,team,0,10,1,8,ada  l ", "c,team,1,10,1,8,", "d,team,1,10,1,8"]
+    simulate("\n".join([f"{HEADER},person", *rows]), site=site_with(1, team=8))
+    assert [run.split(",")[1] for run in runs()] == ["0", "20", "10", "30"]
+    assert "Did you mean 'person'?" in simulate(f"{HEADER},persn", status=1).stderr
+
+
+def test_g4_the_guarantee_wins_however_often_a_borrowing_gang_is_preempted(simulate):
+    rows = [f"short{n},owner,{300 * n},30,1,1" for n in range(1, 51)]
+    simulate("\n".join([HEADER, "gang,guest,0,7200,2,8", *rows]), site=site_with(2, owner=16, guest=0))
+    assert [run.split(",")[1] for run in runs_of("short")] == [str(300 * n) for n in range(1, 51)]
+    assert [run.split(",")[-1] for run in runs_of("gang")] == ["preempted"] * 50 + ["finished"]
+
+
+def test_a_job_that_is_moved_in_its_second_pool_stays_there(simulate):
+    site = SITE.replace("H100, nodes: 1", "H100, nodes: 2").replace("h100: {guaranteed: 8}", "h100: {guaranteed: 16}")
+    rows = ["full,llm,0,5000,1,4,a40", "filler,llm,0,10,1,7,h100"]
+    rows += [f"guest{n},llm,1,1000,1,1,a40 h100" for n in range(2)] + ["large,llm,20,100,1,8,h100"]
+    simulate("\n".join([f"{HEADER},pool", *rows]), site=site)
+    assert runs_of("guest0") == ["guest0,1,20,H100-1,preempted", "guest0,20,1020,H100-2,finished"]
+    assert runs_of("large") == ["large,20,120,H100-1,finished"]
+
+
 def test_a_job_that_could_never_run_is_reported_and_left_out(simulate):
     result = simulate(JOBS + "big,llm,0,1,1,9\nwho,lmm,0,1,1,1\nwide,vision,0,1,2,8\n", "--json")
     assert runs() == RUNS
@@ -94,6 +174,8 @@ def test_a_job_that_could_never_run_is_reported_and_left_out(simulate):
         JOBS.replace(",", ";").replace("400", "400.000").replace("1000", "1000.000"),
         JOBS.replace(",", ";").replace("400", "400,000").replace("1000", "1000,000"),
         JOBS.replace("gpus", "gpus,Remarks").replace(",8\n", ",8,any text\n"),
+        JOBS.replace("gpus", "gpus,reason,version").replace(",8\n", ",8,any text,2\n"),
+        JOBS.replace("gpus", "gpus, Person").replace("1000,1,8", "1000,1,8,Zoë O'Neil"),
         "sep=;\n" + JOBS.replace(",", ";"),
         "\n,,,\n" + JOBS.replace("\n", ",,\n\n").replace(HEADER, HEADER.upper()).replace("llm", " LLM "),
         'gpus,workers,id,project,duration_s,submit_s\n8.0,1,"o",llm,1e2,400\n8,1,b,vision,1000,0',
@@ -227,7 +309,7 @@ def test_the_philly_trace_meets_its_targets(simulate, shared_data):
     result = simulate((philly / "jobs.csv").read_bytes(), "--json", site=(philly / "site.yaml").read_text())
     figures = json.loads(result.stdout)
     assert (figures["jobs"], figures["left_out"]) == (68_503, [])
-    targets = {"mean_wait_s": 600, "p95_wait_s": 3000, "large_mean_wait_s": 4500, "lost_work_percent": 0.5}
+    targets = {"mean_wait_s": 550, "p95_wait_s": 2700, "large_mean_wait_s": 3000, "lost_work_percent": 0.2}
     assert {key: figures[key] for key, most in targets.items() if figures[key] > most} == {}
     rows = csv.DictReader((philly / "private_waits.csv").read_text().splitlines())
     private = {row["project"]: float(row["mean_wait_s"]) for row in rows}
@@ -236,3 +318,5 @@ def test_the_philly_trace_meets_its_targets(simulate, shared_data):
     scorer = [sys.executable, philly.parents[1] / "tools" / "score-replay", "jobs.csv", "runs.csv"]
     scored = json.loads(subprocess.run(scorer, check=True, capture_output=True).stdout)
     assert scored == {key: figures[key] for key in scored}
+    scorer = [sys.executable, philly.parents[1] / "tools" / "score-guarantees", "site.yaml", "jobs.csv", "runs.csv"]
+    assert json.loads(subprocess.run(scorer, check=True, capture_output=True).stdout)["jobs_late_by_10_min"] == 0
