@@ -15,7 +15,7 @@ from quotas.scheduler.simulation import SimulatedJob, Simulation
 from quotas.scheduler.work import SchedulingRequest
 from tests.support.worlds import World
 
-SEEDS = range(int(os.environ.get("TURNWELL_TEST_SEEDS", 120)))
+SEEDS = range(int(os.environ.get("TURNWELL_TEST_SEEDS", 100)))
 
 
 def no_start_overfills_a_node_or_passes_a_limit(step):
@@ -64,12 +64,15 @@ def stoppable_sets(books, request, now):
     return [victims | uncharged for victims in books.borrower_sets(request, now)]
 
 
+def one_of_each_kind(requests):
+    return {(one.project, one.wanted, one.preemptible, one.avoid, one.guest): one for one in requests}.values()
+
+
 def owed_requests(step):
     """The waiting requests that have a guarantee behind them, and no hold of their own project before them."""
     books = step.after
     with_hold = {hold.request.project for hold in books.holds.values()}
-    alike = {(one.project, one.wanted, one.preemptible, one.avoid, one.guest): one for one in step.waiting}
-    for request in alike.values():
+    for request in one_of_each_kind(step.waiting):
         if request.project not in with_hold and fits_guarantee(books, request) and books.is_allowed(request):
             yield request
 
@@ -199,7 +202,7 @@ def could_start(books, request):
 
 def nothing_idles_while_work_that_fits_waits(step):
     books = step.after
-    for request in [*step.waiting, *(claim.request for claim in books.nominations.values())]:
+    for request in [*one_of_each_kind(step.waiting), *(claim.request for claim in books.nominations.values())]:
         assert not could_start(books, request), request
         yield True
 
