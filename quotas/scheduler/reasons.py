@@ -11,7 +11,7 @@ from quotas.scheduler.pinned_work import is_pinned
 from quotas.scheduler.placement import find_placement
 from quotas.scheduler.resources import Size
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.work import Allocation, Nomination, SchedulingRequest, format_node_names
+from quotas.scheduler.work import Allocation, EquivalenceClass, Nomination, SchedulingRequest, format_node_names
 from turnwell.quantities import format_count, format_duration
 
 BACKFILL_NOTICE = "It uses room that is held for larger work, and will be stopped when that can start."
@@ -62,12 +62,13 @@ def preemption_reason(pool: PoolState, victim: Allocation, preemption: Preemptio
 
 
 class _Explainer:
-    """Caches what depends only on a request's size and nodes, since finding that out scans the pool."""
+    """Caches each class's reason, and what depends only on a size and its nodes, since that takes a scan."""
 
     def __init__(self, pool: PoolState, now: float) -> None:
         self.pool = pool
         self.hold_rules = HoldRules(pool, now)
         self.obstacles = ObstacleFinder(pool, now)
+        self._reasons: dict[EquivalenceClass, str] = {}
         self._lack_of_room: dict[Hashable, str] = {}
         self._fits_held_room: dict[Hashable, bool] = {}
 
@@ -76,7 +77,9 @@ class _Explainer:
         if nomination:
             return self.explain_nomination(nomination)
         peers = self.pool.class_of(request)
-        return self.explain_request(peers.requests[0], peers.size)
+        if peers not in self._reasons:
+            self._reasons[peers] = self.explain_request(peers.requests[0], peers.size)
+        return self._reasons[peers]
 
     def explain_nomination(self, nomination: Nomination) -> str:
         stopping = set()

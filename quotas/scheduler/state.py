@@ -6,7 +6,6 @@ Where a private method takes a `sign`, 1 adds something to the totals and -1 tak
 from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from math import inf
 
 from quotas.scheduler.nodes import NodeIndex, NodeState
@@ -75,6 +74,7 @@ class PoolState:
         self._used_on_unusable_nodes = NOTHING
         self._guarantees_fitted_to: int | None = None
         self._shares_are_stale = True
+        self._has_spare_room: bool | None = None
 
     @property
     def capacity(self) -> int:
@@ -85,11 +85,25 @@ class PoolState:
     def promised(self) -> int:
         return sum(branch.promised for branch in self.root.children)
 
-    @cached_property
+    @property
     def has_spare_room(self) -> bool:
         """Whether any node could run work without GPUs, of the default size, beside work on all its GPUs."""
-        offers = {node.offered for node in self.nodes.values() if node.usable}
-        return any(self.shapes.default_without_gpus.fits_in(self.shapes.spare_in(offer)) for offer in offers)
+        if self._has_spare_room is None:
+            offers = {node.offered for node in self.nodes.values() if node.usable}
+            default = self.shapes.default_without_gpus
+            self._has_spare_room = any(default.fits_in(self.shapes.spare_in(offer)) for offer in offers)
+        return self._has_spare_room
+
+    def change_offer(self, name: str, offered: Resources) -> None:
+        """Sets what a node offers, after other people's pods have come or gone."""
+        node = self.nodes[name]
+        if node.usable:
+            self._offered += max(0, self.shapes.units_in(offered)) - max(0, self.shapes.units_in(node.offered))
+        change = offered - node.offered
+        node.offered = offered
+        self.nodes.adjust(node, change, change)
+        self._has_spare_room = None
+        self._shares_are_stale = True
 
     def update_guarantees(self) -> None:
         capacity = self.capacity

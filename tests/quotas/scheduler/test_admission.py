@@ -6,8 +6,11 @@ from quotas.scheduler.admission import schedule
 from quotas.scheduler.estimates import estimate_starts
 from quotas.scheduler.fair_order import queue_order
 from quotas.scheduler.limits import unschedulable_reason
-from quotas.scheduler.resources import ResourceRequest
-from quotas.scheduler.work import NEW_NODE, SchedulingRequest
+from quotas.scheduler.nodes import NodeState
+from quotas.scheduler.resources import ResourceRequest, Resources
+from quotas.scheduler.state import PoolState
+from quotas.scheduler.tree import QuotaTreeNode
+from quotas.scheduler.work import NEW_NODE, Allocation, SchedulingRequest
 from tests.support.pools import NODE, Bench
 from tests.support.worlds import World
 
@@ -172,3 +175,29 @@ def test_a_start_is_estimated_only_as_far_as_time_limits_reach():
     first, second, _ = pool.ask("llm", 8, time_left=500), pool.ask("llm", 8), pool.ask("llm", 8)
     pool.decide()
     assert estimate_starts(pool.pool, pool.now) == {first: 600, second: 1100}
+
+
+@pytest.mark.parametrize("gpus", [8, 0])
+@pytest.mark.parametrize("usable", [True, False])
+def test_a_changed_offer_leaves_the_state_as_if_it_was_built_with_it(gpus, usable):
+    node = NODE._replace(gpus=gpus)
+    reduced = node._replace(cpu=500 + 10_800 * gpus)
+
+    def build(offered):
+        pool = PoolState("p", [NodeState("n1", node, offered, usable)], {0: QuotaTreeNode("llm", promised=50)})
+        request = SchedulingRequest(1, 0, ResourceRequest(gpus // 8, cpu=400))
+        pool.add_allocation(Allocation(request, pool.shapes.size(request.wanted), ("n1",)))
+        return pool
+
+    def facts(pool):
+        pool.update_shares()
+        project, n1 = pool.branches[0], pool.nodes["n1"]
+        hosts = [host.name for host in pool.nodes.with_room_for(Resources(cpu=90_000))]
+        return pool.capacity, project.guaranteed, project.share, pool.has_spare_room, n1.room, n1.free_later, hosts
+
+    pool = build(node)
+    before = facts(pool)
+    pool.change_offer("n1", reduced)
+    assert facts(pool) == facts(build(reduced)) != before
+    pool.change_offer("n1", node)
+    assert facts(pool) == before
