@@ -1,4 +1,7 @@
-"""Matches checkpoints with reports of the metric, and selects those to keep. Lists of them have the oldest first."""
+"""Matches checkpoints with reports of the metric, for `garbage_collection.py`, which decides which of them to keep.
+
+Lists of checkpoints have the oldest first.
+"""
 
 import math
 from bisect import bisect_left

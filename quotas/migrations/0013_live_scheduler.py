@@ -15,6 +15,7 @@ class Migration(migrations.Migration):
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
                 ("pool_id", models.BigIntegerField()),
                 ("workload_id", models.BigIntegerField(null=True)),
+                ("node_name", models.CharField(blank=True, max_length=253)),
                 ("version", models.BigIntegerField(null=True)),
             ],
             options={

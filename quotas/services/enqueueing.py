@@ -13,8 +13,11 @@ _MAX_CHANGES_NAMED = 5000  # at once. It is quicker to read a whole pool again t
 
 
 class Change(NamedTuple):
+    """A `PoolChange`. One that names neither a workload nor a node has the whole pool read again."""
+
     pool_id: int
-    workload_id: int | None  # None where anything may have changed, so that the whole pool has to be read again
+    workload_id: int | None = None
+    node_name: str = ""
 
 
 def enqueue_scheduling(pool_ids: Iterable[int], *, workload_id: int | None = None) -> None:
@@ -27,8 +30,10 @@ def enqueue_scheduling(pool_ids: Iterable[int], *, workload_id: int | None = Non
 def record_changes(changes: Collection[Change]) -> None:
     """Call this in the transaction that makes the changes, or after it. It is SQL, since every submission runs it."""
     if len(changes) > _MAX_CHANGES_NAMED:
-        changes = {Change(change.pool_id, None) for change in changes}
-    execute_for_each(f"INSERT INTO {PoolChange._meta.db_table} (pool_id, workload_id) VALUES (%s, %s)", list(changes))
+        changes = {Change(change.pool_id) for change in changes}
+    execute_for_each(
+        f"INSERT INTO {PoolChange._meta.db_table} (pool_id, workload_id, node_name) VALUES (%s, %s, %s)", list(changes)
+    )
 
 
 def request_cycles(pool_ids: Iterable[int]) -> None:

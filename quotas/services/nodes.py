@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields
+from typing import Any
 
 from django.conf import settings
 from django.db import transaction
@@ -11,7 +12,7 @@ from django.utils import timezone
 from core.db import locks
 from quotas.models import Cluster, Node, Pool
 from quotas.models.clusters import JOBS_NOT_COMPARED_ERROR
-from quotas.services.enqueueing import enqueue_scheduling
+from quotas.services.enqueueing import Change, enqueue_scheduling, record_changes, request_cycles
 from quotas.specs.node_reports import NodeReport
 
 _DECLARED_BY_LABEL = "turnwell/declared-by"
@@ -26,6 +27,7 @@ def record_nodes(cluster: Cluster, reports: Iterable[NodeReport]) -> set[str]:
     unknown_load = _unknown_load(cluster)
     readiness_changed = set()
     affected_pool_ids = set()
+    load_changes = set()
     new_nodes = []
     for report in reports:
         selecting = [pool for pool in pools if _selects(pool, report.labels)]
@@ -40,13 +42,18 @@ def record_nodes(cluster: Cluster, reports: Iterable[NodeReport]) -> set[str]:
         elif any(getattr(node, key) != value for key, value in values.items()):
             moved_at = timezone.now() if node.pool_id and node.pool_id != pool_id else node.moved_at
             Node.objects.filter(pk=node.pk).update(moved_at=moved_at, **values)
-            affected_pool_ids |= {node.pool_id, pool_id}
+            if pool_id and _differs_only_in_load(node, values):
+                load_changes.add(Change(pool_id, node_name=node.name))
+            else:
+                affected_pool_ids |= {node.pool_id, pool_id}
             if node.ready != report.ready:
                 readiness_changed.add(node.name)
     Node.objects.bulk_create(new_nodes)
     Node.objects.filter(pk__in=[node.pk for node in unreported.values()]).delete()
     affected_pool_ids |= {node.pool_id for node in unreported.values()}
     enqueue_scheduling(filter(None, affected_pool_ids))
+    record_changes(load_changes)
+    request_cycles(change.pool_id for change in load_changes)
     return readiness_changed | set(unreported)
 
 
@@ -129,3 +136,11 @@ def _stored_reports(cluster: Cluster) -> list[NodeReport]:
         if row["name"] in unknown_load:
             row["foreign"] = dict(Counter(row["foreign"]) - Counter(unknown_load[row["name"]]))
     return [NodeReport(**row) for row in rows if _DECLARED_BY_LABEL not in row["labels"]]
+
+
+def _differs_only_in_load(node: Node, values: Mapping[str, Any]) -> bool:
+    """Whether only the CPU and memory of other people's pods have changed, as they do all the time in a busy cluster."""
+    if any(getattr(node, key) != value for key, value in values.items() if key != "foreign"):
+        return False
+    devices = {*node.foreign, *values["foreign"]} - {"cpu", "memory"}
+    return all(node.foreign.get(device) == values["foreign"].get(device) for device in devices)

@@ -6,30 +6,34 @@
 from collections import defaultdict
 from collections.abc import Collection
 from datetime import datetime, timedelta
+from functools import reduce
+from operator import or_
 
 from django.db.models import Q, QuerySet, Sum
 from django.utils import timezone
 
 from tenants.models.scopes import lineage_of
-from workloads.accounting.ledger import TimeSpan
+from workloads.accounting.ledger import TimeSpan, charged_to
 from workloads.accounting.reports.corrections import record_late_end
 from workloads.models import Attempt, Spending
 
 # A cached sum stops this long before the present, because an attempt's end is recorded after the fact.
 # The sum is also recomputed at this interval.
 _CACHE_LAG = timedelta(minutes=10)
+_MAX_SCOPES_FILTERED = 8  # For more, it is quicker to sum all attempts.
 
 
 def spent_since(since: datetime, now: datetime, scope_ids: Collection[int]) -> dict[int, float]:
     """An attempt counts for its project, and for the departments that were above the project at its admission."""
     span = TimeSpan(since, now)
+    under_scopes = reduce(or_, map(charged_to, scope_ids), Q()) if len(scope_ids) <= _MAX_SCOPES_FILTERED else Q()
     cached = Spending.objects.filter(since=since).first()
     # A row that an earlier release stored is keyed by id and not by path, and cannot be used.
     if cached and all(key.startswith("/") for key in cached.gpu_seconds):
         later = Attempt.objects.filter(Q(ended_at=None) | Q(ended_at__gt=cached.until))
-        sums = [*cached.gpu_seconds.items(), *_gpu_seconds_by_path(later, span).items()]
+        sums = [*cached.gpu_seconds.items(), *_gpu_seconds_by_path(later.filter(under_scopes), span).items()]
     else:
-        sums = list(_gpu_seconds_by_path(span.attempts(), span).items())
+        sums = list(_gpu_seconds_by_path(span.attempts().filter(under_scopes), span).items())
     spent = defaultdict[int, float](float)
     for path, seconds in sums:
         for scope_id in lineage_of(path):

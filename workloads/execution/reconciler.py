@@ -354,15 +354,18 @@ class AttemptReconciler:
             workload.ran_for += attempt.running_time.total_seconds()
             if attempt.was_moved:
                 workload.moves += 1
+                workload.retry_at = (
+                    None  # or it might avoid the very node that is kept for it, after an earlier failure
+                )
             elif attempt.outcome == Outcome.PREEMPTED:
                 workload.preemptions += 1
-            workload.save(update_fields=["ran_for", "preemptions", "moves"])
+            workload.save(update_fields=["ran_for", "preemptions", "moves", "retry_at"])
             trigger, message = next_transition(workload, attempt)
             transition(workload, trigger, message)
             if attempt.moves_to and workload.state == State.QUEUED:
                 nominate_moved_workload(workload, attempt.pool_id, attempt.moves_to)
             if abandoned_nodes:  # Those nodes take no work for now.
-                record_changes([Change(attempt.pool_id, workload_id=None)])
+                record_changes([Change(attempt.pool_id)])
             request_cycles([attempt.pool_id])
         review_nodes(attempt)
 

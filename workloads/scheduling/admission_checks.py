@@ -86,6 +86,12 @@ class AdmissionChecks:
     def budget_reason(self, project_path: str, charge: int) -> str:
         return self.rules.budget_reason(project_path) if self._counts_as_gpus(charge) else ""
 
+    def could_restart(self, person_id: int, project_path: str, charge: int) -> bool:
+        """Whether running work would pass these checks if it were stopped and queued again."""
+        if not self._counts_as_gpus(charge):
+            return True
+        return not (self.rules.budget_reason(project_path) or self.rules.is_over_limit(person_id, project_path))
+
     def blocking_reason(self, request_id: int) -> str:
         candidate = self._candidates.get(request_id)
         if not candidate or request_id in self.state.queue or request_id in self.state.running:

@@ -63,7 +63,7 @@ class DecisionWriter:
         self.backfilled = {workload_id for hold in self.state.holds.values() for workload_id in hold.backfilled}
         self.winners = {*decisions.starts, *(preemption.preemptor for preemption in decisions.stops.values())}
         self.changed_reservations = self._changed_reservations()
-        self.attached_nodes: dict[int, str] | None = None  # by single-node volume, read when first needed
+        self.attached_nodes: dict[int, str] = {}  # by single-node volume, for the workloads that this cycle admits
         self.over_limit = snapshot.admission_checks.confirm(self.winners)  # with the reasons
         concerned = {*self.winners, *decisions.stops, *self.changed_reservations}
         snapshot.stale_ids |= concerned | decisions.taken_back
@@ -218,10 +218,9 @@ class DecisionWriter:
         source_ids = list(single_node.values_list("pk", flat=True))
         if not source_ids:
             return True
-        if self.attached_nodes is None:
-            locks.lock("attachments")
-            self.attached_nodes = attached_nodes()
-        in_use_on = {self.attached_nodes[source_id] for source_id in source_ids if source_id in self.attached_nodes}
+        locks.lock("attachments")
+        nodes = attached_nodes(source_ids) | self.attached_nodes
+        in_use_on = {nodes[source_id] for source_id in source_ids if source_id in nodes}
         if in_use_on and (in_use_on != {node} or node == NEW_NODE):  # Two new nodes need not be the same one.
             return False
         self.attached_nodes |= dict.fromkeys(source_ids, node)

@@ -22,7 +22,8 @@ class ForecastSnapshot(PoolSnapshot):
     sets the shares, and as the work that is ahead in line.
     """
 
-    totals: list[QueueTotal]  # empty if the whole queue was read
+    is_queue_long: bool
+    totals: list[QueueTotal]  # of what was not read
 
     def reason_at_the_end(self, candidate: Candidate) -> str:
         """Why a request would be blocked by a budget or a limit if it joined the queue, or nothing."""
@@ -43,17 +44,15 @@ class ForecastSnapshot(PoolSnapshot):
         return QueuePosition(self.pool.name, place, length, estimated_start=None)
 
     def _read_work(self) -> None:
-        self.totals = self._read_totals()
+        self.is_queue_long = self.pool.queue.filter(is_open=True)[MAX_QUEUE_READ:].exists()
+        self.totals = self._read_totals() if self.is_queue_long else []
         load_last_starts(self.pool.pk, self.state)
-        self._read_workloads(attempts=Q(), entries=~Q(reservation_kind="") if self.totals else Q())
+        self._read_workloads(attempts=Q(), entries=~Q(reservation_kind="") if self.is_queue_long else Q())
         self._complete_state()
         for total in self.totals:
             self.state.branches[total.project].queued += total.charge
         self.state.update_shares(force=True)
 
     def _read_totals(self) -> list[QueueTotal]:
-        is_long = self.pool.queue.filter(is_open=True)[MAX_QUEUE_READ:].exists()
-        if not is_long:
-            return []
         stored = QueueStatus.objects.filter(pool=self.pool).values_list("totals", flat=True).first()
         return [total for total in map(QueueTotal._make, stored or ()) if total.project in self.state.branches]

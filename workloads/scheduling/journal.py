@@ -4,6 +4,8 @@ Every worker keeps a snapshot of its own, so a change is not deleted once it is 
 remembers the last version that it has seen. The queries are SQL, since every cycle runs them.
 """
 
+from typing import NamedTuple
+
 from core.db.sql import fetch_rows
 from quotas.models import PoolChange
 
@@ -11,6 +13,15 @@ _VERSIONS_KEPT = 500  # A snapshot that is further behind than this is built aga
 _PRUNE_EVERY = 100  # versions
 _TABLE = PoolChange._meta.db_table
 _LATEST_VERSION_SQL = f"SELECT COALESCE(MAX(version), 0) FROM {_TABLE} WHERE pool_id = %s"
+
+
+class PoolChanges(NamedTuple):
+    workload_ids: set[int]
+    node_names: set[str]
+
+    @property
+    def is_empty(self) -> bool:
+        return not self.workload_ids and not self.node_names
 
 
 def advance_version(pool_id: int) -> None:
@@ -32,12 +43,19 @@ def latest_version(pool_id: int) -> int:
     return version
 
 
-def changed_workloads(pool_id: int, *, after: int, latest: int) -> set[int] | None:
-    """The workloads that have changed since that version, or None if anything may have changed."""
+def changes_between(pool_id: int, *, after: int, latest: int) -> PoolChanges | None:
+    """What has changed since that version, or None if anything may have."""
+    changes = PoolChanges(workload_ids=set(), node_names=set())
     if after == latest:
-        return set()
+        return changes
     if not latest - _VERSIONS_KEPT <= after < latest:
         return None
-    rows = fetch_rows(f"SELECT workload_id FROM {_TABLE} WHERE pool_id = %s AND version > %s", pool_id, after)
-    workload_ids = {workload_id for [workload_id] in rows}
-    return None if None in workload_ids else workload_ids
+    sql = f"SELECT workload_id, node_name FROM {_TABLE} WHERE pool_id = %s AND version > %s"
+    for workload_id, node_name in fetch_rows(sql, pool_id, after):
+        if workload_id:
+            changes.workload_ids.add(workload_id)
+        elif node_name:
+            changes.node_names.add(node_name)
+        else:
+            return None
+    return changes

@@ -39,6 +39,12 @@ class LimitRules:
     def limits_people(self, project_path: str) -> bool:
         return any(scope.policy_gpus_per_person is not None for scope in self._scopes_above(project_path))
 
+    def is_over_limit(self, person_id: int, project_path: str) -> bool:
+        """Whether the person runs more than a limit allows. Only a lower limit or a hand-over can bring that about."""
+        if not self.limits_people(project_path):
+            return False
+        return bool(self._first_usage.exceeded_limit(self._scopes_above(project_path), person_id, gpus=0))
+
     def take_personal_gpus(self, usage: GpusPerPerson, candidate: Candidate) -> str:
         """Adds the candidate to `usage`, or else returns why its person may not have that many GPUs."""
         person_id = candidate.request.person
@@ -78,6 +84,10 @@ class LimitRules:
             scopes = [self._scopes[scope_id] for scope_id in lineage_of(project_path) if scope_id in self._scopes]
             self._scopes_by_path[project_path] = scopes
         return self._scopes_by_path[project_path]
+
+    @cached_property
+    def _first_usage(self) -> GpusPerPerson:
+        return GpusPerPerson.running(None)
 
     @cached_property
     def _scopes(self) -> dict[int, Scope]:

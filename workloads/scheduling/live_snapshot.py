@@ -15,8 +15,10 @@ from django.utils import timezone
 
 from quotas.models import Pool
 from quotas.scheduler.borrowing import decay_recent_borrowing
+from quotas.scheduler.resources import NOTHING
 from quotas.scheduler.work import SchedulingRequest
 from workloads.models import DataSource
+from workloads.scheduling.journal import PoolChanges
 from workloads.scheduling.node_constraints import NodeConstraints
 from workloads.scheduling.rows import AttemptRow
 from workloads.scheduling.snapshot import MAX_CYCLE_DURATION, PoolSnapshot
@@ -47,15 +49,16 @@ class LiveSnapshot(PoolSnapshot):
         state = self.state
         return len(state.nodes) + len(state.branches) + len(state.running) + len(self.queued)
 
-    def update(self, pool: Pool, changed_ids: Collection[int]) -> bool:
+    def update(self, pool: Pool, changes: PoolChanges) -> bool:
         """Returns False if the snapshot has to be built again. It may then be half updated."""
         previous_at = self.at
         self.pool = pool
         self.at = timezone.now()
         if self.at < previous_at or self._have_other_pools_left_or_come():
             return False
+        changed_ids = changes.workload_ids
         self.stale_ids.update(changed_ids)
-        if (not changed_ids or self.at >= self._rechecked_at + _RECHECK_INTERVAL) and not self._recheck():
+        if (changes.is_empty or self.at >= self._rechecked_at + _RECHECK_INTERVAL) and not self._recheck():
             return False
         while self._expiries and self._expiries[0][0] <= self.now:
             self.stale_ids.add(heappop(self._expiries)[1])
@@ -65,6 +68,7 @@ class LiveSnapshot(PoolSnapshot):
         if changed_ids:  # Another worker may have started work, by a clock that is a little behind.
             load_last_starts(pool.pk, self.state, since=(previous_at - _CLOCK_SKEW).timestamp())
         self._undo_completion()
+        self._read_foreign_load(changes.node_names)
         self.volume_constraints.forget_volumes()
         self.fresh_ids = self._read_stale_workloads()
         for workload_id, row in self._timed_attempts.items():
@@ -99,20 +103,34 @@ class LiveSnapshot(PoolSnapshot):
             allocation.nodes = tuple(row.nodes)
             self.state.add_allocation(allocation)
 
+    def _read_foreign_load(self, node_names: Collection[str]) -> None:
+        """For nodes on which other people's pods without GPUs have come or gone."""
+        known_names = [name for name in node_names if name in self.state.nodes]
+        if not known_names:
+            return
+        for name, foreign in self.pool.nodes.filter(name__in=known_names).values_list("name", "foreign"):
+            node = self.state.nodes[name]
+            offered = node.capacity - self.pool.resources(foreign) - self._occupied.get(name, NOTHING)
+            for allocation in node.allocations.values():
+                if allocation.request.id < 0:  # an unmanaged pod, whose room is part of what is shared out
+                    offered += allocation.size.per_worker
+            self.state.change_offer(name, offered)
+
     def _read_stale_workloads(self) -> set[int]:
         """Where that attaches or detaches a single-node volume, all the workloads that mount it are read again too."""
         stale_ids = self.stale_ids
         self.stale_ids = set()
-        volume_ids = self._volumes_attached_by(stale_ids)
+        attachments_before = self._attachments_of(stale_ids)
         self._read_again(stale_ids)
-        volume_ids |= self._volumes_attached_by(stale_ids)
-        sharing_ids = {key for volume_id in volume_ids for key in self._mounters[volume_id]} - stale_ids
+        changed_attachments = attachments_before ^ self._attachments_of(stale_ids)
+        sharing_ids = {key for volume_id, _ in changed_attachments for key in self._mounters[volume_id]} - stale_ids
         self._read_again(sharing_ids)
         return stale_ids | sharing_ids
 
-    def _volumes_attached_by(self, workload_ids: Iterable[int]) -> set[int]:
+    def _attachments_of(self, workload_ids: Iterable[int]) -> set[tuple[int, int]]:
+        """The ids of each single-node volume and of the running workload that mounts it."""
         return {
-            volume_id
+            (volume_id, workload_id)
             for workload_id in workload_ids
             for volume_id in self._single_node_volumes.get(workload_id, ())
             if workload_id in self._attachers.get(volume_id, ())

@@ -53,7 +53,6 @@ class NodeConstraintResolver:
     def forget_volumes(self) -> None:
         """Has the volumes and their attachments read again when they are next needed."""
         self._cache: dict[tuple[int, int, bool], NodeConstraints] = {}
-        self._attached_nodes: dict[int, str] | None = None
 
     def for_volumes(
         self, volumes: Iterable[DataSource], project_id: int, *, is_detached: bool = False
@@ -78,7 +77,8 @@ class NodeConstraintResolver:
             advice = " Run it again, for a new one." if volume.home_of_id else ""
             reason = f"{subject} is not ready: {volume.note or 'its storage is being made'}.{advice}"
             return NodeConstraints(reason=reason, must_wait=True)
-        attached_node = self._attached_node(volume) if volume.is_for_one_node and not is_detached else None
+        is_attachable = volume.is_for_one_node and not is_detached and not volume.home_of_id  # A home has one user.
+        attached_node = attached_nodes([volume.pk]).get(volume.pk) if is_attachable else None
         if attached_node:
             return NodeConstraints(
                 avoid=frozenset({*self._node_labels, NEW_NODE} - {attached_node}),
@@ -97,11 +97,6 @@ class NodeConstraintResolver:
             reason = f"{subject} is in a zone or region where {self.pool.name} has no node."
             return NodeConstraints(avoid, reason, is_impossible=True)
         return NodeConstraints(avoid, f"{subject} can be reached only from its own zone or region.")
-
-    def _attached_node(self, volume: DataSource) -> str | None:
-        if self._attached_nodes is None:
-            self._attached_nodes = attached_nodes()
-        return self._attached_nodes.get(volume.pk)
 
     @cached_property
     def _node_labels(self) -> dict[str, dict[str, str]]:

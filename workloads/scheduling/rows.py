@@ -86,6 +86,10 @@ class QueueRow(NamedTuple):
     workload: WorkloadRow
 
     @property
+    def is_nominated(self) -> bool:
+        return self.reservation_kind == ReservationKind.CLAIM
+
+    @property
     def reservation(self) -> Reservation:
         return Reservation(self.reservation_kind, self.nodes, self.related_ids, self.hold_granted_at)
 
@@ -177,10 +181,11 @@ def read_queue(pool_id: int, condition: Q) -> list[QueueRow]:
     ]
     if not any(row.has_pool_choices for row in rows):
         return rows
-    # A workload must start on the nodes that are kept for it, so its other pools leave it alone.
+    # A workload must start on the nodes that are kept for it, so its other pools leave it alone. If two pools have
+    # nominated it at the same moment, both go on reading it, and the first to have room starts it.
     nominations = QueueEntry.objects.filter(reservation_kind=ReservationKind.CLAIM).exclude(pool=pool_id)
     nominated_elsewhere = set(nominations.values_list("workload", flat=True))
-    return [row for row in rows if row.workload.id not in nominated_elsewhere]
+    return [row for row in rows if row.is_nominated or row.workload.id not in nominated_elsewhere]
 
 
 def resources_by_node(attempts: QuerySet[Attempt]) -> dict[str, Resources]:

@@ -150,7 +150,7 @@ class PoolSnapshot:
         self.admission_checks.apply(self.now)
         for workload_id in sorted(self.reserved):
             row = self.queued[workload_id]
-            if workload_id in self.state.queue and (row.leads or row.reservation_kind == ReservationKind.CLAIM):
+            if workload_id in self.state.queue and (row.leads or row.is_nominated):
                 self._restore_reservation(workload_id, row.reservation)
 
     def _add_attempt(self, row: AttemptRow, volumes: Collection[DataSource], misplaced: NodeConstraints) -> None:
@@ -169,7 +169,7 @@ class PoolSnapshot:
         self, row: AttemptRow, request: SchedulingRequest, volumes: Collection[DataSource]
     ) -> NodeConstraints:
         """A running workload may be moved only to where it would be allowed to start again."""
-        if self.admission_checks.budget_reason(row.workload.project__path, row.size.charge):
+        if not self.admission_checks.could_restart(request.person, row.workload.project__path, row.size.charge):
             return NodeConstraints(must_wait=True)
         if any(len(self._attachers.get(volume.pk, ())) > 1 for volume in volumes):
             return NodeConstraints(must_wait=True)  # Other work keeps its volume on the node that it is on.

@@ -62,10 +62,10 @@ def _updated_from_cache(pool: Pool) -> _CachedSnapshot | None:
     if not cached or cached.snapshot.pool.created_at != pool.created_at:
         return None
     version = journal.latest_version(pool.pk)
-    changed_ids = journal.changed_workloads(pool.pk, after=cached.version, latest=version)
-    if changed_ids is None or (not changed_ids and now >= cached.built_at + _LIFETIME):
+    changes = journal.changes_between(pool.pk, after=cached.version, latest=version)
+    if changes is None or (changes.is_empty and now >= cached.built_at + _LIFETIME):
         return None
-    if not cached.snapshot.update(pool, changed_ids):
+    if not cached.snapshot.update(pool, changes):
         return None
     return _CachedSnapshot(cached.snapshot, version, cached.built_at, cached.expires_at)
 

@@ -28,7 +28,7 @@ def hand_over_workload(succession: Succession, workload: Workload) -> None:
     message = f"{actor} handed it over from {person.name} to {heir.name}."
     TimelineEntry.objects.create(workload=workload, kind="changed", message=message, actor=actor)
     succession.record("workload", workload.key, workload.project)
-    enqueue_scheduling({workload.pool_id, *workload.pool_ids}, workload_id=workload.pk)
+    enqueue_scheduling({workload.pool_id, *workload.pool_ids})  # The heir may be above a limit now, with any work.
 
 
 def hand_over_credential(succession: Succession, credential: Credential) -> None:
@@ -43,9 +43,15 @@ def hand_over_credential(succession: Succession, credential: Credential) -> None
 
 
 def record_former_sponsor(service_account: Account, person: Account) -> None:
-    """Keeps the person from approving what the account asked for while it still counted as them."""
+    """Keeps the person from approving what the account asked for while it still counted as them.
+
+    The scheduler is told too, since the account's work now takes the heir's turns and counts against the heir's limit.
+    """
+    pool_ids = set()
     for workload in Workload.objects.filter(requester=service_account, ended_at=None):
         workload.changers.add(person)
+        pool_ids |= {workload.pool_id, *workload.pool_ids}
+    enqueue_scheduling(pool_ids)
 
 
 def require_able_to_own(heir: Account, workload: Workload) -> None:

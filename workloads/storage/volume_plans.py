@@ -1,9 +1,10 @@
 """What a backend is told about a volume, and where volumes are in use."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from django.conf import settings
+from django.db.models import Q
 
 from quotas.models import Pool
 from quotas.rules.pod_security import pod_security_level
@@ -54,13 +55,14 @@ def fields_from_status(status: VolumeStatus) -> dict[str, object]:
     return known | {"state": state, "note": status.note, "terms": list(status.terms)}
 
 
-def attached_nodes() -> dict[int, str]:
-    """By id, the node of every data source that a live attempt mounts. It matters for ReadWriteOnce volumes."""
-    live_attempts = Attempt.objects.filter(ended_at=None, workload__has_mounts=True).order_by()
+def attached_nodes(source_ids: Collection[int]) -> dict[int, str]:
+    """By id, the node of each of these data sources that a live attempt mounts. It matters for ReadWriteOnce volumes."""
+    might_mount = Q(workload__data_mounts__source__in=source_ids) | Q(workload__data_mounts__is_pinned=False)
+    live_attempts = Attempt.objects.filter(might_mount, ended_at=None).order_by()
     nodes_by_workload = dict(live_attempts.values_list("workload", "nodes"))
     nodes_by_source: dict[int, str] = {}
-    for workload_id, source_ids in mounted_source_ids_by_workload(nodes_by_workload).items():
-        nodes_by_source |= dict.fromkeys(source_ids, nodes_by_workload[workload_id][0])
+    for workload_id, mounted_ids in mounted_source_ids_by_workload(nodes_by_workload).items():
+        nodes_by_source |= dict.fromkeys(set(mounted_ids) & set(source_ids), nodes_by_workload[workload_id][0])
     return nodes_by_source
 
 
@@ -80,4 +82,4 @@ def _attached_node(source: DataSource) -> str:
     if workspace:
         attempt = workspace.attempts.filter(ended_at=None).first()
         return attempt.nodes[0] if attempt else ""
-    return attached_nodes().get(source.pk, "") if source.is_for_one_node else ""
+    return attached_nodes([source.pk]).get(source.pk, "") if source.is_for_one_node else ""

@@ -112,3 +112,12 @@ def test_a_workloads_place_is_read_from_one_page_of_the_queue(cast, workers, bac
     assert [len(page.positions) for page in QueuePage.objects.order_by("first_id")] == [3, 3, 2]
     listed = cast.owner.get("workloads/?state=queued")["results"]
     assert [(row["queue"]["place"], row["queue"]["of"]) for row in reversed(listed)] == [(n, 8) for n in range(1, 9)]
+
+
+def test_a_dry_run_reads_none_of_a_long_queue_that_a_limit_blocks(cast, workers, backend, monkeypatch):
+    cast.admin.apply(projects=[{"name": "llm", "policy": {"gpus_per_person": 8}}])
+    queue_many(cast, workers, backend, {(cast.owner, "llm"): 12})
+    monkeypatch.setattr(forecast_snapshot, "MAX_QUEUE_READ", 10)
+    monkeypatch.setattr(PoolSnapshot, "_add_entry", None)
+    assert "Its requester has 8 running or ahead in line" in dry_run(cast.owner, 1)["reason"]
+    assert dry_run(cast.teammate, 1)["queue"]["place"] == 1

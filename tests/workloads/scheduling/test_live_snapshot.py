@@ -3,16 +3,17 @@
 import os
 import random
 import re
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from datetime import timedelta
 
 import pytest
 from django.db import connection, transaction
 from django.utils import timezone
 
-from quotas.models import Cluster, Pool, PoolChange
-from quotas.services.nodes import record_contact
-from tests.support.cast import SLEEP
+from quotas.models import Cluster, Node, Pool, PoolChange
+from quotas.services.nodes import record_contact, record_nodes
+from quotas.specs.node_reports import NodeReport
+from tests.support.cast import SLEEP, Caller
 from tests.support.clock import Clock, in_hours
 from workloads.backends.protocol import FailureReason
 from workloads.models import Attempt, Workload
@@ -47,7 +48,7 @@ def contents(snapshot):
         "queue": dict(state.queue),
         "nominations": dict(state.nominations),
         "holds": dict(state.holds),
-        "nodes": {name: (node.usable, node.free, node.free_later) for name, node in state.nodes.items()},
+        "nodes": {name: (node.usable, node.offered, node.free, node.free_later) for name, node in state.nodes.items()},
         "branches": branches,
         "rows": {key: row._replace(reason="", guaranteed_since=None) for key, row in snapshot.queued.items()},
         "blocked": {key: re.sub(r"has spent \d+", "", reason) for key, reason in snapshot.blocked.items()},
@@ -63,8 +64,8 @@ def updates(monkeypatch):
     seen = []
     update = LiveSnapshot.update
 
-    def checked_update(snapshot, pool, changed_ids):
-        if not update(snapshot, pool, changed_ids):
+    def checked_update(snapshot, pool, changes):
+        if not update(snapshot, pool, changes):
             return False
         updated, rebuilt = contents(snapshot), contents(PoolSnapshot(pool))
         for part in updated:
@@ -102,7 +103,7 @@ class History:
     def step(self):
         often = [self.submit] * 5 + [self.start] * 3 + [self.end] * 3 + [self.wait] * 2
         for action in self.random.choices(
-            [*often, self.control, self.change, self.switch_worker], k=self.random.randint(1, 3)
+            [*often, self.control, self.change, self.load_node, self.switch_worker], k=self.random.randint(1, 3)
         ):
             action()
         self.workers.deliver()
@@ -151,6 +152,15 @@ class History:
 
     def change(self):
         self.call_on_some_workload("PATCH", "", self.random.choice([{"priority": "high"}, {"time_limit": "30m"}]))
+
+    def load_node(self):
+        """Somebody else's pod comes or goes."""
+        reports = {
+            node.name: NodeReport(node.name, node.labels, node.offered, node.foreign) for node in Node.objects.all()
+        }
+        name = self.random.choice(sorted(reports))
+        reports[name] = replace(reports[name], foreign=self.random.choice([{}, {"cpu": 4000}, {"cpu": 30_000}]))
+        record_nodes(Cluster.objects.get(), reports.values())
 
     def switch_worker(self):
         snapshot_cache._cache, self.other_cache = self.other_cache, snapshot_cache._cache
@@ -288,3 +298,15 @@ def test_the_journal_is_pruned_and_a_worker_that_is_too_far_behind_reads_everyth
     snapshot_cache._cache.update(behind)
     run_cycle()
     assert len(snapshot_cache._cache[pool.pk].snapshot.queued) == 1 + len(keys)
+
+
+def test_work_of_a_service_account_that_is_handed_over_counts_for_the_heir_at_once(cast, workers, backend):
+    cast.admin.apply(departments=[{"name": "research", "policy": {"gpus_per_person": 2}}])
+    made = cast.lead.expect(201, "POST", "service-accounts/", {"name": "ci", "role": "researcher", "project": "llm"})
+    robot = Caller(cast.lead.expect(201, "POST", f"service-accounts/{made['name']}/tokens/", {"name": "t"})["token"])
+    for _ in range(4):
+        robot.submit(1)
+    backend.settle(workers)
+    cast.admin.expect(200, "POST", "people/lead@test.example/hand-over/", {"to": "head@test.example"})
+    backend.settle(workers)
+    assert Attempt.objects.count() == 2

@@ -1,6 +1,7 @@
 """Moves and teammates' turns through the portal, where each must outlast the cycle that decided it."""
 
 import pytest
+from django.utils import timezone
 
 from tests.support.cast import SLEEP
 from tests.support.clock import in_hours
@@ -72,12 +73,32 @@ def test_nothing_is_moved_to_a_node_on_which_it_may_not_start(cast, workers, bac
     assert [nodes_of(key) for key in (staying, claimant)] == [[["h100-1"]], []]
 
 
-def test_work_whose_budget_is_spent_is_not_moved_since_it_could_not_start_again(cast, workers, backend):
+@pytest.mark.parametrize(
+    "rule", [{"budget": {"gpu_hours": 0, "when_spent": "wait"}}, {"policy": {"gpus_per_person": 1}}]
+)
+def test_work_that_could_not_start_again_is_not_moved(cast, workers, backend, rule):
     staying = scatter(cast, workers, backend)
-    cast.admin.apply(projects=[{"name": "vision", "budget": {"gpu_hours": 0, "when_spent": "wait"}}])
+    cast.admin.apply(projects=[{"name": "vision", **rule}])
     claimant = cast.owner.submit(8)
     backend.settle(workers)
     assert [nodes_of(key) for key in (staying, claimant)] == [[["h100-1"]], []]
+
+
+def test_a_moved_workload_takes_its_room_even_on_a_node_where_it_has_just_failed(cast, workers, backend):
+    moved = scatter(cast, workers, backend)
+    Workload.objects.filter(key=moved).update(failed_on=["h100-2"], retry_at=timezone.now())
+    claimant = cast.owner.submit(8)
+    backend.settle(workers)
+    assert [nodes_of(key) for key in (moved, claimant)] == [[["h100-1"], ["h100-2"]], [["h100-1"]]]
+
+
+def test_a_workload_that_two_pools_have_nominated_at_once_starts_in_one(cast, workers, backend):
+    key = cast.owner.submit(project="vision", pool=["h100", "a40"])
+    for pool in "h100", "a40":
+        entry = QueueEntry.objects.filter(pool__name=pool)
+        entry.update(is_open=True, leads=True, reservation_kind="claim", nodes=[f"{pool}-1"])
+    backend.settle(workers)
+    assert nodes_of(key) == [["h100-1"]]
 
 
 def test_teammates_take_turns_where_only_one_workload_runs_at_a_time(cast, workers, backend):
