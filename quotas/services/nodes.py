@@ -139,7 +139,7 @@ def _stored_reports(cluster: Cluster) -> list[NodeReport]:
 
 
 def _differs_only_in_load(node: Node, values: Mapping[str, Any]) -> bool:
-    """Whether only the CPU and memory of other people's pods have changed, as they do all the time in a busy cluster."""
+    """Whether only the CPU and memory of other people's pods have changed, as they often do in a busy cluster."""
     if any(getattr(node, key) != value for key, value in values.items() if key != "foreign"):
         return False
     devices = {*node.foreign, *values["foreign"]} - {"cpu", "memory"}

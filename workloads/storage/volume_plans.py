@@ -56,7 +56,7 @@ def fields_from_status(status: VolumeStatus) -> dict[str, object]:
 
 
 def attached_nodes(source_ids: Collection[int]) -> dict[int, str]:
-    """By id, the node of each of these data sources that a live attempt mounts. It matters for ReadWriteOnce volumes."""
+    """By id, the node of each of these data sources that a live attempt mounts. For ReadWriteOnce volumes."""
     might_mount = Q(workload__data_mounts__source__in=source_ids) | Q(workload__data_mounts__is_pinned=False)
     live_attempts = Attempt.objects.filter(might_mount, ended_at=None).order_by()
     nodes_by_workload = dict(live_attempts.values_list("workload", "nodes"))

@@ -156,7 +156,8 @@ class History:
     def load_node(self):
         """Somebody else's pod comes or goes."""
         reports = {
-            node.name: NodeReport(node.name, node.labels, node.offered, node.foreign) for node in Node.objects.all()
+            node.name: NodeReport(node.name, node.labels, node.taints, node.offered, node.foreign)
+            for node in Node.objects.all()
         }
         name = self.random.choice(sorted(reports))
         reports[name] = replace(reports[name], foreign=self.random.choice([{}, {"cpu": 4000}, {"cpu": 30_000}]))
@@ -303,7 +304,7 @@ def test_the_journal_is_pruned_and_a_worker_that_is_too_far_behind_reads_everyth
 def test_work_of_a_service_account_that_is_handed_over_counts_for_the_heir_at_once(cast, workers, backend):
     cast.admin.apply(departments=[{"name": "research", "policy": {"gpus_per_person": 2}}])
     made = cast.lead.expect(201, "POST", "service-accounts/", {"name": "ci", "role": "researcher", "project": "llm"})
-    robot = Caller(cast.lead.expect(201, "POST", f"service-accounts/{made['name']}/tokens/", {"name": "t"})["token"])
+    robot = Caller(made["token"])
     for _ in range(4):
         robot.submit(1)
     backend.settle(workers)
