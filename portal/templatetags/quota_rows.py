@@ -67,13 +67,12 @@ def _usage_note(row: BranchUsage) -> str:
 
 
 def _waits_cell(waits: GuaranteedWaits, *, queue_url: str) -> str:
-    notes = []
-    if waits.longest is not None and waits.longest >= 1:
-        notes.append(format_html("<small>longest {}</small>", duration(waits.longest)))
+    past = "" if waits.mean is None else f"{duration(waits.mean)} / {duration(waits.longest or 0)}"
+    current = ""
     if waits.current is not None:
-        notes.append(format_html('<small><a href="{}">now {}</a></small>', queue_url, duration(waits.current)))
-    mean = "" if waits.mean is None else duration(waits.mean)
-    return format_html('<td class="number{}">{}{}</td>', "" if notes else " muted", mean, SafeString("".join(notes)))
+        current = format_html('<small><a href="{}">now {}</a></small>', queue_url, duration(waits.current))
+    has_waited = (waits.longest or 0) >= 1
+    return format_html('<td class="number{}">{}{}</td>', "" if has_waited else " muted", past, current)
 
 
 def _edit_link(scope: Scope, pool: str, current_query: QueryDict) -> str:

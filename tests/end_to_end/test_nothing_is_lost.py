@@ -118,6 +118,7 @@ def half_for_llm(portal):
     guarantee("owners", 32)
 
 
+@pytest.mark.exhaustive
 def test_a_job_that_is_moved_within_its_guarantee_resumes_from_its_checkpoint(researcher, half_for_llm):
     def saving_job():
         key = submit(researcher, STOPPING, command="bash train.sh $TURNWELL_CHECKPOINT_DIR", env={"SAVE_TAKES": "1"})

@@ -1,5 +1,6 @@
 """Work that is preempted again and again without progress is told so."""
 
+import json
 from datetime import timedelta
 from html import unescape
 
@@ -46,7 +47,7 @@ def notified(caller, kind):
 
 
 def test_a_gang_that_short_guaranteed_jobs_keep_preempting_is_told_once_what_would_be_safe(cast, workers, live_server):
-    gang = cast.owner.submit(**GANG)
+    gang = cast.owner.submit(**GANG, resources={"gpus": 8, "cpu": 90})
     for count in range(1, 6):
         attempt = admitted(workers, gang)
         claimant = cast.outsider.submit(4, project="ranking")
@@ -60,13 +61,14 @@ def test_a_gang_that_short_guaranteed_jobs_keep_preempting_is_told_once_what_wou
     assert workload["no_progress"] == {"preemptions": 5, "safe_workers": 1, "safe_gpus": 4}
     assert detail.startswith(
         "It makes no progress: it was preempted 5 times in a row without saving a checkpoint. "
-        "The guarantee of vision in h100 leaves 4 GPUs for it, so 1 worker with 4 GPUs would be safe"
+        "The guarantee of vision in h100 leaves 4 GPUs for it, so 1 worker with 4 GPUs and the default CPU"
     )
     assert (workload["state"], workload["preemptions"], detail in workload["warnings"]) == ("queued", 5, True)
     assert sum("makes no progress" in message for message in cast.owner.timeline(gang)) == 1
     why = run_cli(live_server, cast.owner, "why", gang)
     assert detail in why
-    assert f"turnwell rerun {gang} --set workers=1 --set resources.gpus=4" in why
+    rerun = f"rerun {gang} --set workers=1 --set resources.gpus=4 --set resources.cpu"
+    assert f"`turnwell {rerun}`" in why
 
     admitted(workers, gang)
     assert unescape(cast.owner.browser.get(f"/workloads/{gang}/").text).count(detail) == 1
@@ -80,6 +82,9 @@ def test_a_gang_that_short_guaranteed_jobs_keep_preempting_is_told_once_what_wou
     cast.owner.act("cancel", gang)
     assert workers.until(gang, "cancelled").no_progress
     assert cast.owner.workload(gang)["no_progress"] is None
+    smaller = json.loads(run_cli(live_server, cast.owner, *rerun.split(), "--json"))["id"]
+    attempt = admitted(workers, smaller)
+    assert (attempt.charge, attempt.guaranteed_wait is not None) == (4, True)
 
 
 def test_work_that_saves_is_not_told_and_a_save_withdraws_the_warning(cast, workers):

@@ -239,5 +239,5 @@ def test_the_last_weeks_waits_are_shown_alike_with_and_without_the_cache(cast, l
     GuaranteedWaitTotals.objects.all().delete()
     assert [waits_of(cast.admin, name) for name in ("llm", "research", "ranking")] == expected
 
-    assert "40s<small>longest 1m30s</small>" in compact(cast.head.browser.get("/dashboard/").text)
+    assert ">40s / 1m30s</td>" in compact(cast.head.browser.get("/dashboard/").text)
     assert "mean 40s, longest 1m30s" in run_cli(live_server, cast.owner, "quota")

@@ -26,7 +26,7 @@ def test_a_moved_workload_says_so_everywhere_and_is_never_called_preempted(cast,
     assert not any("back in the queue" in message for message in owner.timeline(key))
 
     page = compact(unescape(owner.browser.get(f"/workloads/{key}/").text))
-    assert f'<p id="move">{first["reason"]}' in page
+    assert f"</time>.</span> {first['reason']}</p>" in page
     assert f'<span class="badge moved">Moved</span><small>to {node}</small>' in page
     assert "<b>1</b> move<" in page
     shown = run_cli(live_server, owner, "show", key)

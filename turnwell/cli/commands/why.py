@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from turnwell.cli.commands.workloads import describe_pending_change, total_gpus
+from turnwell.cli.commands.workloads import describe_pending_change
 from turnwell.cli.options import workload_argument
 from turnwell.cli.output import format_queue_position, json_option, local_time, print_result
 from turnwell.cli.portal import get_client
@@ -89,15 +89,15 @@ def _quota_details(portal: Client, workload: Workload) -> Iterator[str]:
         if branch.kind == "project" and branch.name == workload.project:
             limit = "" if branch.limit is None else f", and its limit is {branch.limit}"
             yield f"Project {branch.name} uses {branch.used} there. It is guaranteed {branch.in_effect}{limit}."
-            if branch.borrowed and workload.preemptible and not workload.queue:
-                yield f"It borrows {branch.borrowed}, so this workload could be preempted."
-            elif workload.preemptible and not workload.queue:
-                yield _describe_risk_without_borrowing(workload)
+            if workload.preemptible and workload.state != "queued":
+                yield _describe_risk(workload, branch.borrowed)
 
 
-def _describe_risk_without_borrowing(workload: Workload) -> str:
+def _describe_risk(workload: Workload, borrowed: int) -> str:
     if workload.attempts and not workload.attempts[-1].charge:
         return "This workload is charged nothing, so it could be moved or stopped to make room for guaranteed work."
+    if borrowed:
+        return f"It borrows {borrowed}, so this workload could be preempted."
     return "This workload is preemptible, so it could be moved to other nodes to make room for guaranteed work."
 
 
@@ -105,11 +105,10 @@ def _advice(workload: Workload) -> str:
     key = workload.id
     if workload.experiment:
         return f"It is a trial of experiment {workload.experiment}."
-    if workload.no_progress and workload.no_progress.safe_workers and total_gpus(workload):
-        size = workload.no_progress
-        if (size.safe_workers, size.safe_gpus) != (workload.workers, workload.resources.gpus):
-            changes = f"--set workers={size.safe_workers} --set resources.gpus={size.safe_gpus}"
-            return f"After `turnwell cancel {key}`, `turnwell rerun {key} {changes}` asks for the safe size."
+    changes = _changes_for_safe_size(workload)
+    if changes:
+        options = " ".join(f"--set {change}" for change in changes)
+        return f"After `turnwell cancel {key}`, `turnwell rerun {key} {options}` asks for the safe size."
     return {
         "awaiting_approval": f"An approver can run `turnwell approve {key}`. `turnwell cancel {key}` withdraws it.",
         "queued": "`turnwell available` shows what would start now.",
@@ -121,6 +120,20 @@ def _advice(workload: Workload) -> str:
             "With --resume, either carries on from its checkpoints and outputs."
         ),
     }.get(workload.state, "")
+
+
+def _changes_for_safe_size(workload: Workload) -> list[str]:
+    safe = workload.no_progress
+    if not safe or not safe.safe_workers:
+        return []
+    changes = []
+    if safe.safe_workers != workload.workers:
+        changes.append(f"workers={safe.safe_workers}")
+    if safe.safe_gpus != workload.resources.gpus:
+        changes.append(f"resources.gpus={safe.safe_gpus}")
+        # The CPU and memory of the larger worker would be charged as GPUs. A change without a value removes them.
+        changes += [f"resources.{name}" for name in ("cpu", "memory") if workload.resources[name]]
+    return changes
 
 
 def _trial_details(portal: Client, experiment_id: str) -> Iterator[str]:
