@@ -8,6 +8,7 @@ ended, and the cycle that starts the next. Times are processor time, of this pro
 
 # ruff: noqa: E402
 import argparse
+import gc
 import os
 import random
 import statistics
@@ -46,6 +47,7 @@ from tests.support.workers import Workers
 from workloads import tasks
 from workloads.models import Attempt, QueueEntry, Workload
 from workloads.scheduling.queue_status import refresh_queue_status
+from workloads.selectors.usage import refresh_pool_summaries
 from workloads.services.submission import submit_many
 
 NODES, PROJECTS, DEPARTMENTS, PEOPLE_PER_PROJECT, RUNNING = 1000, 1000, 50, 3, 8000
@@ -149,9 +151,11 @@ class Site:
         return [lambda: caller.expect(200, "POST", "workloads/dry-run/", body_of(*request))]
 
     def why(self) -> list[Callable[[], object]]:
+        """The two requests of `turnwell why`."""
+        refresh_pool_summaries()
         workload = QueueEntry.objects.order_by("-pk")[self.random.randrange(500)].workload
         caller = self.caller(workload.requester)
-        return [lambda: caller.workload(workload.key)]
+        return [lambda: (caller.workload(workload.key), caller.get("usage/"))]
 
     def rebuild(self) -> list[Callable[[], object]]:
         enqueue_scheduling([self.pool.pk])
@@ -225,6 +229,8 @@ def main() -> None:
     parser.add_argument("--limits", action="store_true", help="give every project a budget, and every person a limit")
     options = parser.parse_args()
     setup_test_environment()
+    gc.freeze()
+    gc.set_threshold(50_000, 1, 1)  # as in a worker
     connection.settings_dict["TEST"]["TEMPLATE"] = migrated.postgres_template(service("POSTGRES"))
     name = connection.settings_dict["NAME"]
     connection.creation.create_test_db(verbosity=0, autoclobber=True, serialize=False)

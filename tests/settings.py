@@ -1,10 +1,13 @@
 """The demo's settings on a scratch folder. With TURNWELL_TEST_POSTGRES, the database is PostgreSQL."""
 
 import atexit
+import gc
 import os
 import shutil
 import tempfile
 from pathlib import Path
+
+gc.set_threshold(50_000)  # With the default, the tests spend much of their time walking all of Django.
 
 _data = Path(tempfile.mkdtemp(prefix="turnwell-tests-"))
 atexit.register(shutil.rmtree, _data, ignore_errors=True)

@@ -68,6 +68,7 @@ def run_migrations() -> None:
 
     from core.db.locks import schema_lock
 
+    gc.set_threshold(50_000)  # Migrating builds thousands of model classes, and collecting takes a quarter of its time.
     with schema_lock():
         call_command("migrate", interactive=False, verbosity=0, skip_checks=True)
 

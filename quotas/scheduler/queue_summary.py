@@ -17,6 +17,7 @@ class QueueTotal(NamedTuple):
     priority: int
     requests: int
     charge: int
+    fewest_gpus: int  # that one of their workers needs, of those that need any
 
 
 class _Amount(NamedTuple):
@@ -39,12 +40,16 @@ def summarize_queue(pool: PoolState, leaving_out: Collection[int]) -> list[Queue
     """Guests are left out too, since they are no demand and have no place in this pool's order."""
     counts = Counter[tuple[int, int, int]]()
     charges = Counter[tuple[int, int, int]]()
+    fewest_gpus: dict[tuple[int, int, int], int] = {}
     for request in pool.queue.values():
         if not request.guest and request.id not in leaving_out:
             key = request.project, request.person, request.priority
             counts[key] += 1
             charges[key] += pool.shapes.size(request.wanted).charge
-    return [QueueTotal(*key, count, charges[key]) for key, count in counts.items()]
+            gpus = request.wanted.gpus
+            if gpus:
+                fewest_gpus[key] = min(gpus, fewest_gpus.get(key, gpus))
+    return [QueueTotal(*key, count, charges[key], fewest_gpus.get(key, 0)) for key, count in counts.items()]
 
 
 def estimate_requests_ahead(pool: PoolState, totals: Collection[QueueTotal], request: SchedulingRequest) -> int:

@@ -3,7 +3,9 @@
 import json
 import re
 import shutil
+import sqlite3
 import subprocess
+from contextlib import closing
 from pathlib import Path
 
 import httpx
@@ -186,13 +188,22 @@ def test_d2_d3_a_worker_that_never_answers_is_named_and_so_is_an_image_without_s
         portal.admin.apply(pools=[{"name": "h100", "gang_timeout": None}])
 
 
-def test_d5_torchs_rendezvous_connects_between_nodes_and_one_failure_ends_all(researcher):
+def followed_logs(portal, key):
+    with closing(sqlite3.connect(portal.folder / "data" / "turnwell.sqlite3")) as database:
+        logs = "workloads_log JOIN workloads_attempt attempt ON attempt.id = attempt_id"
+        query = f"SELECT count(followed_until) FROM {logs} WHERE attempt.key = ?"
+        return database.execute(query, [f"{key}-1"]).fetchone()[0]
+
+
+def test_d5_torchs_rendezvous_connects_between_nodes_and_one_failure_ends_all(portal, researcher):
     resources = {"gpus": 9, **SMALL}
     key = researcher.submit(
         image=IMAGE, framework="torch", workers=2, command=["python3", "-c", RENDEZVOUS], resources=resources
     )
     eventually(lambda: "heard" in researcher.log(key), PATIENCE, every=1)
     researcher.until(key, "running", seconds=PATIENCE)
+    # Kubernetes deletes the other pod when one fails, so only a stream that is open by then can read its log's end.
+    eventually(lambda: followed_logs(portal, key) == 2, PATIENCE, every=1)
     researcher.cli("exec", key, "--worker", 1, "--", "touch", "/tmp/go")
     workload = ends(researcher, key, "failed")
     assert workload["reason"].startswith("Worker 1 failed with exit code 1.")

@@ -67,6 +67,14 @@ class Migration(migrations.Migration):
                 name="entries_with_reservations",
             ),
         ),
+        migrations.AddIndex(
+            model_name="queueentry",
+            index=models.Index(
+                condition=models.Q(("guaranteed_since__isnull", False)),
+                fields=["pool"],
+                name="entries_within_guarantees",
+            ),
+        ),
         migrations.AddField(
             model_name="laststart",
             name="pool",

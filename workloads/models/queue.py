@@ -34,7 +34,12 @@ class QueueEntry(models.Model):
     hold_granted_at = models.FloatField(null=True, default=None)  # as a Unix timestamp
 
     class Meta:
-        indexes = [models.Index(fields=["pool"], condition=~Q(reservation_kind=""), name="entries_with_reservations")]
+        indexes = [
+            models.Index(fields=["pool"], condition=~Q(reservation_kind=""), name="entries_with_reservations"),
+            models.Index(
+                fields=["pool"], condition=Q(guaranteed_since__isnull=False), name="entries_within_guarantees"
+            ),
+        ]
 
 
 class QueueStatus(models.Model):

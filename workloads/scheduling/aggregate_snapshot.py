@@ -6,6 +6,7 @@ from quotas.scheduler.resources import ResourceRequest, Size
 from quotas.scheduler.tree import QuotaTreeNode
 from workloads.models import QueueStatus
 from workloads.models.workloads import launcher_request
+from workloads.scheduling.queue_totals import add_totals_of_long_queue
 from workloads.scheduling.rows import read_attempts, read_queue, resources_by_node
 from workloads.scheduling.snapshot import PoolSnapshot
 
@@ -41,17 +42,24 @@ class AggregatePoolSnapshot(PoolSnapshot):
     def _read_queue(self) -> None:
         state = self.state
         self.waiting: set[tuple[QuotaTreeNode, Size]] = set()  # which sizes each project has in the queue
-        blocked = set(QueueStatus.objects.filter(pool=self.pool).values_list("left_out", flat=True).first() or ())
-        entries = self.pool.queue.filter(is_open=True, leads=True)
-        unreserved = entries.filter(reservation_kind="").values_list(*_SIZE_COLUMNS)
-        for workload_id, project_id, gpus, cpu, memory, workers, launcher in unreserved:
-            if workload_id not in blocked and project_id in state.branches:
-                size = state.shapes.size(ResourceRequest(gpus, cpu, memory, workers, launcher_request(launcher)))
-                state.branches[project_id].queued += size.charge
-                self.waiting.add((state.branches[project_id], size))
+        totals = add_totals_of_long_queue(self.pool, state)
+        if totals is None:
+            self._read_unreserved_entries()
+        for total in totals or ():
+            self.waiting.add((state.branches[total.project], state.shapes.size(ResourceRequest(total.fewest_gpus))))
         for row in read_queue(self.pool.pk, ~Q(reservation_kind="")):
             request = row.workload.to_request(since=row.since, guest=not row.leads)
             if request.project in state.branches:
                 state.enqueue(request)
                 self.waiting.add((state.branches[request.project], state.shapes.size(request.wanted)))
                 self._restore_reservation(request.id, row.reservation._replace(related_ids=[]))
+
+    def _read_unreserved_entries(self) -> None:
+        state = self.state
+        blocked = set(QueueStatus.objects.filter(pool=self.pool).values_list("left_out", flat=True).first() or ())
+        entries = self.pool.queue.filter(is_open=True, leads=True, reservation_kind="")
+        for workload_id, project_id, gpus, cpu, memory, workers, launcher in entries.values_list(*_SIZE_COLUMNS):
+            if workload_id not in blocked and project_id in state.branches:
+                size = state.shapes.size(ResourceRequest(gpus, cpu, memory, workers, launcher_request(launcher)))
+                state.branches[project_id].queued += size.charge
+                self.waiting.add((state.branches[project_id], size))

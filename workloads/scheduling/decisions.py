@@ -202,7 +202,7 @@ class DecisionWriter:
             if allocation.size.charge and project.load - started_later[project_id] <= project.guaranteed:
                 waits[workload_id] = 0
             started_later[project_id] += allocation.size.charge
-        # The queue's status keeps `guaranteed_since`, and does not tell the snapshot.
+        # The queue's status keeps `guaranteed_since` without telling the journal, so it is not in the snapshot.
         entries = QueueEntry.objects.filter(workload__in=starts, pool=self.pool)
         for workload_id, since in entries.values_list("workload", "guaranteed_since"):
             if since:

@@ -6,13 +6,11 @@ from quotas.scheduler.fair_order import queue_order
 from quotas.scheduler.queue_summary import QueueTotal, estimate_requests_ahead
 from quotas.scheduler.work import SchedulingRequest
 from tenants.models import Scope
-from workloads.models import QueueStatus
 from workloads.scheduling.ordered_limit import Candidate
 from workloads.scheduling.queue_positions import QueuePosition
+from workloads.scheduling.queue_totals import add_totals_of_long_queue
 from workloads.scheduling.snapshot import PoolSnapshot
 from workloads.scheduling.turns import load_last_starts
-
-MAX_QUEUE_READ = 200
 
 
 class ForecastSnapshot(PoolSnapshot):
@@ -44,15 +42,9 @@ class ForecastSnapshot(PoolSnapshot):
         return QueuePosition(self.pool.name, place, length, estimated_start=None)
 
     def _read_work(self) -> None:
-        self.is_queue_long = self.pool.queue.filter(is_open=True)[MAX_QUEUE_READ:].exists()
-        self.totals = self._read_totals() if self.is_queue_long else []
+        totals = add_totals_of_long_queue(self.pool, self.state)
+        self.is_queue_long = totals is not None
+        self.totals = totals or []
         load_last_starts(self.pool.pk, self.state)
         self._read_workloads(attempts=Q(), entries=~Q(reservation_kind="") if self.is_queue_long else Q())
         self._complete_state()
-        for total in self.totals:
-            self.state.branches[total.project].queued += total.charge
-        self.state.update_shares(force=True)
-
-    def _read_totals(self) -> list[QueueTotal]:
-        stored = QueueStatus.objects.filter(pool=self.pool).values_list("totals", flat=True).first()
-        return [total for total in map(QueueTotal._make, stored or ()) if total.project in self.state.branches]

@@ -24,7 +24,7 @@ def record_guarantee_waits(snapshot: PoolSnapshot) -> None:
     waiting = snapshot.queued.keys() - snapshot.state.running.keys()
     if not waiting:
         return
-    marks = snapshot.pool.queue.exclude(guaranteed_since=None).values_list("workload", "guaranteed_since")
+    marks = snapshot.pool.queue.filter(guaranteed_since__isnull=False).values_list("workload", "guaranteed_since")
     stored = {key: since for key, since in marks if since and key in waiting}
     unused = _unused_guarantees(snapshot.state)
     candidates = _candidates(snapshot, waiting, unused, stored)

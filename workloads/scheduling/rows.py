@@ -74,7 +74,6 @@ class QueueRow(NamedTuple):
     position: int
     leads: bool
     since: datetime
-    guaranteed_since: datetime | None
     reservation_kind: str
     nodes: list[str]
     related_ids: list[int]
@@ -142,7 +141,6 @@ _QUEUE_COLUMNS = (  # in the order of `QueueRow`
     "position",
     "leads",
     "since",
-    "guaranteed_since",
     "reservation_kind",
     "nodes",
     "related_ids",

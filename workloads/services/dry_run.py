@@ -108,7 +108,9 @@ def _forecast_in(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
         waiting_reason = waiting_reasons(state, snapshot.now, only=[DRY_RUN_ID])[DRY_RUN_ID]
         reason = f"It would wait. {waiting_reason} {constraints.reason}".strip()
     position = snapshot.position_of(request)  # before the estimates, which use the state up
-    if not snapshot.totals or DRY_RUN_ID in state.nominations:  # Otherwise work that was not read could start first.
+    if (
+        not snapshot.is_queue_long or DRY_RUN_ID in state.nominations
+    ):  # Otherwise work that was not read could start first.
         estimate = snapshot.estimate_starts(snapshot.returning.union(decisions.stops)).get(DRY_RUN_ID)
         position = replace(position, estimated_start=from_timestamp(estimate))
     return Forecast(ForecastOutcome.WAIT, reason, pool.name, preempts=len(victims), queue=position)

@@ -3,6 +3,8 @@ from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
 
+from quotas.models import Cluster
+from quotas.services.nodes import record_contact
 from tests.support.clock import hours_pass
 from workloads.models import Attempt, QueueEntry, TimelineEntry
 
@@ -21,6 +23,7 @@ def test_work_that_was_stored_by_the_first_release_carries_on(cast, workers):
             attempt["waited"] = pytest.approx(attempt["waited"], abs=0.5)
     MigrationExecutor(connection).migrate([(app, "0001_initial") for app in ("workloads", "quotas", "tenants")])
     call_command("migrate", verbosity=0)
+    record_contact(Cluster.objects.get())  # Migrating can take longer than a cluster may be silent.
     assert cast.admin.get("workloads/") == before
     [row] = cast.admin.get("usage/report/?by=person&project=llm")["rows"]
     assert (row["name"], [row["longest_wait"]]) == ("owner@test.example", pytest.approx(waits, abs=0.5))

@@ -8,7 +8,8 @@ from tests.support.cast import SLEEP
 from tests.support.html import compact
 from workloads.models import Attempt, Workload
 from workloads.models.queue import QueuePage
-from workloads.scheduling import forecast_snapshot, queue_positions
+from workloads.scheduling import queue_positions, queue_totals
+from workloads.scheduling.aggregate_snapshot import AggregatePoolSnapshot
 from workloads.scheduling.snapshot import PoolSnapshot
 
 
@@ -97,8 +98,11 @@ def test_behind_a_long_queue_a_dry_run_reads_none_of_it_and_says_much_the_same(c
         (cast.owner, "vision"),
     ]
     exact = [dry_run(caller, 1, project=project, pool="h100") for caller, project in requests]
-    monkeypatch.setattr(forecast_snapshot, "MAX_QUEUE_READ", 10)
+    usage = cast.admin.get("usage/")["results"][0]["branches"]
+    monkeypatch.setattr(queue_totals, "MAX_QUEUE_READ", 10)
     monkeypatch.setattr(PoolSnapshot, "_add_entry", None)
+    monkeypatch.setattr(AggregatePoolSnapshot, "_read_unreserved_entries", None)
+    assert cast.admin.get("usage/")["results"][0]["branches"] == usage
     for (caller, project), expected in zip(requests, exact, strict=True):
         forecast = dry_run(caller, 1, project=project, pool="h100")
         assert forecast["queue"]["place"] == pytest.approx(expected["queue"]["place"], abs=2)
@@ -117,7 +121,7 @@ def test_a_workloads_place_is_read_from_one_page_of_the_queue(cast, workers, bac
 def test_a_dry_run_reads_none_of_a_long_queue_that_a_limit_blocks(cast, workers, backend, monkeypatch):
     cast.admin.apply(projects=[{"name": "llm", "policy": {"gpus_per_person": 8}}])
     queue_many(cast, workers, backend, {(cast.owner, "llm"): 12})
-    monkeypatch.setattr(forecast_snapshot, "MAX_QUEUE_READ", 10)
+    monkeypatch.setattr(queue_totals, "MAX_QUEUE_READ", 10)
     monkeypatch.setattr(PoolSnapshot, "_add_entry", None)
     assert "Its requester has 8 running or ahead in line" in dry_run(cast.owner, 1)["reason"]
     assert dry_run(cast.teammate, 1)["queue"]["place"] == 1

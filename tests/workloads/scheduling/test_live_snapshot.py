@@ -50,7 +50,7 @@ def contents(snapshot):
         "holds": dict(state.holds),
         "nodes": {name: (node.usable, node.offered, node.free, node.free_later) for name, node in state.nodes.items()},
         "branches": branches,
-        "rows": {key: row._replace(reason="", guaranteed_since=None) for key, row in snapshot.queued.items()},
+        "rows": {key: row._replace(reason="") for key, row in snapshot.queued.items()},
         "blocked": {key: re.sub(r"has spent \d+", "", reason) for key, reason in snapshot.blocked.items()},
         "impossible": snapshot.impossible,
         "avoidance": snapshot.avoidance_reasons,
