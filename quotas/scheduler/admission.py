@@ -92,6 +92,7 @@ class _SchedulingCycle:
         self.prospects = Prospects(self.planner.candidates)
         self.last_started_before: dict[tuple[int, int], float] = {}  # for the people whose work this cycle has started
         self.nomination_count = 0
+        self.openings = 0  # counts the preemptions and the holders' starts, which can free room for other requests
         self.has_failed_preemption = False  # in this round
         self.needs_another_round = False
 
@@ -155,11 +156,11 @@ class _SchedulingCycle:
     def admit_from(self, project: QuotaTreeNode, phase: QueuePhase) -> Iterator[SchedulingRequest]:
         """Tries a project's requests in turn, and yields every one that is started or nominated."""
         while classes := self.prospects.classes_in(project, phase):
-            nomination_count = self.nomination_count
+            openings = self.openings
             for admitted in self.admit_in_turn(project, classes, phase):
                 yield admitted
-                if self.nomination_count != nomination_count:
-                    break  # a preemption can free room and change whose turn it is, so look at the project afresh
+                if self.openings != openings:
+                    break  # a request that was passed over may have a chance, so look at the project afresh
             else:
                 return
 
@@ -291,6 +292,8 @@ class _SchedulingCycle:
         # whom a request that found no victims earlier in this round may now preempt.
         if request.id in pool.holds or self.has_failed_preemption or self.prospects.has_counted_borrowers:
             self.needs_another_round = True
+        if request.id in pool.holds:
+            self.openings += 1
         person = request.project, request.person
         self.last_started_before.setdefault(person, pool.last_started.get(person, -inf))
         self.decisions.starts[request.id] = pool.start(request, size, nodes, self.now)
@@ -312,6 +315,7 @@ class _SchedulingCycle:
         pool.add_nomination(request.id, result.nodes, backfilled_holds)
         self.keep_room_for_victims(result)
         self.nomination_count += 1
+        self.openings += 1
         self.planner.record(result)
         self.hold_rules.clear_cache()
         self.needs_another_round = True

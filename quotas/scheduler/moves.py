@@ -54,7 +54,9 @@ class MoveSearch:
     def run(self) -> PreemptionResult | None:
         if not (self._move_step_by_step() or self._repack()):
             return None
-        self._reprieve_victims()
+        self._reprieve_victims(repacks=False)
+        if len(self.pool.nodes) <= _MAX_NODES_REPACKED:
+            self._reprieve_victims(repacks=True)
         return self._result()
 
     def _move_step_by_step(self) -> bool:
@@ -78,31 +80,43 @@ class MoveSearch:
 
     def _repack(self) -> bool:
         """Stops all that it may, and tries every placement of all that may move. That also finds swaps."""
-        pool = self.pool
-        if len(pool.nodes) > _MAX_NODES_REPACKED:
+        if len(self.pool.nodes) > _MAX_NODES_REPACKED:
             return False
         self._begin_attempt()
+        stoppable = [work for _, work in self.plan.rank_candidates(self.pool.running.values())]
+        # A floor may let only some of them go: then either the largest, or those that could not move instead.
+        largest_first = sorted(stoppable, key=lambda work: -work.size.charge)
+        immovable_first = sorted(largest_first, key=lambda work: may_be_moved(self.pool, work, self.plan.now))
+        if self._repack_without(immovable_first):
+            return True
+        return self.plan.was_blocked_by_floor and self._repack_without(largest_first)
+
+    def _repack_without(self, stoppable: list[Allocation]) -> bool:
+        pool = self.pool
+        self._begin_attempt()
         plan = self.plan
-        stoppable = [work for _, work in plan.rank_candidates(pool.running.values())]
-        for work in sorted(stoppable, key=lambda work: (may_be_moved(pool, work, plan.now), -work.size.charge)):
+        for work in stoppable:
             plan.try_add_victim(work)
         members = members_of(self.request, self.size)
         for key, work in sorted(pool.running.items()):
             if work.stopping or key in plan.victims or not may_be_moved(pool, work, plan.now):
                 continue
-            could_stay = all(
-                name in pool.nodes and self._is_open(pool.nodes[name], work.request) for name in work.nodes
-            )
+            hosts = pool.nodes.hosting([work])
+            could_stay = len(hosts) == len(set(work.nodes)) and all(self._is_open(node, work.request) for node in hosts)
             if could_stay:  # other work would have to move, whether or not it is in the way
                 plan.count_moved(work, 1)
                 members += members_of(work.request, work.size)
-        if len(members) > _MAX_MEMBERS_REPACKED or not plan.is_within_bounds():
+        return plan.is_within_bounds() and self._pack(members)
+
+    def _pack(self, members: list[Member]) -> bool:
+        """Places the members in free room, if there is any way to."""
+        if len(members) > _MAX_MEMBERS_REPACKED:
             return False
-        members.sort(key=lambda member: member.needs, reverse=True)
-        rooms = {node: plan.room_on(node) for node in pool.nodes.values() if node.usable and node.exists}
+        members = sorted(members, key=lambda member: (member.needs, -member.request.id, -member.rank), reverse=True)
+        rooms = {node: self.plan.room_on(node) for node in self.pool.nodes.values() if node.usable and node.exists}
         nodes = pack([PackingItem(member.needs, self._nodes_for(member, rooms)) for member in members], rooms)
         for member, node in zip(members, nodes or (), strict=False):
-            plan.place(member, node)
+            self.plan.place(member, node)
         return bool(nodes)
 
     def _nodes_for(self, member: Member, nodes: Iterable[NodeState]) -> list[NodeState]:
@@ -188,7 +202,7 @@ class MoveSearch:
             return False
         return may_be_moved(self.pool, work, self.index.now)
 
-    def _reprieve_victims(self) -> None:
+    def _reprieve_victims(self, *, repacks: bool) -> None:
         """Moved work first, and the dearest first. Work that stays needs no place, which can spare yet more victims."""
         plan = self.plan
         has_spared = True
@@ -196,22 +210,27 @@ class MoveSearch:
             has_spared = False
             for victims in plan.moved, plan.victims:
                 for victim in sorted(victims.values(), key=lambda work: (-plan.cost(work), work.request.id)):
-                    has_spared |= self._try_sparing(victim)
+                    has_spared |= self._try_sparing(victim, repacks=repacks)
 
-    def _try_sparing(self, victim: Allocation) -> bool:
-        """Leaves the victim where it is, if whatever the plan has put in its place finds free room."""
+    def _try_sparing(self, victim: Allocation, *, repacks: bool) -> bool:
+        """Leaves the victim where it is, if whatever the plan has put in its place finds free room.
+
+        With `repacks`, everything else that the plan has placed may change nodes too.
+        """
         plan = self.plan
         is_moved = victim.request.id in plan.moved
         count = plan.count_moved if is_moved else plan.count_victim
         own_members = members_of(victim.request, victim.size) if is_moved else []
-        nodes = set(self.pool.nodes.hosting([victim]))
+        nodes = set(self.pool.nodes.values() if repacks else self.pool.nodes.hosting([victim]))
         in_its_place = [member for member, node in plan.places.items() if node in nodes and member not in own_members]
         old_places = {member: plan.places[member] for member in (*own_members, *in_its_place)}
         for member in old_places:
             plan.unplace(member)
         count(victim, -1)
-        if plan.is_within_bounds() and self._place_in_free_room(in_its_place, old_places):
-            return True
+        if plan.is_within_bounds():
+            is_spared = self._pack(in_its_place) if repacks else self._place_in_free_room(in_its_place, old_places)
+            if is_spared:
+                return True
         count(victim, 1)
         for member, node in old_places.items():
             if member in plan.places:

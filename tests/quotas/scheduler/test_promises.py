@@ -151,15 +151,15 @@ def the_whole_plan_succeeds_and_no_victim_could_be_spared(step):
             return [*books.settled(without=gone), *arrivals]
 
         assert books.fits(claimant, beside(victims), on=plan.nodes)
-        # Its project's own work may have to go so that the claimant has the right to stop the others.
-        others = [key for key in victims if books.running[key].request.project != claimant.project]
-        for spared in others or victims:
+        if is_pinned(books, claimant):  # it may not use all the room that there is
+            continue
+        # Beyond its guarantee, work near the claimant may have to go so that it has the right to stop the farthest.
+        distances = {key: len(books.apart(claimant, books.running[key].request)) for key in victims}
+        farthest = [key for key in victims if distances[key] == max(distances.values())]
+        for spared in victims if fits_guarantee(books, claimant) else farthest:
             work = beside(victims - {spared})
             has_room_for_moved_work = all(min(room) >= 0 for room in books.left(work).values())
-            unheld = books.unheld()
-            if is_pinned(books, claimant):
-                unheld &= set(plan.nodes)
-            assert not (has_room_for_moved_work and books.fits(claimant, work, on=unheld))
+            assert not (has_room_for_moved_work and books.fits(claimant, work, on=books.unheld())), (claimant, spared)
         yield len(victims) > 1
 
 
@@ -186,10 +186,14 @@ def freed_room_is_kept_for_the_claimant(step):
         yield key in step.decisions.starts
 
 
-def could_start(books, request):
+def could_start(books, request, now):
     """Whether quota and room that nobody holds would let it start at once."""
     limited = {branch for branch in books.chain(request) if branch.limit is not None or not request.preemptible}
     if any(limited.intersection(books.chain(hold.request)) for hold in books.holds.values()):
+        return False
+    firm_before = now - FIRM_AFTER * books.pool.rules.hold_after  # a firm hold keeps part of its project's share too
+    holders = [hold.request for hold in books.holds.values() if hold.request is not request]
+    if any(holder.project == request.project and holder.since <= firm_before for holder in holders):
         return False
     unheld = books.unheld()
     if is_pinned(books, request):  # on an idle node there is no doubt about what it would strand
@@ -203,7 +207,7 @@ def could_start(books, request):
 def nothing_idles_while_work_that_fits_waits(step):
     books = step.after
     for request in [*one_of_each_kind(step.waiting), *(claim.request for claim in books.nominations.values())]:
-        assert not could_start(books, request), request
+        assert not could_start(books, request, step.now), request
         yield True
 
 
@@ -219,9 +223,9 @@ def people_of_one_project_take_turns(step):
                 continue
             if fits_guarantee(books, started) and not fits_guarantee(books, passed):
                 continue
-            assert not could_start(books, passed), (started, passed)
-            hold = books.holds.get(started.id)
-            has_had_turn = hold and books.turn(passed)[1] >= hold.granted_at
+            assert not could_start(books, passed, step.now), (started, passed)
+            hold = next((hold for hold in books.holds.values() if hold.request.project == started.project), None)
+            has_had_turn = hold and (hold.request.person == passed.person or books.turn(passed)[1] >= hold.granted_at)
             is_alike = passed._replace(id=started.id, person=started.person, since=started.since) == started
             assert has_had_turn or not is_alike, (started, passed)
 
@@ -286,8 +290,8 @@ def test_with_unchanged_demand_preemption_comes_to_rest(half_life):
         for _ in world.history(15):
             pass
         moves = []
-        for _ in range(50):
-            world.now += 100
+        for number in range(50):
+            world.now += 86_400 if number == 15 else 100  # a day, after which moved work may be moved again
             world.let_exit(0.7)
             world.pool.watch()
             schedule(world.pool, world.now)
