@@ -144,6 +144,7 @@ class Site:
 
     def __init__(self, cluster: Cluster, portal: Any, selector: dict[str, str], count: int) -> None:
         self.cluster, self.portal, admin = cluster, portal, portal.admin
+        self.times_when_ready: dict[str, float] = {}
         share = {"h100": {"guaranteed": count // PROJECTS}}
         admin.apply(
             pools=[{"name": "h100", "selector": selector}],
@@ -162,6 +163,7 @@ class Site:
             launched = "SELECT count(launched_at) FROM workloads_attempt"
             eventually(lambda: rows.execute(launched).fetchall() == [(number,)], 1800, every=number / 20_000)
         moment, own = time.perf_counter(), f"turnwell/installation={self.portal.installation()}"
+        self.times_when_ready = self.processor_times()  # the check below is no part of the cost
         for path in JOBS, SECRETS:
             assert sum(len(page["items"]) for page in self.cluster.api.pages(path, labelSelector=own)) == number
         return moment
@@ -211,7 +213,8 @@ def measure(cluster: Cluster, way: str, count: int) -> tuple[float, str]:
             site = Site(cluster, portal.start(), selector, count)
             before = site.processor_times()
             took = getattr(site, way)(count)
-            spent = {name: seconds - before[name] for name, seconds in site.processor_times().items()}
+            after = site.times_when_ready or site.processor_times()
+            spent = {name: seconds - before[name] for name, seconds in after.items()}
             memory = {name: f" and {site.peak_memory(name)} MiB" for name in portal.processes}
             costs = ", ".join(f"{name} {seconds:.1f} s{memory.get(name, '')}" for name, seconds in spent.items())
             own = f"turnwell/installation={portal.installation()}"
