@@ -7,8 +7,9 @@ PostgreSQL likewise takes longer to plan a short query than to run it, so a stat
 The server then binds its parameters, and must be able to tell each one's type: `%s IS NULL` needs a cast.
 """
 
-import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
@@ -17,12 +18,15 @@ from django.db import DEFAULT_DB_ALIAS, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
 from django.db.models import DateTimeField, JSONField, Model, QuerySet
+from pydantic_core import from_json, to_json
 
 ModelT = TypeVar("ModelT", bound=Model)
 
 # A statement with more parameters has a long `IN (...)`. Its text seldom recurs, and it may have more of them than the
 # 65,535 that the server can bind.
 MAX_PREPARED_PARAMETERS = 16
+
+_waiting_instances: ContextVar[dict[type[Model], list[Model]] | None] = ContextVar("waiting_instances", default=None)
 
 
 class _Selection(NamedTuple):
@@ -32,6 +36,13 @@ class _Selection(NamedTuple):
     attribute_names: list[str]
     json_positions: list[int]
     time_positions: list[int]
+
+
+class _Insertion(NamedTuple):
+    """How to insert a model's rows on PostgreSQL."""
+
+    sql: str  # its one parameter is the rows, as JSON
+    attribute_by_column: dict[str, str]
 
 
 def fetch_rows(sql: str, *parameters: Any) -> list[tuple[Any, ...]]:
@@ -102,13 +113,40 @@ def insert_instances(instances: Sequence[Model]) -> None:
     if connections[DEFAULT_DB_ALIAS].vendor != "postgresql":
         QuerySet[Model](model).bulk_create(instances)
         return
-    sql, attribute_by_column = _insertion_of(model)
-    rows = [{column: getattr(instance, name) for column, name in attribute_by_column.items()} for instance in instances]
-    inserted = fetch_rows(sql, json.dumps(rows, default=datetime.isoformat))
+    inserted = fetch_rows(f"{_insertion_of(model).sql} RETURNING id", _to_json(instances))
     for instance, (row_id,) in zip(instances, inserted, strict=True):
         instance.pk = row_id
         instance._state.adding = False
         instance._state.db = DEFAULT_DB_ALIAS
+
+
+def append_instances(instances: Sequence[Model]) -> None:
+    """Like `insert_instances`, for rows whose ids nobody needs. Inside `appending_together`, they wait for its end."""
+    waiting = _waiting_instances.get()
+    if waiting is None:
+        insert_instances(instances)
+    elif instances:
+        waiting.setdefault(type(instances[0]), []).extend(instances)
+
+
+@contextmanager
+def appending_together() -> Iterator[None]:
+    """PostgreSQL gets all that the block appends in one statement, at its end.
+
+    So the block cannot read those rows, and must not roll back to a savepoint and carry on.
+    """
+    waiting: dict[type[Model], list[Model]] = {}
+    token = _waiting_instances.set(waiting)
+    try:
+        yield
+    finally:
+        _waiting_instances.reset(token)
+    if connections[DEFAULT_DB_ALIAS].vendor != "postgresql":
+        for instances in waiting.values():
+            insert_instances(instances)
+    elif waiting:
+        inserts = ", ".join(f"into_{model._meta.db_table} AS ({_insertion_of(model).sql})" for model in waiting)
+        fetch_rows(f"WITH {inserts} SELECT 1", *map(_to_json, waiting.values()))
 
 
 def placeholders(values: Collection[object]) -> str:
@@ -152,23 +190,28 @@ def _selection_of(model: type[Model]) -> _Selection:
 
 
 @cache
-def _insertion_of(model: type[Model]) -> tuple[str, dict[str, str]]:
-    """The statement, and the attribute from which each of its columns is filled."""
+def _insertion_of(model: type[Model]) -> _Insertion:
     table = model._meta.db_table
     fields = [field for field in model._meta.concrete_fields if not field.primary_key]
     columns = ", ".join(f'"{field.column}"' for field in fields)
-    sql = (
-        f"INSERT INTO {table} ({columns}) "
-        f"SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s::json) RETURNING id"
+    return _Insertion(
+        sql=f"INSERT INTO {table} ({columns}) SELECT {columns} FROM json_populate_recordset(NULL::{table}, %s::json)",
+        attribute_by_column={str(field.column): field.attname for field in fields},
     )
-    return sql, {str(field.column): field.attname for field in fields}
+
+
+def _to_json(instances: Sequence[Model]) -> str:
+    """pydantic's encoder, like its decoder, is several times quicker than the standard library's."""
+    attributes = _insertion_of(type(instances[0])).attribute_by_column.items()
+    rows = [{column: getattr(instance, name) for column, name in attributes} for instance in instances]
+    return to_json(rows).decode()
 
 
 def _to_python(selection: _Selection, row: tuple[Any, ...]) -> list[Any]:
     values = list(row)
     for position in selection.json_positions:
         if isinstance(values[position], str):
-            values[position] = json.loads(values[position])
+            values[position] = from_json(values[position])
     for position in selection.time_positions:
         if values[position] and not values[position].tzinfo:  # SQLite stores times in UTC, without the zone
             values[position] = values[position].replace(tzinfo=UTC)

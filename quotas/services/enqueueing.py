@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from django.db import transaction
 
-from core.db.sql import execute_for_each, fetch_rows
+from core.db.sql import append_instances, fetch_rows
 from core.tasks.enqueueing import SCHEDULE, enqueue
 from quotas.models import Pool, PoolChange
 
@@ -28,12 +28,10 @@ def enqueue_scheduling(pool_ids: Iterable[int], *, workload_id: int | None = Non
 
 
 def record_changes(changes: Collection[Change]) -> None:
-    """Call this in the transaction that makes the changes, or after it. It is SQL, since every submission runs it."""
+    """Call this in the transaction that makes the changes, or after it."""
     if len(changes) > _MAX_CHANGES_NAMED:
         changes = {Change(change.pool_id) for change in changes}
-    execute_for_each(
-        f"INSERT INTO {PoolChange._meta.db_table} (pool_id, workload_id, node_name) VALUES (%s, %s, %s)", list(changes)
-    )
+    append_instances([PoolChange(**change._asdict()) for change in changes])
 
 
 def request_cycles(pool_ids: Iterable[int]) -> None:

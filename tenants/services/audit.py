@@ -11,7 +11,7 @@ from django.db import connection, transaction
 from django.db.models import F, Max, QuerySet
 from django.utils import timezone
 
-from core.db.sql import insert_instances
+from core.db.sql import append_instances
 from tenants.auth import rate_limits
 from tenants.auth.principal import Principal
 from tenants.models import Account, AuditEntry, Scope
@@ -32,7 +32,7 @@ def record(
 
 def record_all(entries: Iterable[AuditEntry]) -> None:
     assert connection.in_atomic_block, "an audit row is written in the transaction of its change"
-    insert_instances(list(entries))
+    append_instances(list(entries))
 
 
 def build_entry(

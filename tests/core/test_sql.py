@@ -1,12 +1,14 @@
+from contextlib import suppress
+
 import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from core.db.sql import execute_for_each, fetch_by_ids, fetch_related, fetch_rows
-from quotas.models import Cluster, Pool
+from core.db.sql import append_instances, appending_together, execute_for_each, fetch_by_ids, fetch_related, fetch_rows
+from quotas.models import Cluster, Pool, PoolChange
 from tenants.models import Account, Scope, Token
 from workloads.execution.reconciler import ATTEMPT_RELATIONS
-from workloads.models import Attempt, CodeArchive, Workload
+from workloads.models import Attempt, CodeArchive, TimelineEntry, Workload
 
 
 @pytest.fixture
@@ -50,6 +52,27 @@ def test_a_statement_is_run_with_each_row_of_parameters(attempts):
     rows = [("stopped", first.admitted_at, first.pk), ("it's 100%", None, second.pk)]
     execute_for_each("UPDATE workloads_attempt SET reason = %s, decided_at = %s WHERE id = %s", rows)
     assert list(Attempt.objects.order_by("pk").values_list("reason", "decided_at", "pk")) == rows
+
+
+def test_appended_rows_are_inserted_in_their_order_when_the_block_ends(attempts):
+    notes = TimelineEntry.objects.filter(kind="note").order_by("pk").values_list("message", flat=True)
+    messages = ["it's 100%", "naïve 🙂", 'a "\\" b']
+    with appending_together():
+        for message in messages:
+            append_instances([TimelineEntry(workload_id=attempts[0].workload_id, kind="note", message=message)])
+        append_instances([PoolChange(pool_id=0)])
+        append_instances([])
+        assert not notes.exists()
+    assert list(notes) == messages
+    assert PoolChange.objects.filter(pool_id=0).count() == 1
+
+
+def test_a_block_that_fails_appends_nothing_and_holds_back_nothing_later(cast):
+    with suppress(LookupError), appending_together():
+        append_instances([PoolChange(pool_id=0, workload_id=1)])
+        raise LookupError
+    append_instances([PoolChange(pool_id=0, workload_id=2)])
+    assert [change.workload_id for change in PoolChange.objects.filter(pool_id=0)] == [2]
 
 
 def prepared_statements():

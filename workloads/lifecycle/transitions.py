@@ -6,7 +6,7 @@ from datetime import datetime
 from django.db import connection
 from django.utils import timezone
 
-from core.db.sql import execute_for_each, fetch_rows, insert_instances, placeholders
+from core.db.sql import append_instances, execute_for_each, fetch_rows, insert_instances, placeholders
 from quotas.services.enqueueing import Change, record_changes, request_cycles
 from turnwell.errors import Conflict
 from workloads import signals
@@ -57,7 +57,7 @@ def transition_all(
     existing = [move.workload for move in moves if move.before != NEW]
     insert_instances([move.workload for move in moves if move.before == NEW])
     _save_states(existing, now)
-    insert_instances([_timeline_entry(move, now, actor) for move in moves])
+    append_instances([_timeline_entry(move, now, actor) for move in moves])
     left = _delete_queue_entries([move.workload for move in moves if move.before == State.QUEUED])
     joined = _create_queue_entries([move.workload for move in moves if move.workload.state == State.QUEUED], now)
     _tell_pools(moves, left | joined)
@@ -129,7 +129,7 @@ def _create_queue_entries(workloads: Sequence[Workload], since: datetime) -> set
         for workload in workloads
         for position, pool_id in enumerate(workload.pool_ids)
     ]
-    insert_instances(entries)
+    append_instances(entries)
     return {Change(entry.pool_id, entry.workload_id) for entry in entries if entry.is_open}
 
 

@@ -6,9 +6,11 @@ from django.db import transaction
 from django.utils import timezone
 
 from core.db import locks
+from core.db.sql import append_instances, appending_together
 from tenants.auth.contents import require_contents
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
+from tenants.models import AuditEntry
 from tenants.services import audit
 from tenants.services.dependents import lock_for_new_dependents
 from turnwell.errors import FieldErrors, Invalid
@@ -75,18 +77,11 @@ def rerun(principal: Principal, workload: Workload, changes: object) -> Workload
 
 def save_new_workloads(principal: Principal, workloads: Sequence[Workload]) -> None:
     """Saves what a `WorkloadBuilder` has built, into the queue or to await approval. A transaction must be open."""
-    with inserting_relations(workloads):
-        transition_all([_first_transition(workload) for workload in workloads], principal.name)
-    TimelineEntry.objects.bulk_create(
-        TimelineEntry(workload=workload, kind="note", message=message)
-        for workload in workloads
-        for message in (*workload.notices, describe_start(workload))
-        if message
-    )
-    audit.record_all(
-        audit.build_entry(principal, "workload.submit", workload.key, workload.project, new=_audit_details(workload))
-        for workload in workloads
-    )
+    with appending_together():
+        with inserting_relations(workloads):
+            transition_all([_first_transition(workload) for workload in workloads], principal.name)
+        append_instances([note for workload in workloads for note in _first_notes(workload)])
+        audit.record_all(_audit_entry(principal, workload) for workload in workloads)
 
 
 @transaction.atomic
@@ -134,7 +129,12 @@ def _first_transition(workload: Workload) -> tuple[Workload, Trigger, str]:
     return workload, Trigger.SUBMIT, f"Submitted by {workload.requester.name}{as_retry}."
 
 
-def _audit_details(workload: Workload) -> dict[str, object]:
+def _first_notes(workload: Workload) -> list[TimelineEntry]:
+    messages = *workload.notices, describe_start(workload)
+    return [TimelineEntry(workload=workload, kind="note", message=message) for message in messages if message]
+
+
+def _audit_entry(principal: Principal, workload: Workload) -> AuditEntry:
     details: dict[str, object] = {
         "name": workload.name,
         "pool": workload.pool.name,
@@ -148,4 +148,5 @@ def _audit_details(workload: Workload) -> dict[str, object]:
         "credentials": workload.credentials,
         "image": workload.image,
     }
-    return details | {field: value for field, value in optional.items() if value}
+    details |= {field: value for field, value in optional.items() if value}
+    return audit.build_entry(principal, "workload.submit", workload.key, workload.project, new=details)
