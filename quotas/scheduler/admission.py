@@ -227,7 +227,12 @@ class _SchedulingCycle:
     def try_moves(self, request: SchedulingRequest, size: Size) -> bool:
         if not is_guaranteed(self.pool, request, size):
             return False
-        result = self.planner.plan_moves(request, size, self.holds_off_limits(request, size))
+        off_limits = self.holds_off_limits(request, size)
+        firm_holds = self.hold_rules.closed_holds(request, size).last_resort
+        result = None
+        if firm_holds:  # as with preemption, their room is taken only if no other can be had
+            result = self.planner.plan_moves(request, size, off_limits.including(firm_holds))
+        result = result or self.planner.plan_moves(request, size, off_limits)
         if result:
             self.preempt_and_nominate(result, request, size)
         return bool(result)

@@ -34,6 +34,9 @@ class OffLimits(NamedTuple):
     to_preemptor: frozenset[int] = frozenset()
     to_moved_work: frozenset[int] = frozenset()
 
+    def including(self, holds: frozenset[int]) -> "OffLimits":
+        return OffLimits(self.to_preemptor | holds, self.to_moved_work | holds)
+
 
 class MoveSearch:
     """One search for a request that fits its project's guarantee."""
