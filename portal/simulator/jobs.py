@@ -5,6 +5,7 @@ import csv
 import difflib
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from math import inf
@@ -240,6 +241,12 @@ def _cell_parsers(notation: _DecimalNotation) -> dict[str, Callable[[str], Any]]
             return cell != "0"
         return parse_boolean(cell)
 
+    def parse_person(cell: str) -> str:
+        name = " ".join(cell.casefold().split())
+        if any(unicodedata.category(character) == "Cc" for character in name):
+            raise ValueError("this has a control character, which would make it another person's name. Remove it.")
+        return name
+
     return {
         "id": parse_required,
         "project": parse_required,
@@ -253,5 +260,5 @@ def _cell_parsers(notation: _DecimalNotation) -> dict[str, Callable[[str], Any]]
         "time_limit_s": parse_time_limit,
         "cpu": lambda cell: quantities.parse_cpu(notation.with_decimal_point(cell, _MAX_CPUS)) if cell else None,
         "memory": lambda cell: quantities.parse_memory(cell) if cell else None,
-        "person": lambda cell: " ".join(cell.casefold().split()),
+        "person": parse_person,
     }

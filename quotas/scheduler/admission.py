@@ -25,7 +25,7 @@ from quotas.scheduler.prospects import Prospects
 from quotas.scheduler.resources import Size
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
-from quotas.scheduler.turns import first_in_turn_within, in_turn, may_pass_teammate
+from quotas.scheduler.turns import first_in_turn_within, has_teammates_waiting, in_turn, may_pass_teammate
 from quotas.scheduler.victims import PreemptionResult
 from quotas.scheduler.work import Allocation, EquivalenceClass, Nomination, SchedulingRequest
 
@@ -159,8 +159,8 @@ class _SchedulingCycle:
             openings = self.openings
             for admitted in self.admit_in_turn(project, classes, phase):
                 yield admitted
-                if self.openings != openings:
-                    break  # a request that was passed over may have a chance, so look at the project afresh
+                if self.openings != openings and has_teammates_waiting(project):
+                    break  # somebody who was passed over may have a chance, and must get it before the next in turn
             else:
                 return
 

@@ -10,6 +10,7 @@ from heapq import heapify, heappop, heapreplace
 from math import inf
 
 from quotas.scheduler.state import PoolState
+from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import EquivalenceClass, Hold, SchedulingRequest
 
 TurnKey = tuple[int, int, float, int]  # the least goes first: priority, the person's load and last start, and the id
@@ -29,6 +30,10 @@ def may_pass_teammate(pool: PoolState, request: SchedulingRequest, hold: Hold) -
     if request.person == holder.person or request.guest or _last_started(pool, request) >= hold.granted_at:
         return False
     return turn_key(pool, request) < turn_key(pool, holder)
+
+
+def has_teammates_waiting(project: QuotaTreeNode) -> bool:
+    return len({person for peers in project.equivalence_classes.values() for person in peers.by_person}) > 1
 
 
 def in_turn(pool: PoolState, classes: list[EquivalenceClass]) -> Iterator[tuple[EquivalenceClass, SchedulingRequest]]:

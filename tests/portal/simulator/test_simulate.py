@@ -139,6 +139,7 @@ def test_a_person_is_the_same_however_the_name_is_spelled_and_may_be_left_blank(
     simulate("\n".join([f"{HEADER},person", *rows]), site=site_with(1, team=8))
     assert [run.split(",")[1] for run in runs()] == ["0", "20", "10", "30"]
     assert "Did you mean 'person'?" in simulate(f"{HEADER},persn", status=1).stderr
+    assert "control character" in simulate(f"{HEADER},person\na,llm,0,1,1,1,Ada\0", status=1).stderr
 
 
 def test_g4_the_guarantee_wins_however_often_a_borrowing_gang_is_preempted(simulate):

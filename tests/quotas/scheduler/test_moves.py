@@ -223,3 +223,13 @@ def test_requests_are_explained_one_at_a_time_as_they_are_together():
     reasons = waiting_reasons(pool.pool)
     assert len(set(reasons.values())) > 2
     assert [waiting_reasons(pool.pool, only=[key, 999]) for key in keys] == [{key: reasons[key]} for key in keys]
+
+
+@pytest.mark.parametrize(("waited", "cleared"), [(600, "n1"), (3600, "n2")], ids=["not yet firm", "firm"])
+def test_moves_leave_the_node_of_a_firm_hold_alone_if_they_can(waited, cleared):
+    pool, _ = scattered(3, {"a": 8, "b": 8, "c": 0})
+    pool.pool.add_hold(pool.ask("c", 8, avoid=frozenset({"n2", "n3"})), ("n1",))
+    pool.running("b", 1, "n2"), pool.running("b", 2, "n3")
+    key = pool.ask("a", 8)
+    pool.decide(after=waited)
+    assert pool.pool.nominations[key].nodes == (cleared,)
