@@ -99,8 +99,7 @@ class _SchedulingCycle:
     def run(self) -> Decisions:
         pool = self.pool
         for _ in range(_MAX_ROUNDS):
-            for request_id in sorted(pool.nominations):
-                self.review_nomination(pool.nominations[request_id])
+            self.review_nominations()
             if pool.waiting_projects:
                 self.hold_rules.clear_cache()
                 update_holds(pool, self.now)
@@ -115,7 +114,13 @@ class _SchedulingCycle:
             self.prospects = Prospects(self.planner.candidates)
             self.has_failed_preemption = False
             self.needs_another_round = False
+        else:
+            self.review_nominations()  # the last round may have nominated a request whose room is free already
         return self.decisions
+
+    def review_nominations(self) -> None:
+        for request_id in sorted(self.pool.nominations):
+            self.review_nomination(self.pool.nominations[request_id])
 
     def review_nomination(self, nomination: Nomination) -> None:
         """Starts a nominated request that has its room, and drops a nomination that cannot come true any more."""
