@@ -7,6 +7,7 @@ from django.test.utils import CaptureQueriesContext
 from core.db.sql import append_instances, appending_together, execute_for_each, fetch_by_ids, fetch_related, fetch_rows
 from quotas.models import Cluster, Pool, PoolChange
 from tenants.models import Account, Scope, Token
+from tests.support.waiting import service
 from workloads.execution.reconciler import ATTEMPT_RELATIONS
 from workloads.models import Attempt, CodeArchive, TimelineEntry, Workload
 
@@ -83,6 +84,7 @@ def prepared_statements():
 
 @pytest.mark.postgres
 def test_a_repeated_statement_is_prepared_and_no_queryset_is(cast):
+    service("POSTGRES")
     for _ in range(3):
         assert fetch_rows("SELECT 1 + %s AS repeated", 2) == [(3,)]
         assert Scope.objects.filter(name="never prepared").count() == 0
@@ -93,6 +95,7 @@ def test_a_repeated_statement_is_prepared_and_no_queryset_is(cast):
 
 @pytest.mark.postgres
 def test_more_ids_than_the_server_can_bind_are_read(cast):
+    service("POSTGRES")
     site = Scope.objects.site()
     assert fetch_by_ids(Scope, [site.pk, *range(-(2**16), 0)]) == [site]
 
