@@ -5,7 +5,7 @@ from datetime import datetime
 
 from django.db import connection
 
-from core.db.sql import insert_instances
+from core.db.sql import append_instances
 from events.models import Event
 from workloads.specs.states import State
 
@@ -20,7 +20,7 @@ _STATE_PHRASES: dict[str, str] = {
 
 def record_events(events: Iterable[Event]) -> None:
     assert connection.in_atomic_block, "an event is written in the transaction of its change"
-    insert_instances(list(events))
+    append_instances(list(events))
 
 
 def state_phrase(state: str) -> str:
