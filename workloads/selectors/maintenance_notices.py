@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from django.db.models import F
+from django.db.models import F, Q
 from django.utils import timezone
 
 from quotas.models import Window
@@ -29,6 +29,9 @@ class Notice:
 
 def notices_for(principal: Principal) -> list[Notice]:
     now = timezone.now()
+    recent_or_open = Q(ends_at=None) | Q(ends_at__gt=now - _SUSPECT_SHOWN_FOR)
+    if not Window.objects.filter(recent_or_open).exists():  # the usual case, which spares every page a dear query
+        return []
     visible = Window.objects.visible_to(principal)
     suspects = visible.filter(is_automatic=True, ends_at=F("starts_at"), ends_at__gt=now - _SUSPECT_SHOWN_FOR)
     windows = list((visible.not_over() | suspects).with_related().order_by("starts_at"))

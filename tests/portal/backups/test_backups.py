@@ -46,7 +46,7 @@ RELEASED = {
     "portal": "0001_kept_replies",
 }
 # A restore adds to these, notes something in them, or leaves them empty.
-ADDED_TO = {"tenants_auditentry", "quotas_window"}
+ADDED_TO = {"tenants_auditentry", "quotas_window", "quotas_poolchange"}
 CHANGED = {
     "tenants_installation": {"production"},
     "quotas_cluster": {"restored_to", "error"},
