@@ -159,22 +159,31 @@ def _adapted(database: BaseDatabaseWrapper, parameters: Sequence[Any]) -> list[A
     return [adapt(value) if isinstance(value, datetime) else value for value in parameters]
 
 
-def _open_cursor(database: BaseDatabaseWrapper, *, parameter_count: int) -> CursorWrapper:
-    """Django's own cursors write the parameters into the statement's text, so psycopg never prepares theirs."""
-    if database.vendor != "postgresql" or parameter_count > MAX_PREPARED_PARAMETERS:
-        return database.cursor()
-    if database.queries_logged:  # Django's log of queries cannot read a prepared statement's text.
-        return database.cursor()
+@contextmanager
+def _open_cursor(database: BaseDatabaseWrapper, *, parameter_count: int) -> Iterator[CursorWrapper]:
+    """A cursor that prepares a statement when its connection runs it for the second time.
+
+    Django's own cursors write the parameters into the statement's text. Preparing stays off for those, or psycopg would
+    keep the last hundred texts of each connection in memory, with all their values.
+    """
+    # Django's log of queries cannot read a prepared statement's text.
+    if database.vendor != "postgresql" or parameter_count > MAX_PREPARED_PARAMETERS or database.queries_logged:
+        with database.cursor() as cursor:
+            yield cursor
+        return
     import psycopg  # slow to import, and the demo never needs it
 
     database.ensure_connection()
     session = database.connection
     usual_factory = session.cursor_factory
     session.cursor_factory = psycopg.Cursor
+    session.prepare_threshold = 1
     try:
-        return database.cursor()
+        with database.cursor() as cursor:
+            yield cursor
     finally:
         session.cursor_factory = usual_factory
+        session.prepare_threshold = None
 
 
 @cache

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from django.dispatch import receiver
 from django.urls import reverse
 
+from core.db import locks
 from events.models import Event
 from events.recording.writing import non_empty, record_events, state_phrase
 from events.specs import event_types
@@ -32,6 +33,7 @@ def on_progress_stalled(workload: Workload, **_: object) -> None:
     detail = f"Workload {workload.name}: {size.pop('detail')}"
     event = workload_event(workload, event_types.NO_PROGRESS, detail, **size)
     if workload.is_trial:
+        locks.lock(f"no progress:{workload.group_id}")  # or trials that end together would not see each other
         siblings = Workload.objects.filter(group=workload.group_id).exclude(pk=workload.pk)
         event.data["is_repeat"] = siblings.filter(no_progress__isnull=False).exists()
     record_events([event])

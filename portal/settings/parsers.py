@@ -147,12 +147,7 @@ def parse_database_url(text: str) -> dict[str, Any]:
     if "sqlite" in config["ENGINE"]:
         return sqlite_database(Path(config["NAME"]))
     pool = {"min_size": 1, "max_size": 24, "timeout": 15}
-    defaults = {
-        "pool": pool,
-        "connect_timeout": 5,
-        "options": "-c lock_timeout=30s",
-        "prepare_threshold": 1,  # a statement of core/db/sql.py is prepared when a connection runs it a second time
-    }
+    defaults = {"pool": pool, "connect_timeout": 5, "options": "-c lock_timeout=30s"}
     return {**config, "OPTIONS": defaults | config.get("OPTIONS", {}), "CONN_HEALTH_CHECKS": True}
 
 

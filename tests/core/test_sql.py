@@ -91,6 +91,7 @@ def test_a_repeated_statement_is_prepared_and_no_queryset_is(cast):
     statements = prepared_statements()
     assert "SELECT 1 + $1 AS repeated" in statements
     assert not [statement for statement in statements if "COUNT(*)" in statement]
+    assert connection.connection.prepare_threshold is None  # or the texts of querysets would be kept
 
 
 @pytest.mark.postgres

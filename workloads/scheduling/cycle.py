@@ -17,6 +17,7 @@ from workloads.scheduling import journal, queue_status
 from workloads.scheduling.decisions import DecisionWriter, end_backfill
 from workloads.scheduling.live_snapshot import LiveSnapshot
 from workloads.scheduling.snapshot_cache import current_snapshot, is_large
+from workloads.scheduling.unkept_guarantees import end_unkept_guarantees
 from workloads.scheduling.waiting import explain_waits, open_next_pools, save_reasons
 
 _MAX_EXPLAINED = 20  # by one cycle of a large pool. The others get their reasons with the queue's status.
@@ -29,6 +30,7 @@ def run_scheduling_cycle(pool_id: int) -> None:
     journal.advance_version(pool_id)
     if not QueueEntry.objects.filter(pool=pool_id, is_open=True).exists():
         end_backfill(pool_id, still_backfilled=())
+        end_unkept_guarantees(pool_id)
         return
     [pool] = fetch_by_ids(Pool, [pool_id])
     fetch_related([pool], "cluster")

@@ -83,3 +83,8 @@ def _save_episodes(pool: Pool, episodes: Mapping[int, _Episode]) -> None:
     begun = list(rows.filter(project__in=episodes.keys() - stored.keys()).select_related("pool", "project"))
     if begun:
         signals.guarantees_unkept.send(UnkeptGuarantee, episodes=begun)
+
+
+def end_unkept_guarantees(pool_id: int) -> None:
+    """For a pool whose queue is empty. A row that was left would make its project's next episode look like this one."""
+    UnkeptGuarantee.objects.filter(pool=pool_id).delete()

@@ -200,6 +200,16 @@ def test_a_large_pools_status_leaves_the_wait_of_work_that_is_about_to_start(cas
     assert cast.owner.workload(key)["attempts"][0]["guaranteed_wait"] >= 300
 
 
+def test_an_episode_ends_with_its_queue_so_that_the_next_one_is_announced(cast, workers):
+    pause_the_pool(cast)
+    for episodes in 1, 2:
+        key = cast.owner.submit()
+        minutes_pass(11)
+        assert len(causes(cast)) == episodes
+        cast.owner.act("cancel", key)
+        workers.deliver()
+
+
 def test_one_cause_that_touches_many_projects_is_one_notification(cast, workers):
     names = [f"p{number}" for number in range(6)]
     cast.admin.apply(projects=[{"name": "llm", "quota": {"h100": {"guaranteed": 2}}}])
