@@ -195,7 +195,9 @@ class PoolSnapshot:
             unbound = Size(size.per_worker, workers=unbound_workers, charge=0, launcher=unbound_launcher)
         else:
             unbound = Size(unbound_launcher or NOTHING, workers=1, charge=0)
-        placement = iter(find_placement(state, allocation.request._replace(avoid=frozenset()), unbound) or ())
+        # Kubernetes knows nothing of the nodes that it should avoid, or of where work that cannot be preempted may go.
+        request = allocation.request._replace(avoid=frozenset(), preemptible=True)
+        placement = iter(find_placement(state, request, unbound) or ())
         state.release(allocation.request.id)
         allocation.nodes = tuple(next(placement, name) if name == NEW_NODE else name for name in allocation.nodes)
         state.add_allocation(allocation)

@@ -113,8 +113,8 @@ def test_an_update_waits_for_an_unconditional_one_that_is_under_way(cast, monkey
     }[kind]
     read, is_uncommitted, step = if_match(tag(cast.admin, path)), threading.Event(), getattr(module, last_step)
 
-    def linger(*arguments):
-        step(*arguments)
+    def linger(*arguments, **options):
+        step(*arguments, **options)
         if not is_uncommitted.is_set():
             is_uncommitted.set()
             time.sleep(0.3)

@@ -98,11 +98,11 @@ def test_behind_a_long_queue_a_dry_run_reads_none_of_it_and_says_much_the_same(c
         (cast.owner, "vision"),
     ]
     exact = [dry_run(caller, 1, project=project, pool="h100") for caller, project in requests]
-    usage = cast.admin.get("usage/")["results"][0]["branches"]
+    usage = cast.admin.get("usage/?pool=h100")["results"][0]["branches"]
     monkeypatch.setattr(queue_totals, "MAX_QUEUE_READ", 10)
     monkeypatch.setattr(PoolSnapshot, "_add_entry", None)
     monkeypatch.setattr(AggregatePoolSnapshot, "_read_unreserved_entries", None)
-    assert cast.admin.get("usage/")["results"][0]["branches"] == usage
+    assert cast.admin.get("usage/?pool=h100")["results"][0]["branches"] == usage
     for (caller, project), expected in zip(requests, exact, strict=True):
         forecast = dry_run(caller, 1, project=project, pool="h100")
         assert forecast["queue"]["place"] == pytest.approx(expected["queue"]["place"], abs=2)
