@@ -13,6 +13,7 @@ from core.outbound import ssrf
 from portal.settings.storages import storages_setting
 from portal.sitefile.apply import apply_site
 from quotas.models import Cluster as ClusterRow
+from quotas.models import PoolChange
 from quotas.services.nodes import record_contact
 from tenants.auth.principal import Principal
 from tenants.models import Installation
@@ -99,6 +100,7 @@ def cast(workers, _cast_copies):
     else:
         apply_site(Principal.system(), read_document(SITE.encode()))
         workers.deliver()
+        PoolChange.objects.all().delete()  # Their ids would clash after a test has migrated the table away and back.
         _cast_copies.append(snapshot())
     record_contact(ClusterRow.objects.get())
     workers.deliver()

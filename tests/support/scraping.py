@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
 
 from tests.support.portals import ROOT
 from tests.support.prometheus import serving
@@ -22,7 +23,7 @@ def _when_well(replica):
     return not re.search(r"^turnwell_(live|ready)\S* 0", text, re.MULTILINE) and text
 
 
-def past_of(replicas, illnesses, end):
+def past_of(replicas, illnesses, end, absent_when_well=()):
     """Each illness has a namespace. It is a metric's name, some of its labels, and its value by the minute."""
     samples = [
         (replica.port, sample)
@@ -31,6 +32,7 @@ def past_of(replicas, illnesses, end):
         for sample in family.samples
         if not sample.name.endswith("_bucket")
     ]
+    samples += [(replicas[0].port, Sample(name, labels, 0)) for name, labels in absent_when_well]
     lines, now = [], time.time()
     for namespace, (name, chosen, value_in) in illnesses.items():
         for port, sample in samples:

@@ -20,6 +20,7 @@ from quotas.scheduler.work import SchedulingRequest
 from workloads.models import DataSource
 from workloads.scheduling.journal import PoolChanges
 from workloads.scheduling.node_constraints import NodeConstraints
+from workloads.scheduling.retries import AVOID_FOR
 from workloads.scheduling.rows import AttemptRow
 from workloads.scheduling.snapshot import MAX_CYCLE_DURATION, PoolSnapshot
 from workloads.scheduling.turns import load_last_starts
@@ -39,6 +40,7 @@ class LiveSnapshot(PoolSnapshot):
         self._single_node_volumes: dict[int, list[int]] = {}  # by workload
         self._mounters = defaultdict[int, set[int]](set)  # by single-node volume, the queued and running workloads
         self._workspaces_without_a_home: set[int] = set()  # queued. One may inherit a home when its owner stops.
+        self._failed_before: set[int] = set()  # queued. Which nodes one can afford to avoid depends on their load.
         super().__init__(pool)
         self.fresh_ids = self.queued
         self._rechecked_at = self.at
@@ -115,6 +117,7 @@ class LiveSnapshot(PoolSnapshot):
                 if allocation.request.id < 0:  # an unmanaged pod, whose room is part of what is shared out
                     offered += allocation.size.per_worker
             self.state.change_offer(name, offered)
+        self.stale_ids |= self._failed_before
 
     def _read_stale_workloads(self) -> set[int]:
         """Where that attaches or detaches a single-node volume, all the workloads that mount it are read again too."""
@@ -151,8 +154,10 @@ class LiveSnapshot(PoolSnapshot):
         for volume_id in self._single_node_volumes.pop(workload_id, ()):
             self._mounters[volume_id].discard(workload_id)
             self._attachers[volume_id].discard(workload_id)
-        for ids in self.backfilled, self.returning, self.reserved, self.with_next_pool, self._workspaces_without_a_home:
+        for ids in self.backfilled, self.returning, self.reserved, self.with_next_pool:
             ids.discard(workload_id)
+        self._workspaces_without_a_home.discard(workload_id)
+        self._failed_before.discard(workload_id)
         for rows in self.queued, self._unbound, self._timed_attempts:
             rows.pop(workload_id, None)
         for reasons in self.impossible, self.avoidance_reasons, self._without_nodes:
@@ -174,5 +179,7 @@ class LiveSnapshot(PoolSnapshot):
                 self._single_node_volumes.setdefault(workload_id, []).append(volume.pk)
                 self._mounters[volume.pk].add(workload_id)
         row = self.queued.get(workload_id)
+        if row and row.retry_at and self.at < row.retry_at + AVOID_FOR:
+            self._failed_before.add(workload_id)
         if row and row.workload.is_workspace and not any(volume.home_of_id == workload_id for volume in volumes):
             self._workspaces_without_a_home.add(workload_id)

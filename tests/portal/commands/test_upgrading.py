@@ -21,6 +21,7 @@ def test_work_that_was_stored_by_the_first_release_carries_on(cast, workers):
     for workload in before["results"]:
         for attempt in workload["attempts"]:  # the first release kept no waits, so they are worked out from the history
             attempt["waited"] = pytest.approx(attempt["waited"], abs=0.5)
+            attempt["guaranteed_wait"] = None
     MigrationExecutor(connection).migrate([(app, "0001_initial") for app in ("workloads", "quotas", "tenants")])
     call_command("migrate", verbosity=0)
     record_contact(Cluster.objects.get())  # Migrating can take longer than a cluster may be silent.

@@ -163,7 +163,9 @@ def prometheus(site):
         assert call.result().status_code == 503
     eventually(lambda: sweep.value("turnwell_project_used", project="llm", pool="h100"), 90, every=0.5)
     end = int(time.time()) - 1800
-    with scraping(site.portal.folder, everybody(site), past_of(everybody(site), ILLNESSES, end)) as server:
+    unkept = "turnwell_guarantees_unkept", {"pool": "h100", "cause": "hold"}
+    past = past_of(everybody(site), ILLNESSES, end, absent_when_well=[unkept])
+    with scraping(site.portal.folder, everybody(site), past) as server:
         server.end_of_past = end
         yield server
 
