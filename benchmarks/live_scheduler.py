@@ -6,7 +6,6 @@ An arrival is the API request and the cycle that it asks for. An ending is the r
 ended, and the cycle that starts the next. Times are processor time, of this process and of PostgreSQL together.
 """
 
-# ruff: noqa: E402
 import argparse
 import gc
 import os

@@ -23,7 +23,7 @@ from workloads.scheduling.queue_positions import save_queue_positions
 from workloads.scheduling.snapshot import PoolSnapshot
 from workloads.scheduling.waiting import explain_waits, open_next_pools, save_reasons
 
-_INTERVAL_PER_ROW = timedelta(milliseconds=1)  # of the snapshot. This is about ten times what the task takes.
+_INTERVAL_PER_ROW = timedelta(milliseconds=1)  # of the snapshot. That is about ten times what the task takes.
 _INTERVAL_WITHOUT_CHANGES = timedelta(minutes=1)
 
 
