@@ -61,6 +61,7 @@ class Scope(Renamable):
 
     approval_above_gpus = models.PositiveIntegerField(null=True, default=None)
     approval_above_gpu_hours = models.PositiveIntegerField(null=True, default=None)
+    approval_above_time_limit = SecondsField(null=True, default=None)
     approval_priorities = models.JSONField(default=list)
     approval_non_preemptible = models.BooleanField(default=False)
     approval_pools = models.JSONField(default=list)  # by name. Renaming a pool rewrites them
