@@ -124,8 +124,8 @@ class Workload(models.Model):
     has_sharees = models.BooleanField(default=False, db_default=False)
 
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="+")  # where it last ran, or else its first choice
-    environment = models.CharField(max_length=63, blank=True)
-    preset = models.CharField(max_length=63, blank=True)
+    environment = models.CharField(max_length=72, blank=True)  # NAME, or personal.NAME
+    preset = models.CharField(max_length=72, blank=True)  # likewise
     image = models.CharField(max_length=512, blank=True)
     command = models.JSONField(default=list)
     script = models.TextField(blank=True, default="")  # in place of the command, which is then empty
