@@ -4,6 +4,7 @@ These modules may import `events.specs` and the apps below.
 """
 
 from events.models.events import Event, EventDedupKey, Feed
+from events.models.invitations import InvitationEmail
 from events.models.notifications import Notification, NotificationChannel, PendingMessage, Preferences
 from events.models.webhooks import Delivery, Webhook
 
@@ -12,6 +13,7 @@ __all__ = [
     "Event",
     "EventDedupKey",
     "Feed",
+    "InvitationEmail",
     "Notification",
     "NotificationChannel",
     "PendingMessage",

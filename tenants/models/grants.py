@@ -33,6 +33,8 @@ class CustomRoleQuerySet(NamedQuerySet["CustomRole"]):
 
 class CustomRole(Named):
     permissions = models.JSONField(default=list)
+    # The department that defined the role, inside which alone it can be held. Null for a role of the whole site.
+    scope = models.ForeignKey(Scope, models.PROTECT, null=True, related_name="+")
 
     objects = CustomRoleQuerySet.as_manager()
 
