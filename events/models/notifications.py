@@ -20,7 +20,9 @@ class NotificationKind(models.TextChoices):
     PREEMPTED = "preempted", "Preempted"
     MOVED = "moved", "Moved to other nodes"
     NO_PROGRESS = "no_progress", "No progress"
+    SUCCEEDED = "succeeded", "Succeeded"
     FAILED = "failed", "Failed"
+    STOPPED = "stopped", "Stopped by somebody else"
     ABOUT_TO_TIME_OUT = "about_to_time_out", "About to time out"
     STORAGE_PROBLEM = "storage_problem", "Files not stored"
     BUDGET = "budget", "Budget"
@@ -41,7 +43,7 @@ _PORTAL_ONLY = NotificationKind.STARTED, NotificationKind.PREEMPTED, Notificatio
 DEFAULT_CHANNELS = {
     kind.value: [ChannelType.PORTAL.value] if kind in _PORTAL_ONLY else list(ChannelType.values)
     for kind in NotificationKind
-}
+} | {NotificationKind.SUCCEEDED.value: []}  # only for those who ask
 
 
 def visible_messages(principal: Principal) -> Q:
@@ -74,6 +76,8 @@ class NotificationQuerySet(models.QuerySet["Notification"]):
 class Notification(BaseMessage):
     account = models.ForeignKey(Account, models.CASCADE, related_name="+", db_index=False)
     read = models.BooleanField(default=False)
+    # If this is a summary of requests that await approval, the pages of those that are still undecided.
+    request_pages = models.JSONField(null=True, default=None)
 
     objects = NotificationQuerySet.as_manager()
 
@@ -81,6 +85,11 @@ class Notification(BaseMessage):
         indexes = [
             models.Index(fields=["account", "-id"], name="notifications_by_account"),
             models.Index(fields=["account"], condition=Q(read=False), name="notifications_unread"),
+            models.Index(
+                fields=["scope"],
+                condition=Q(read=False, kind=NotificationKind.APPROVAL_WANTED.value),
+                name="unread_approvals_by_scope",
+            ),
         ]
 
 

@@ -33,7 +33,9 @@ class PreferencesSpec(Spec):
     preempted: Channels | None = None
     moved: Channels | None = None
     no_progress: Channels | None = None
+    succeeded: Channels | None = None
     failed: Channels | None = None
+    stopped: Channels | None = None
     about_to_time_out: Channels | None = None
     storage_problem: Channels | None = None
     budget: Channels | None = None

@@ -24,7 +24,9 @@ _KIND_DESCRIPTIONS = {
     NotificationKind.PREEMPTED: "Your workload makes room for other work",
     NotificationKind.MOVED: "Your workload starts again on other nodes, to make room for guaranteed work",
     NotificationKind.NO_PROGRESS: "Your workload is preempted again and again without saving a checkpoint",
+    NotificationKind.SUCCEEDED: "Your workload or experiment succeeds",
     NotificationKind.FAILED: "Your workload or experiment fails",
+    NotificationKind.STOPPED: "Somebody else, or the portal, cancels, pauses or stops your work",
     NotificationKind.ABOUT_TO_TIME_OUT: "Your workload is near its time limit",
     NotificationKind.STORAGE_PROBLEM: (
         "Files of your workload cannot be stored, or the portal's store that you administer fails"
