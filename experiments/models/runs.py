@@ -39,6 +39,7 @@ class Series(models.Model):
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["run", "key"], name="series_is_unique")]
+        indexes = [models.Index(fields=["key", "value"], name="series_by_value")]
 
     def require_points(self) -> None:
         if self.is_expired:

@@ -220,6 +220,8 @@ class Workload(models.Model):
             ),
             models.Index(Lower("name"), "id", name="workloads_by_name"),
             models.Index(TOTAL_GPUS, "id", name="workloads_by_size"),
+            models.Index(fields=["created_at", "id"], name="workloads_by_submission"),
+            models.Index(fields=["ended_at", "id"], condition=Q(ended_at__isnull=False), name="workloads_by_end"),
             *(
                 models.Index(
                     fields=["ended_at"],
