@@ -72,6 +72,24 @@ class LogChunk(models.Model):
         constraints = [models.UniqueConstraint(fields=["log", "offset"], name="log_chunk_is_unique")]
 
 
+class LogPart(models.Model):
+    """Where a terminal's cursor is after one of a log's whole parts. These rows are the index from lines to parts.
+
+    They follow from the parts' bytes, so a reader adds any that are missing.
+    """
+
+    log = models.ForeignKey(Log, models.CASCADE, related_name="parts", db_index=False)
+    number = models.PositiveBigIntegerField()
+    last_line = models.PositiveBigIntegerField()  # the lowest line that the cursor has reached, counted from 1
+    cursor_line = models.PositiveBigIntegerField()
+    # Bit N is set if the part writes to the line that lies N above the previous part's `last_line`.
+    rewritten_lines = models.PositiveBigIntegerField()
+    unfinished_move = models.BinaryField(default=b"")  # the part's last bytes, if they may begin a cursor move
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["log", "number"], name="log_part_is_unique")]
+
+
 class AttemptSecrets(models.Model):
     """The values of the credentials that an attempt was given, for as long as its output has to be masked."""
 
