@@ -451,14 +451,18 @@ def _quantity(
 
 
 _CPU_PATTERN = rf"\+?{_NUMBER_PATTERN} ?m?"
-_BYTES_PATTERN = rf"\+?[0-9,]*{_NUMBER_PATTERN} ?([kMGTPE]|[KMGTPEkmgtpe][iI][bB]?)?"
-_DURATION_PATTERN = r"([0-9]+(\.[0-9]+)? ?[dhmsDHMS][A-Za-z]* ?)+"
+_BYTE_WORD = "[A-Za-z]*[bB][yY][tT][eE][sS]?"
+_BYTES_PATTERN = rf"\+?[0-9,]*{_NUMBER_PATTERN} ?([kMGTPE]|[KMGTPEkmgtpe][iI]|[KMGTPEkmgtpe]?[iI]?[bB]|{_BYTE_WORD})?"
+_CLOCK_PATTERN = r"[0-9]+:[0-9]+:[0-9]+|[0-9]+-[0-9]+(:[0-9]+){0,2}"
+_DURATION_PATTERN = rf"(([0-9]+(\.[0-9]+)?|\.[0-9]+) ?[wdhmsWDHMS][A-Za-z]*(,? and |, | )?)+|{_CLOCK_PATTERN}"
 _BYTE_BOUNDS = {"minimum": quantities.MIN_MEMORY, "maximum": quantities.MAX_MEMORY}
 
 _CPU = _quantity(quantities.parse_cpu, quantities.format_cpu, _CPU_PATTERN, "4 500m", exclusiveMinimum=0)
-_MEMORY = _quantity(quantities.parse_memory, quantities.format_memory, _BYTES_PATTERN, "16Gi 512Mi", **_BYTE_BOUNDS)
+_MEMORY = _quantity(
+    quantities.parse_memory, quantities.format_memory, _BYTES_PATTERN, "16Gi 16GB 512Mi", **_BYTE_BOUNDS
+)
 _SIZE = _quantity(quantities.parse_size, quantities.format_memory, _BYTES_PATTERN, "100Gi 2Ti", **_BYTE_BOUNDS)
-_DURATION = _quantity(quantities.parse_duration, quantities.format_duration, _DURATION_PATTERN, "4h 30m 2d")
+_DURATION = _quantity(quantities.parse_duration, quantities.format_duration, _DURATION_PATTERN, "4h 30m 2d 1w 04:00:00")
 _DURATION_OR_ZERO = _quantity(
     quantities.parse_duration_or_zero,
     quantities.format_duration,

@@ -60,11 +60,11 @@ def test_every_page_needs_a_sign_in_and_says_that_nothing_is_isolated(cast):
 
 
 def test_a_refused_form_marks_the_field_and_keeps_what_was_typed(cast):
-    typed = {"project": "llm", "name": "kept <b>", "command": "python train.py", "memory": "16GB", "time_limit": "soon"}
+    typed = {"project": "llm", "name": "kept <b>", "command": "python train.py", "memory": "16g", "time_limit": "soon"}
     response = cast.owner.browser.post("/workloads/new/", typed)
     assert response.status_code == 400
     assert list(response.context["form"].errors) == ["memory", "time_limit"]
-    assert "Did you mean 16Gi?" in response.text
+    assert "Did you mean 16Gi or 16GB?" in response.text
     assert '<details class="card padded" open>' in response.text
     assert all(html.escape(value) in response.text for value in typed.values())
 

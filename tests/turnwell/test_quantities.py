@@ -17,16 +17,25 @@ def test_i2_quantities_from_a_cluster_are_read_exactly():
 
 @pytest.mark.parametrize(
     ("typed", "advice"),
-    [("512m", "512Mi"), ("16GB", "16Gi"), ("16g", "16Gi"), ("16", "16Gi"), (16, "16Gi"), ("9000K", "9000Ki")],
+    [("512m", "512Mi"), ("16g", "16Gi or 16GB"), ("16", "16Gi"), (16, "16Gi"), ("9000K", "9000Ki")],
 )
 def test_i2_mistyped_memory_gets_the_right_spelling(typed, advice):
     with pytest.raises(ValueError, match=f"Did you mean {advice}"):
         q.parse_memory(typed)
 
 
-@pytest.mark.parametrize("typed", ["16Gi", "16 Gi", "16gi", "16GI", "16GiB", " 16384Mi ", 16 * 2**30])
+@pytest.mark.parametrize(
+    "typed", ["16Gi", "16 Gi", "16gi", "16GI", "16GiB", "16\xa0GiB", "16 gibibytes", " 16384Mi ", 16 * 2**30]
+)
 def test_memory_that_can_mean_only_one_thing_is_taken(typed):
     assert q.parse_memory(typed) == 16 * 2**30
+
+
+@pytest.mark.parametrize(
+    "typed", ["16G", "16GB", "16 GB", "16gb", "16000MB", "0.016 TB", "16 Gigabytes", "16000000kB", "16000000000 bytes"]
+)
+def test_a_gigabyte_is_a_thousand_million_bytes(typed):
+    assert q.parse_memory(typed) == q.parse_size(typed) == 16 * 10**9
 
 
 @pytest.mark.parametrize("parse", [q.parse_cpu, q.parse_memory, q.parse_duration])
@@ -43,9 +52,40 @@ def test_cpus(typed, cpu):
     assert q.parse_cpu(typed) == cpu
 
 
-@pytest.mark.parametrize(("typed", "seconds"), [("90s", 90), ("1h30m", 5400), ("1.5H", 5400), ("2 days", 172800)])
-def test_durations(typed, seconds):
-    assert q.parse_duration(typed) == seconds
+@pytest.mark.parametrize(
+    ("seconds", "spellings"),
+    [
+        (90, ["90s", "1.5 min", "00:01:30", "0-0:1:30"]),
+        (1800, [".5h", "30 mins"]),
+        (5400, ["1h30m", "1.5H", "1h 30m", "1 hour, 30 minutes", "1 hour and 30 minutes", "1:30:00"]),
+        (4 * 3600, ["04:00:00", "4  hours", "4hrs"]),
+        (36 * 3600, ["1-12", "1-12:00", "1-12:00:00", "36:00:00", "1.5 days"]),
+        (8 * 86400, ["1w1d", "1 week 1 day", "8-00:00:00"]),
+    ],
+)
+def test_durations(seconds, spellings):
+    assert {typed: q.parse_duration(typed) for typed in spellings} == dict.fromkeys(spellings, seconds)
+
+
+@pytest.mark.parametrize(
+    ("typed", "advice"),
+    [
+        ("4:30", "ambiguous. Write 4h30m or 4m30s"),
+        ("01:75:00", "must be below 60"),
+        ("1 month", "give days or weeks"),
+        ("2 years", "give days or weeks"),
+        ("1h30", "Write it like"),
+        ("00:00:00", "more than 0s"),
+    ],
+)
+def test_a_duration_with_no_single_meaning_gets_advice(typed, advice):
+    with pytest.raises(ValueError, match=advice):
+        q.parse_duration(typed)
+
+
+@pytest.mark.parametrize("typed", [0, "0s", "0 minutes", "00:00:00"])
+def test_zero_is_read_in_every_form_where_it_is_allowed(typed):
+    assert q.parse_duration_or_zero(typed) == 0
 
 
 def test_a_duration_without_a_unit_is_ambiguous():

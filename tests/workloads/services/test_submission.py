@@ -25,7 +25,7 @@ REQUEST = {"project": "llm", "command": SLEEP}
         ({"resources": {"gpus": True}}, "resources.gpus", "whole number"),
         ({"resources": {"cpu": 97}}, "resources.cpu", "at most 96 CPUs"),
         ({"resources": {"memory": "1Ti"}}, "resources.memory", "at most 768Gi"),
-        ({"resources": {"memory": "16GB"}}, "resources.memory", "Did you mean 16Gi?"),
+        ({"resources": {"memory": "16g"}}, "resources.memory", "Did you mean 16Gi or 16GB?"),
         ({"resources": {"gpus": 8}, "workers": 2}, "resources.gpus", "llm has a limit of 12"),
         ({"resources": {"gpus": 8}, "workers": 3}, "workers", "holds 2 workers"),
         ({"resources": {"gpus": 3}, "workers": 3, "preemptible": False}, "preemptible", "guaranteed 8"),
