@@ -60,10 +60,14 @@ class InvalidToken(Unauthenticated):
 class Forbidden(Refusal):
     status = 403
 
-    def __init__(self, detail: str, *, place: object = None) -> None:
-        """`place` is the department or project in whose audit log the refusal is recorded."""
+    def __init__(self, detail: str, *, place: object = None, permission: str = "") -> None:
+        """`place` is the department or project in whose audit log the refusal is recorded.
+
+        `permission` is what the caller lacks there, so that a page can name those who have it.
+        """
         super().__init__(detail)
         self.place = place
+        self.permission = permission
 
 
 class NotFound(Refusal):

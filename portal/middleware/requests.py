@@ -12,6 +12,7 @@ from core.http.problems import DATABASE_UNAVAILABLE
 from portal.views.errors import error_response
 from tenants.auth.callers import address_of, audit_refusal
 from tenants.services.access import require_allowed_address
+from tenants.views.refusals import detail_for_page
 from turnwell.errors import Forbidden, Refusal, TooMany
 from workloads.lifecycle.attempt_tokens import has_attempt_token
 
@@ -98,7 +99,7 @@ class RefusalMiddleware:
     def process_exception(self, request: HttpRequest, error: Exception) -> HttpResponse | None:
         if isinstance(error, Refusal):
             audit_refusal(request, error)
-            response = error_response(request, error.status, error.detail)
+            response = error_response(request, error.status, detail_for_page(request, error))
             if isinstance(error, TooMany):
                 response["Retry-After"] = str(error.wait)
             return response

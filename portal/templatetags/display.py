@@ -18,7 +18,9 @@ from lucide.templatetags.lucide import lucide
 from core.http.form_fields import render_options
 from experiments.metrics.points import json_number
 from tenants.auth.callers import principal_of
+from tenants.auth.roles import Permission
 from tenants.models import Scope
+from tenants.selectors.who_can import who_can
 from tenants.services.ownership import describe_run_as
 from turnwell import quantities
 from workloads.models import Workload
@@ -161,3 +163,12 @@ def pairs(mapping: dict[str, str]) -> list[tuple[str, str]]:
 @register.inclusion_tag("parts/isolation.html")
 def isolation_notice(has_examples: bool = False) -> dict[str, bool]:
     return {"local": settings.LOCAL_BACKEND, "has_examples": has_examples}
+
+
+@register.inclusion_tag("parts/who_can.html", takes_context=True, name="who_can")
+def who_can_sentence(
+    context: RequestContext, permission_key: str, action: str, scope: Scope | None = None
+) -> dict[str, object]:
+    """Names those who may do what the reader may not, as in {% who_can "manage_catalog" "add one" project %}."""
+    found = who_can(principal_of(context.request), Permission[permission_key.upper()], scope)
+    return {"people": found.people, "others": found.others, "action": action}

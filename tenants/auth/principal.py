@@ -154,15 +154,16 @@ class Principal:
 
     def require(self, permission: Permission, scope: "Scope") -> None:
         if not self.can(permission, scope):
-            raise Forbidden(f"You may not {permission} in {scope.label}. {self._advice(permission)}", place=scope)
+            detail = f"You may not {permission} in {scope.label}. {self._advice(permission)}"
+            raise Forbidden(detail, place=scope, permission=permission)
 
     def require_somewhere(self, permission: Permission) -> None:
         if not self.can_somewhere(permission):
-            raise Forbidden(f"You may not {permission}. {self._advice(permission)}")
+            raise Forbidden(f"You may not {permission}. {self._advice(permission)}", permission=permission)
 
     def require_administrator(self, action: str) -> None:
         if not self.is_administrator:
-            raise Forbidden(f"Only a site administrator may {action}.")
+            raise Forbidden(f"Only a site administrator may {action}.", permission=Permission.MANAGE_SITE)
 
     def where(self, permission: Permission, scope_field: str = "") -> Q:
         """Selects the rows in whose scope this principal has the permission. Without a field, the rows are scopes."""

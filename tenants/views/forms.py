@@ -20,6 +20,7 @@ from tenants.auth.callers import audit_refusal
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
+from tenants.views.refusals import detail_for_page
 from turnwell.documents import read_json
 from turnwell.errors import Invalid, Refusal, quoted
 
@@ -133,7 +134,7 @@ class SpecForm(forms.Form):
         except Refusal as refusal:
             if saves:
                 audit_refusal(self.request, refusal)
-            self.add_error(None, refusal.detail)
+            self.add_error(None, detail_for_page(self.request, refusal))
             self.status = 403 if refusal.status == 403 else 400
         return None
 

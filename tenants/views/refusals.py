@@ -7,7 +7,12 @@ from django.contrib import messages
 from django.http import HttpRequest
 
 from tenants.auth.callers import audit_refusal
+from tenants.selectors.who_can import detail_with_who_can
 from turnwell.errors import Conflict, Forbidden, Invalid, Refusal
+
+
+def detail_for_page(request: HttpRequest, refusal: Refusal) -> str:
+    return detail_with_who_can(getattr(request, "principal", None), refusal)
 
 
 @contextmanager
@@ -18,7 +23,7 @@ def collecting_refusals(request: HttpRequest) -> Iterator[list[Refusal]]:
         yield refusals
     except (Invalid, Forbidden, Conflict) as refusal:
         audit_refusal(request, refusal)
-        messages.error(request, refusal.detail)
+        messages.error(request, detail_for_page(request, refusal))
         refusals.append(refusal)
 
 
