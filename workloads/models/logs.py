@@ -38,6 +38,8 @@ class Log(models.Model):
     erased_to = models.PositiveBigIntegerField(default=0, db_default=0)
 
     followed_until = models.DateTimeField(null=True, default=None)  # the lease of the watcher that has a stream open
+    # Until then somebody waits for its output, so it gets a stream first, and the stream saves every second.
+    watched_until = models.DateTimeField(null=True, default=None)
     # Logs with a later time get a stream first. It is the time of the first copy, or a future one for a busy log.
     busy_until = models.DateTimeField(default=timezone.now, db_default=Now())
 
