@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from turnwell.cli.batches import act_on_each, for_each_id, format_status, workloads_argument
 from turnwell.cli.following import follow_log
 from turnwell.cli.options import limit_option, list_up_to, ordering_option, search_option, workload_argument
 from turnwell.cli.output import (
@@ -54,7 +55,7 @@ class WorkerType(click.ParamType):
 
 
 def print_workload_status(workload: Workload, as_json: bool) -> None:
-    print_result(workload, f"{workload.id} {workload.state}: {workload.reason}", as_json)
+    print_result(workload, format_status(workload), as_json)
     if not as_json and workload.tool_url and workload.state in ("awaiting_approval", "queued", "starting"):
         print_note(f"Once it runs, open {workload.tool_url}")
 
@@ -225,27 +226,30 @@ def logs(workload_id: str, follow: bool, attempt: int | None, worker: str | None
 
 
 @click.command()
-@workload_argument
+@workloads_argument
 @json_option
-def cancel(workload_id: str, as_json: bool) -> None:
-    """Withdraw a request, or stop a workload."""
-    print_workload_status(get_client().workloads.cancel(workload_id), as_json)
+def cancel(workload_ids: tuple[str, ...], as_json: bool) -> None:
+    """Withdraw requests, or stop workloads.
+
+    If one is refused, the others are still cancelled, and the exit status is 1.
+    """
+    act_on_each(workload_ids, get_client().workloads.cancel, as_json)
 
 
 @click.command()
-@workload_argument
+@workloads_argument
 @json_option
-def pause(workload_id: str, as_json: bool) -> None:
-    """Stop a workload until it is resumed."""
-    print_workload_status(get_client().workloads.pause(workload_id), as_json)
+def pause(workload_ids: tuple[str, ...], as_json: bool) -> None:
+    """Stop workloads until they are resumed."""
+    act_on_each(workload_ids, get_client().workloads.pause, as_json)
 
 
 @click.command()
-@workload_argument
+@workloads_argument
 @json_option
-def resume(workload_id: str, as_json: bool) -> None:
-    """Put a paused workload back in the queue."""
-    print_workload_status(get_client().workloads.resume(workload_id), as_json)
+def resume(workload_ids: tuple[str, ...], as_json: bool) -> None:
+    """Put paused workloads back in the queue."""
+    act_on_each(workload_ids, get_client().workloads.resume, as_json)
 
 
 @click.command("keep-running")
@@ -298,12 +302,17 @@ def share(workload_id: str, names: tuple[str, ...]) -> None:
 
 
 @click.command()
-@workload_argument
-def delete(workload_id: str) -> None:
-    """Delete an ended workload, with all that it has stored.
+@workloads_argument
+def delete(workload_ids: tuple[str, ...]) -> None:
+    """Delete ended workloads, with all that they have stored.
 
-    That is its logs, metrics, checkpoints, artifacts and outputs, and a workspace's home folder.
+    That is their logs, metrics, checkpoints, artifacts and outputs, and a workspace's home folder.
     Registered model versions stay.
     """
-    get_client().workloads.delete(workload_id)
-    print_line(f"{workload_id} is deleted, with its {ERASED_WITH_WORK}, and any home folder.")
+    portal = get_client()
+
+    def delete_one(workload_id: str) -> None:
+        portal.workloads.delete(workload_id)
+        print_line(f"{workload_id} is deleted, with its {ERASED_WITH_WORK}, and any home folder.")
+
+    for_each_id(workload_ids, delete_one)
