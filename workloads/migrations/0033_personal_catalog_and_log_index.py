@@ -146,4 +146,9 @@ class Migration(migrations.Migration):
             model_name="logpart",
             constraint=models.UniqueConstraint(fields=("log", "number"), name="log_part_is_unique"),
         ),
+        migrations.AddField(
+            model_name="log",
+            name="watched_until",
+            field=models.DateTimeField(default=None, null=True),
+        ),
     ]
