@@ -12,6 +12,7 @@ from portal.client import urls as client
 from portal.dashboard import urls as dashboard
 from portal.offboarding import urls as offboarding
 from portal.openapi import urls as openapi
+from portal.search import urls as search
 from quotas import urls as quotas
 from tenants import urls as tenants
 from workloads import urls as workloads
@@ -32,6 +33,7 @@ urlpatterns = [
     *tenants.pages,
     *events.pages,
     *offboarding.pages,
+    *search.pages,
     *client.pages,
     *openapi.pages,
 ]

@@ -7,6 +7,7 @@ from experiments import urls as experiments
 from portal.dashboard import urls as dashboard
 from portal.offboarding import urls as offboarding
 from portal.openapi import urls as openapi
+from portal.search import urls as search
 from portal.simulator.history import HistoryJobsView, HistorySiteView
 from portal.sitefile.api import SiteFileView
 from quotas import urls as quotas
@@ -21,6 +22,7 @@ urlpatterns = [
     *events.api,
     *dashboard.api,
     *offboarding.api,
+    *search.api,
     path("history/site/", HistorySiteView.as_view()),
     path("history/jobs/", HistoryJobsView.as_view()),
     path("site/", SiteFileView.as_view()),

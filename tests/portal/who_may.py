@@ -40,6 +40,7 @@ API = {
     "login/": {"POST": ANYONE},
     "login/token/": {"POST": (ANYONE, {"secret": "{login}"})},
     "me/": {"GET": SIGNED_IN},
+    "search/?q=e": {"GET": SIGNED_IN},
     "usage/": {"GET": SIGNED_IN},
     "usage/report/": {"GET": SIGNED_IN},
     "usage/report/export/?project=llm": {"GET": MEMBERS},
@@ -198,6 +199,8 @@ API = {
 PAGES = {
     "": {"GET": SIGNED_IN},
     "home/": {"GET": SIGNED_IN},
+    "search/?q=e": {"GET": SIGNED_IN},
+    "search/suggestions/?q=e": {"GET": SIGNED_IN},
     "cli/": {"GET": SIGNED_IN},
     f"cli/{client_wheel().name}": {"GET": ANYONE},
     "reference/": {"GET": SIGNED_IN},

@@ -28,6 +28,7 @@ from turnwell.cli.commands import (
     results,
     run,
     scripting,
+    search,
     site,
     streams,
     submission,
@@ -49,6 +50,7 @@ CLIENT_GROUPS: dict[str, list[click.Command]] = {
         streams.execute,
         outputs.download,
         quota.quota,
+        search.search,
     ],
     "More about workloads": [
         reports.available,

@@ -10,5 +10,6 @@ from turnwell.records.events import *
 from turnwell.records.experiments import *
 from turnwell.records.organisation import *
 from turnwell.records.previews import *
+from turnwell.records.search import *
 from turnwell.records.usage import *
 from turnwell.records.workloads import *

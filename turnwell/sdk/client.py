@@ -84,6 +84,12 @@ class Client:
         """The caller, and their roles."""
         return records.Me(self.call("GET", "me/"))
 
+    def search(self, text: str, *, kind: str | None = None, per_kind: int | None = None) -> list[records.SearchResult]:
+        """What the caller may see that has the text in its name or title, or as its id. By default 10 of each kind."""
+        return list(
+            map(records.SearchResult, self._connection.paginate("search/", q=text, kind=kind, per_kind=per_kind))
+        )
+
     def call(self, method: str, path: str, body: object = None, /, **query: Any) -> Any:
         """Calls any route under /api/v1/ that returns JSON, as in `call("GET", "workloads/", state="queued")`."""
         return self._connection.call(method.upper(), normalize_route(path), body, **query)
