@@ -186,14 +186,20 @@ def format_memory_rounded(memory: int) -> str:
 
 
 def format_duration(seconds: float, parts: int = 4) -> str:
-    """A duration such as `1d2h30m`, cut to its largest `parts` units."""
-    remaining = int(seconds)
-    spans = []
+    """A duration such as `1d2h30m`, cut to its largest `parts` units.
+
+    No unit is skipped between two others, since `14h53s` would be read as hours and minutes.
+    """
+    remaining = max(0, int(seconds))
+    spans: list[tuple[int, str]] = []
     for unit, unit_seconds in _SECONDS_PER_UNIT.items():
-        if remaining >= unit_seconds:
-            spans.append(f"{remaining // unit_seconds}{unit}")
-            remaining %= unit_seconds
-    return "".join(spans[:parts]) or "0s"
+        count, remaining = divmod(remaining, unit_seconds)
+        if count or spans:
+            spans.append((count, unit))
+    del spans[parts:]
+    while spans and not spans[-1][0]:
+        spans.pop()
+    return "".join(f"{count}{unit}" for count, unit in spans) or "0s"
 
 
 def format_count(count: int, noun: str) -> str:

@@ -68,6 +68,20 @@ def test_durations(seconds, spellings):
 
 
 @pytest.mark.parametrize(
+    ("seconds", "rounded", "exact"),
+    [
+        (14 * 3600 + 53, "14h", "14h0m53s"),
+        (14 * 3600 + 53 * 60 + 1, "14h53m", "14h53m1s"),
+        (86400 + 1800, "1d", "1d0h30m"),
+        (7200, "2h", "2h"),
+        (-5, "0s", "0s"),
+    ],
+)
+def test_a_length_of_time_skips_no_unit(seconds, rounded, exact):
+    assert (q.format_duration(seconds, parts=2), q.format_duration(seconds)) == (rounded, exact)
+
+
+@pytest.mark.parametrize(
     ("typed", "advice"),
     [
         ("4:30", "ambiguous. Write 4h30m or 4m30s"),
