@@ -15,7 +15,13 @@ from workloads.models.queue import ReservationKind
 from workloads.specs.states import ACTIVE, FINAL, NEW, TRANSITIONS, State, Trigger
 
 JUST_QUEUED = "Waiting for the scheduler."
-_REQUESTING_TRIGGERS = {Trigger.END_PAUSED: Trigger.PAUSE, Trigger.END_CANCELLED: Trigger.CANCEL}
+_STOPPING_TRIGGERS = Trigger.STOP, Trigger.PAUSE, Trigger.CANCEL, Trigger.REVOKE
+_STOPPED_MESSAGES: dict[str, str] = {
+    State.PAUSED: "It has stopped, and is paused.",
+    State.CANCELLED: "It has stopped, and is cancelled.",
+    State.REJECTED: "It has stopped, and is rejected.",
+    State.FAILED: "It has stopped, and has failed.",
+}
 
 
 def lock_workload(workload: Workload) -> Workload:
@@ -106,13 +112,18 @@ def _save_states(workloads: Sequence[Workload], now: datetime) -> None:
 
 
 def _timeline_entry(move: signals.Move, now: datetime, actor: str) -> TimelineEntry:
-    """The end of a pause or a cancellation does not repeat the message that the timeline got when it was requested."""
-    workload = move.workload
-    message = move.message
-    request = _REQUESTING_TRIGGERS.get(move.trigger)
-    if request and workload.events.filter(kind=request, message=message).exists():
-        message = f"It has stopped, and is {workload.state}."
-    return TimelineEntry(workload_id=workload.pk, at=now, kind=move.trigger, message=message, actor=actor)
+    has_stopped = move.before == State.STOPPING and move.workload.state != State.STOPPING
+    message = _without_repeated_cause(move) if has_stopped else move.message
+    return TimelineEntry(workload_id=move.workload.pk, at=now, kind=move.trigger, message=message, actor=actor)
+
+
+def _without_repeated_cause(move: signals.Move) -> str:
+    """The timeline got the cause when the workload began to stop, so the end of the stop adds only what is new."""
+    causes = move.workload.events.filter(kind__in=_STOPPING_TRIGGERS).order_by("-pk").values_list("message", flat=True)
+    for cause in causes[: len(_STOPPING_TRIGGERS)]:
+        if move.message.startswith(cause):
+            return _STOPPED_MESSAGES.get(move.workload.state, "It has stopped.") + move.message.removeprefix(cause)
+    return move.message
 
 
 def _create_queue_entries(workloads: Sequence[Workload], since: datetime) -> set[Change]:
