@@ -20,6 +20,7 @@ class Move(NamedTuple):
 moved = Signal()  # with `moves`, `actor` and `preempting`
 asked_again = Signal()  # with `workload`, `message` and `actor`: a change to the workload needs approval
 change_decided = Signal()  # with `workload`, `decision`, `message` and `actor`
+stopped_by_other = Signal()  # with `workload`, `message`, and `actor`, which is empty for the portal itself
 checkpoints_changed = Signal()  # with `workload`
 storage_troubled = Signal()  # with `workload`, `message`, and whether the portal's own store is at fault: `is_sitewide`
 progress_stalled = Signal()  # with `workload`, which has just been given a `no_progress`

@@ -1,4 +1,4 @@
-"""Records an experiment's changes of state, and the revocation of its approval."""
+"""Records an experiment's changes of state, a stop by somebody else, and the revocation of its approval."""
 
 from django.dispatch import receiver
 
@@ -14,6 +14,13 @@ def on_state_changed(experiment: Experiment, previous_state: str, **_: object) -
     detail = f"Experiment {experiment.name} {state_phrase(experiment.state)}. {experiment.summary}"
     event_type = f"experiment.{experiment.state}"
     record_events([_experiment_event(experiment, event_type, detail, **non_empty(previous_state=previous_state))])
+
+
+@receiver(signals.stopped_by_other)
+def on_stopped_by_other(experiment: Experiment, message: str, actor: str, **_: object) -> None:
+    detail = f"Experiment {experiment.name}: {message}"
+    event_type = event_types.EXPERIMENT_STOPPED_BY_OTHER
+    record_events([_experiment_event(experiment, event_type, detail, reason=message, **non_empty(actor=actor))])
 
 
 @receiver(signals.approval_revoked)

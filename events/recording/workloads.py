@@ -39,6 +39,13 @@ def on_progress_stalled(workload: Workload, **_: object) -> None:
     record_events([event])
 
 
+@receiver(signals.stopped_by_other)
+def on_stopped_by_other(workload: Workload, message: str, actor: str, **_: object) -> None:
+    detail = f"Workload {workload.name}: {message}"
+    event_type = event_types.WORKLOAD_STOPPED_BY_OTHER
+    record_events([workload_event(workload, event_type, detail, reason=message, **non_empty(actor=actor))])
+
+
 @receiver(signals.asked_again)
 def on_approval_requested_again(workload: Workload, message: str, actor: str, **_: object) -> None:
     is_change = workload.pending_change is not None

@@ -14,6 +14,8 @@ MOVED = "workload.moved"
 NO_PROGRESS = "workload.no_progress"
 ABOUT_TO_TIME_OUT = "workload.about_to_time_out"
 STORAGE_PROBLEM = "workload.storage_problem"
+WORKLOAD_STOPPED_BY_OTHER = "workload.stopped_by_other"
+EXPERIMENT_STOPPED_BY_OTHER = "experiment.stopped_by_other"
 APPROVAL_WANTED = "approval.wanted"
 APPROVAL_DECIDED = "approval.decided"
 QUOTA_CHANGED = "quota.changed"
@@ -35,9 +37,11 @@ TYPES = (
     NO_PROGRESS,
     ABOUT_TO_TIME_OUT,
     STORAGE_PROBLEM,
+    WORKLOAD_STOPPED_BY_OTHER,
     APPROVAL_WANTED,
     APPROVAL_DECIDED,
     *(f"experiment.{state}" for state in State if state is not State.STARTING),
+    EXPERIMENT_STOPPED_BY_OTHER,
     QUOTA_CHANGED,
     QUOTA_REMOVED,
     GUARANTEE_UNKEPT,

@@ -17,7 +17,7 @@ from experiments.selectors.filters import CHECKPOINT_FILTERS, EXPERIMENT_FILTERS
 from experiments.services import control, creation, forks
 from experiments.specs.experiments import ExperimentSpec, ForkSpec
 from tenants.api.base import ListViewSet
-from tenants.specs.accounts import Decision
+from tenants.specs.accounts import Decision, StopSpec
 from turnwell.errors import Conflict, NotFound
 
 
@@ -34,7 +34,7 @@ class ExperimentViewSet(mixins.RetrieveModelMixin, ListViewSet):
     def get_object(self) -> Experiment:
         return self.get_queryset().fetch(self.kwargs["id"])
 
-    def _call_and_respond(self, service: Callable[..., None], *arguments: Decision) -> Response:
+    def _call_and_respond(self, service: Callable[..., None], *arguments: Decision | str) -> Response:
         service(self.principal, self.get_object(), *arguments)
         return self.row_response(self.get_object())
 
@@ -73,20 +73,20 @@ class ExperimentViewSet(mixins.RetrieveModelMixin, ListViewSet):
         control.delete_experiment(self.principal, self.get_object())
         return Response(status=204)
 
-    @extend_schema(summary="Pause an experiment", request=None)
+    @extend_schema(summary="Pause an experiment", request=StopSpec)
     @action(detail=True, methods=["post"])
     def pause(self, request: Request, id: str) -> Response:
-        return self._call_and_respond(control.pause_experiment)
+        return self._call_and_respond(control.pause_experiment, StopSpec.parse(request.data).comment)
 
     @extend_schema(summary="Resume an experiment", request=None)
     @action(detail=True, methods=["post"])
     def resume(self, request: Request, id: str) -> Response:
         return self._call_and_respond(control.resume_experiment)
 
-    @extend_schema(summary="Cancel an experiment", request=None)
+    @extend_schema(summary="Cancel an experiment", request=StopSpec)
     @action(detail=True, methods=["post"])
     def cancel(self, request: Request, id: str) -> Response:
-        return self._call_and_respond(control.cancel_experiment)
+        return self._call_and_respond(control.cancel_experiment, StopSpec.parse(request.data).comment)
 
     @extend_schema(summary="Approve an experiment", request=Decision)
     @action(detail=True, methods=["post"])

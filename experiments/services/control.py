@@ -15,6 +15,7 @@ from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
 from tenants.specs.accounts import Decision
 from turnwell.errors import Conflict, NotFound
+from workloads.lifecycle.stopping import acts_for, describe_action
 from workloads.models import Workload
 from workloads.services import approvals
 from workloads.services.control import discard, may_control, require_control
@@ -36,11 +37,12 @@ _PAST_PARTICIPLES = {
 }
 
 
-def pause_experiment(principal: Principal, experiment: Experiment) -> None:
+def pause_experiment(principal: Principal, experiment: Experiment, comment: str = "") -> None:
     """The trials stop as if preempted, and later resume from their checkpoints."""
-    with _controlling(principal, experiment, "pause") as locked:
+    with _controlling(principal, experiment, "pause", comment) as locked:
         locked.state = State.PAUSED
-        locked.reason = f"Paused by {principal.name}."
+        locked.reason = describe_action("Paused", principal, comment)
+        _announce_stop(principal, locked)
 
 
 def resume_experiment(principal: Principal, experiment: Experiment) -> None:
@@ -48,11 +50,12 @@ def resume_experiment(principal: Principal, experiment: Experiment) -> None:
         locked.state = State.QUEUED
 
 
-def cancel_experiment(principal: Principal, experiment: Experiment) -> None:
-    with _controlling(principal, experiment, "cancel") as locked:
+def cancel_experiment(principal: Principal, experiment: Experiment, comment: str = "") -> None:
+    with _controlling(principal, experiment, "cancel", comment) as locked:
         if not locked.ending:
             locked.ending = State.CANCELLED
-            locked.reason = f"Cancelled by {principal.name}."
+            locked.reason = describe_action("Cancelled", principal, comment)
+            _announce_stop(principal, locked)
 
 
 def delete_experiment(principal: Principal, experiment: Experiment) -> None:
@@ -82,11 +85,11 @@ def reject_experiment(principal: Principal, experiment: Experiment, decision: De
 @transaction.atomic
 def revoke_experiment(principal: Principal, experiment: Experiment, decision: Decision) -> None:
     """Takes the approval back. The trials are stopped, and the experiment ends as rejected."""
-    with _controlling(principal, experiment, "revoke") as locked:
+    with _controlling(principal, experiment, "revoke", decision.comment) as locked:
         if not locked.first_workload().approval_scope:
             raise Conflict(f"Experiment {locked.key} needed no approval. Cancel it instead.")
         locked.ending = State.REJECTED
-        locked.reason = approvals.describe_decision("Approval revoked", principal, decision)
+        locked.reason = describe_action("Approval revoked", principal, decision.comment)
     signals.approval_revoked.send(Experiment, experiment=locked, actor=principal.name)
 
 
@@ -101,8 +104,14 @@ def actions_for(principal: Principal, experiment: Experiment, first: Workload) -
     ]
 
 
+def _announce_stop(principal: Principal, experiment: Experiment) -> None:
+    if not acts_for(principal, experiment.requester):
+        actor = principal.name if principal.account else ""
+        signals.stopped_by_other.send(Experiment, experiment=experiment, message=experiment.reason, actor=actor)
+
+
 @contextmanager
-def _controlling(principal: Principal, experiment: Experiment, action: str) -> Iterator[Experiment]:
+def _controlling(principal: Principal, experiment: Experiment, action: str, comment: str = "") -> Iterator[Experiment]:
     """Checks the action, and yields the locked experiment to change. Then reconciles it, and writes the audit log."""
     with transaction.atomic():
         locked = lock_experiment(experiment.pk)  # first, since a hand-over may have changed its owner
@@ -120,9 +129,8 @@ def _controlling(principal: Principal, experiment: Experiment, action: str) -> I
             )
         yield locked
         ExperimentReconciler(locked).reconcile()
-        audit.record(
-            principal, f"experiment.{action}", locked.key, locked.project, {"state": old_state}, {"state": locked.state}
-        )
+        new = {"state": locked.state, "comment": comment} if comment else {"state": locked.state}
+        audit.record(principal, f"experiment.{action}", locked.key, locked.project, {"state": old_state}, new)
 
 
 @contextmanager

@@ -32,10 +32,12 @@ from turnwell.documents import write_document
 from turnwell.experiments.entrypoints import format_value
 from turnwell.experiments.space import Parameter, flatten_values
 from turnwell.wording import ERASED_WITH_WORK
+from workloads.lifecycle.stopping import acts_for
 from workloads.models import Workload
 from workloads.selectors.deletion import describe_deletion
 from workloads.selectors.reviews import review_of
 from workloads.specs.states import STATE_CHOICES, State
+from workloads.views.workloads import stop_comment
 
 MAX_CURVES = 24
 MAX_PARALLEL_LINES = 300
@@ -98,6 +100,7 @@ def experiment_detail(request: HttpRequest, key: str, status: int = 200) -> Http
     context = {
         "experiment": experiment,
         "first": first,
+        "is_of_other": not acts_for(principal, experiment.requester),
         "actions": control.actions_for(principal, experiment, first),
         "deletion": _describe_deletion(experiment) if experiment.is_final else "",
         "may_fork": principal.can(Permission.SUBMIT, experiment.project),
@@ -147,12 +150,13 @@ def compare_trials(request: HttpRequest, key: str) -> HttpResponse:
 def experiment_action(request: HttpRequest, key: str, action: str) -> HttpResponse:
     experiment = fetch_experiment(request, key)
     with collecting_refusals(request) as refusals:
+        comment = stop_comment(request)
         services: dict[str, Callable[[Principal, Experiment], None]] = {
-            "pause": control.pause_experiment,
+            "pause": partial(control.pause_experiment, comment=comment),
             "resume": control.resume_experiment,
-            "cancel": control.cancel_experiment,
+            "cancel": partial(control.cancel_experiment, comment=comment),
             "delete": control.delete_experiment,
-            "revoke": partial(control.revoke_experiment, decision=Decision()),
+            "revoke": partial(control.revoke_experiment, decision=Decision(comment=comment)),
         }
         services[action](principal_of(request), experiment)
     if refusals:

@@ -13,7 +13,12 @@
     const form = event.target;
     if (form.method !== "post") return;
     const question = event.submitter?.dataset.confirm || form.dataset.confirm;
-    if (Date.now() - sentAt.get(form) < BUSY_FOR || (question && !confirm(question))) return event.preventDefault();
+    if (Date.now() - sentAt.get(form) < BUSY_FOR) return event.preventDefault();
+    if ("asksWhy" in form.dataset) {
+      const comment = prompt(`${question}\n\nSay why. Its owner is told.`);
+      if (comment === null) return event.preventDefault();
+      form.elements.comment.value = comment;
+    } else if (question && !confirm(question)) return event.preventDefault();
     if (form.dataset.ask) {
       const answer = prompt(form.dataset.ask, form.elements.to.value);
       if (!answer) return event.preventDefault();

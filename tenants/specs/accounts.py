@@ -300,6 +300,14 @@ class Decision(Spec):
     )
 
 
+class StopSpec(Spec):
+    null_is_absent = True
+
+    comment: Annotated[str, multiline_text(2000), AfterValidator(str.strip)] = Field(
+        default="", description="Why. It goes on the timeline, and to the owner if that is somebody else."
+    )
+
+
 class LoginStart(Spec):
     machine: Annotated[str, single_line(100)] = "a terminal"
 

@@ -51,8 +51,12 @@ class Runnable(Approvable[R], Deletable[R]):
     def reject(self, key: str | R, comment: str = "", *, revision: int | None = None) -> R:
         return self._post_action(key, "reject", {"comment": comment, "revision": revision})
 
-    def pause(self, key: str | R) -> R:
-        return self._post_action(key, "pause")
+    def cancel(self, key: str | R, comment: str = "") -> R:
+        """`comment` says why. The owner is told, if that is somebody else."""
+        return self._post_action(key, "cancel", {"comment": comment} if comment else None)
+
+    def pause(self, key: str | R, comment: str = "") -> R:
+        return self._post_action(key, "pause", {"comment": comment} if comment else None)
 
     def resume(self, key: str | R) -> R:
         return self._post_action(key, "resume")

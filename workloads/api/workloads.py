@@ -21,7 +21,7 @@ from core.http.serializers import serializer_response
 from tenants.api.base import ListViewSet
 from tenants.api.filters import FilterSet, name_filter, search_filter
 from tenants.auth.contents import require_contents
-from tenants.specs.accounts import Decision
+from tenants.specs.accounts import Decision, StopSpec
 from turnwell.errors import Conflict
 from workloads.api.serializers import (
     BulkSerializer,
@@ -205,15 +205,17 @@ class WorkloadViewSet(mixins.RetrieveModelMixin, ListViewSet):
     def revoke(self, request: Request, id: str) -> Response:
         return self._current_response(approvals.revoke(self.principal, self.get_object(), Decision.parse(request.data)))
 
-    @extend_schema(summary="Cancel a workload", request=None)
+    @extend_schema(summary="Cancel a workload", request=StopSpec)
     @action(detail=True, methods=["post"])
     def cancel(self, request: Request, id: str) -> Response:
-        return self._current_response(control.cancel(self.principal, self.get_object()))
+        workload = self.get_object()
+        return self._current_response(control.cancel(self.principal, workload, StopSpec.parse(request.data).comment))
 
-    @extend_schema(summary="Pause a workload", request=None)
+    @extend_schema(summary="Pause a workload", request=StopSpec)
     @action(detail=True, methods=["post"])
     def pause(self, request: Request, id: str) -> Response:
-        return self._current_response(control.pause(self.principal, self.get_object()))
+        workload = self.get_object()
+        return self._current_response(control.pause(self.principal, workload, StopSpec.parse(request.data).comment))
 
     @extend_schema(summary="Resume a workload", request=None)
     @action(detail=True, methods=["post"])

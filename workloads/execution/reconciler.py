@@ -22,6 +22,7 @@ from quotas.models import Window
 from quotas.models.windows import windows_affecting
 from quotas.scheduler.work import NEW_NODE
 from quotas.services.enqueueing import Change, enqueue_scheduling, record_changes, request_cycles
+from tenants.auth.principal import Principal
 from turnwell.quantities import format_duration
 from workloads import logs
 from workloads.accounting.spending import invalidate_spending_for
@@ -45,6 +46,7 @@ from workloads.execution.outcomes import (
 )
 from workloads.execution.restarts import next_transition
 from workloads.lifecycle.dispatch import backend_of, installation_key, plan_of
+from workloads.lifecycle.stopping import announce_stop
 from workloads.lifecycle.transitions import (
     can_transition,
     lock_workload,
@@ -280,6 +282,8 @@ class AttemptReconciler:
         # An attempt of which nothing runs is finished in this same step, so its workload never shows as stopping.
         if attempt.launched_at and self._occupied_nodes(workers):
             transition(attempt.workload, Trigger.STOP, verdict.reason)
+        if verdict.outcome is Outcome.DRAINED:
+            announce_stop(Principal.system(), attempt.workload, f"{verdict.reason} It returns to the queue.")
 
     def _report_progress(self, workers: list[WorkerStatus], drain: Window | None) -> None:
         workload = self.attempt.workload

@@ -10,7 +10,9 @@ from contextlib import contextmanager
 from django.db import transaction
 
 from tenants.auth.principal import Principal
+from tenants.models import Account
 from tenants.services import audit
+from workloads import signals
 from workloads.lifecycle.enqueueing import enqueue_reconcile
 from workloads.lifecycle.transitions import lock_workload, transition, transition_all
 from workloads.models import Attempt, Workload
@@ -56,6 +58,24 @@ def pause_automatically(workload: Workload, message: str) -> None:
     system = Principal.system()
     with audit_state_change(system, workload, "pause", comment=message):
         stop_workload(system, workload, Trigger.PAUSE, Outcome.PAUSED, message)
+    announce_stop(system, workload, message)
+
+
+def announce_stop(principal: Principal, workload: Workload, message: str) -> None:
+    """Has the owner notified that a workload was cancelled, paused or stopped, unless that was their own doing."""
+    if not acts_for(principal, workload.requester):
+        actor = principal.name if principal.account else ""
+        signals.stopped_by_other.send(Workload, workload=workload, message=message, actor=actor)
+
+
+def acts_for(principal: Principal, requester: Account) -> bool:
+    """Whether both count as one person, as somebody and their service accounts do."""
+    return principal.account is not None and principal.account.responsible_id == requester.responsible_id
+
+
+def describe_action(verb: str, principal: Principal, comment: str) -> str:
+    """Who did it and why, such as: Paused by ada@example.com: “It fills the disk”."""
+    return f"{verb} by {principal.name}" + (f": “{comment}”" if comment else ".")
 
 
 @contextmanager

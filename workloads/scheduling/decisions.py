@@ -24,7 +24,7 @@ from tenants.auth.roles import Permission
 from workloads.backends.plans import READ_WRITE_ONCE
 from workloads.lifecycle.dispatch import installation_key, namespace_of
 from workloads.lifecycle.enqueueing import enqueue_launches, enqueue_reconcile
-from workloads.lifecycle.stopping import audit_state_change, preempt_attempts
+from workloads.lifecycle.stopping import announce_stop, audit_state_change, preempt_attempts
 from workloads.lifecycle.transitions import transition, transition_all
 from workloads.models import Attempt, DataSource, QueueEntry, Workload
 from workloads.models.queue import ReservationKind
@@ -88,6 +88,7 @@ class DecisionWriter:
             message = f"Cancelled: {workload.requester.name} may no longer submit to project {workload.project.name}."
             with audit_state_change(Principal.system(), workload, "cancel", comment=message):
                 transition(workload, Trigger.CANCEL, message)
+            announce_stop(Principal.system(), workload, message)
         return bool(refused)
 
     def write(self) -> None:

@@ -8,7 +8,7 @@ from tenants.auth.roles import Permission
 from tenants.specs.accounts import Decision
 from turnwell.errors import Conflict, Forbidden, Invalid
 from workloads import signals
-from workloads.lifecycle.stopping import audit_state_change, stop_workload
+from workloads.lifecycle.stopping import audit_state_change, describe_action, stop_workload
 from workloads.lifecycle.transitions import lock_workload, require_transition, transition
 from workloads.models import Workload
 from workloads.selectors.reviews import review_of
@@ -37,7 +37,7 @@ def revoke(principal: Principal, workload: Workload, decision: Decision) -> Work
         raise Conflict(f"Workload {workload.key} needed no approval. Cancel it instead.")
     if not workload.is_ending_for_good:
         with audit_state_change(principal, workload, "revoke", comment=decision.comment):
-            message = describe_decision("Approval revoked", principal, decision)
+            message = describe_action("Approval revoked", principal, decision.comment)
             stop_workload(principal, workload, Trigger.REVOKE, Outcome.REVOKED, message)
     return workload
 
@@ -86,12 +86,12 @@ def _decide(principal: Principal, workload: Workload, decision: Decision, trigge
     with audit_state_change(principal, workload, action, comment=decision.comment, revision=workload.revision):
         change = workload.pending_change
         if not change:
-            transition(workload, trigger, describe_decision(trigger.capitalize(), principal, decision), principal.name)
+            message = describe_action(trigger.capitalize(), principal, decision.comment)
+            transition(workload, trigger, message, principal.name)
             pause_for_unknown_job(workload)
             return workload
-        _close_change(
-            workload, trigger.value, describe_decision(f"A change was {trigger}", principal, decision), principal
-        )
+        message = describe_action(f"A change was {trigger}", principal, decision.comment)
+        _close_change(workload, trigger.value, message, principal)
         if trigger is Trigger.APPROVE:
             apply_change(principal, workload, change)
     return workload
@@ -140,7 +140,3 @@ def _close_change(workload: Workload, decision: str, message: str, principal: Pr
     add_change_to_timeline(principal, workload, message)
     actor = principal.name if principal.account else ""
     signals.change_decided.send(Workload, workload=workload, decision=decision, message=message, actor=actor)
-
-
-def describe_decision(verdict: str, principal: Principal, decision: Decision) -> str:
-    return f"{verdict} by {principal.name}" + (f": “{decision.comment}”" if decision.comment else ".")

@@ -10,7 +10,7 @@ from tenants.services.dependents import require_no_dependents
 from turnwell.errors import Conflict, NotFound
 from workloads import logs, signals
 from workloads.lifecycle.enqueueing import enqueue_reconcile
-from workloads.lifecycle.stopping import audit_state_change, stop_workload
+from workloads.lifecycle.stopping import announce_stop, audit_state_change, describe_action, stop_workload
 from workloads.lifecycle.transitions import lock_workload, require_transition, transition
 from workloads.models import Activity, DataSource, Workload
 from workloads.selectors.sharing import may_enter
@@ -29,25 +29,29 @@ def require_control(principal: Principal, workload: Workload) -> None:
 
 
 @transaction.atomic
-def cancel(principal: Principal, workload: Workload) -> Workload:
+def cancel(principal: Principal, workload: Workload, comment: str = "") -> Workload:
     workload = _lock_for_control(principal, workload)
     require_transition(workload, Trigger.CANCEL)
     if not workload.is_ending_for_good:
-        with audit_state_change(principal, workload, "cancel"):
-            stop_workload(principal, workload, Trigger.CANCEL, Outcome.CANCELLED, f"Cancelled by {principal.name}.")
+        message = describe_action("Cancelled", principal, comment)
+        with audit_state_change(principal, workload, "cancel", comment=comment):
+            stop_workload(principal, workload, Trigger.CANCEL, Outcome.CANCELLED, message)
+        announce_stop(principal, workload, message)
     return workload
 
 
 @transaction.atomic
-def pause(principal: Principal, workload: Workload) -> Workload:
+def pause(principal: Principal, workload: Workload, comment: str = "") -> Workload:
     """Whatever runs is stopped as by a preemption, and nothing starts until it is resumed."""
     workload = _lock_for_control(principal, workload)
     require_transition(workload, Trigger.PAUSE)
     if workload.is_ending_for_good:
         raise Conflict(f"Workload {workload.key} cannot be paused: it is being {workload.ending}.")
     if not workload.ending:
-        with audit_state_change(principal, workload, "pause"):
-            stop_workload(principal, workload, Trigger.PAUSE, Outcome.PAUSED, f"Paused by {principal.name}.")
+        message = describe_action("Paused", principal, comment)
+        with audit_state_change(principal, workload, "pause", comment=comment):
+            stop_workload(principal, workload, Trigger.PAUSE, Outcome.PAUSED, message)
+        announce_stop(principal, workload, message)
     return workload
 
 
@@ -79,6 +83,7 @@ def pause_for_unknown_job(workload: Workload) -> None:
     job = workload.unknown_jobs.first() if workload.state == State.QUEUED else None
     if job:
         transition(workload, Trigger.PAUSE, job.description)
+        announce_stop(Principal.system(), workload, f"Paused. {job.description}")
 
 
 @transaction.atomic

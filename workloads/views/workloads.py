@@ -16,7 +16,7 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.auth.sessions import render_external_redirect
 from tenants.services import audit
-from tenants.specs.accounts import Decision
+from tenants.specs.accounts import Decision, StopSpec
 from tenants.views.refusals import collecting_refusals
 from turnwell.errors import Conflict, Invalid
 from turnwell.quantities import format_duration
@@ -24,6 +24,7 @@ from turnwell.references import split_credential_reference
 from workloads.api.adoption import fetch_project
 from workloads.gateway import hosts
 from workloads.gateway.tickets import running_attempt
+from workloads.lifecycle.stopping import acts_for
 from workloads.lifecycle.transitions import can_transition
 from workloads.lifecycle.warnings import warnings_for
 from workloads.logs import LAUNCHER, member_of
@@ -83,6 +84,7 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "spent": _consumption_of(workload, latest),
         "log_choices": _log_choices(workload, latest.culprit if latest else None),
         "events": workload.events.order_by("-pk")[:MAX_EVENTS_SHOWN],
+        "is_of_other": not acts_for(principal, workload.requester),
         "review": review,
         "obstacle": review.obstacle_for(principal) if review and allowed["may_decide"] else "",
         "effects": describe_approval_effects(principal, [workload])[0] if allowed["may_decide"] else [],
@@ -232,11 +234,11 @@ def workload_action(request: HttpRequest, key: str, action: str) -> HttpResponse
     with collecting_refusals(request) as refusals:
         match action:
             case "cancel":
-                control.cancel(principal, workload)
+                control.cancel(principal, workload, stop_comment(request))
             case "change":
                 control.change(principal, workload, _parse_change(request, workload))
             case "pause":
-                control.pause(principal, workload)
+                control.pause(principal, workload, stop_comment(request))
             case "resume":
                 control.resume(principal, workload)
             case "share":
@@ -258,6 +260,10 @@ def workload_action(request: HttpRequest, key: str, action: str) -> HttpResponse
         messages.success(request, f"{workload.name} is {'approved' if action == 'approve' else 'rejected'}.")
         return redirect("approvals")
     return redirect(workload.url)
+
+
+def stop_comment(request: HttpRequest) -> str:
+    return StopSpec.parse({"comment": request.POST.get("comment")}).comment
 
 
 def _parse_change(request: HttpRequest, workload: Workload) -> WorkloadChange:

@@ -216,10 +216,11 @@ def wait_for_experiment(experiment_id: str, as_json: bool) -> None:
 
 @experiment.command()
 @_experiment_argument
+@comment_option
 @json_option
-def pause(experiment_id: str, as_json: bool) -> None:
+def pause(experiment_id: str, comment: str, as_json: bool) -> None:
     """Stop an experiment's trials. They go on from their checkpoints when it is resumed."""
-    _print_status(get_client().experiments.pause(experiment_id), as_json)
+    _print_status(get_client().experiments.pause(experiment_id, comment), as_json)
 
 
 @experiment.command()
@@ -232,10 +233,11 @@ def resume(experiment_id: str, as_json: bool) -> None:
 
 @experiment.command()
 @_experiment_argument
+@comment_option
 @json_option
-def cancel(experiment_id: str, as_json: bool) -> None:
+def cancel(experiment_id: str, comment: str, as_json: bool) -> None:
     """End an experiment, and all its trials."""
-    _print_status(get_client().experiments.cancel(experiment_id), as_json)
+    _print_status(get_client().experiments.cancel(experiment_id, comment), as_json)
 
 
 @experiment.command()

@@ -6,13 +6,21 @@ import json
 import shlex
 import sys
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
 
 from turnwell.cli.batches import act_on_each, for_each_id, format_status, workloads_argument
 from turnwell.cli.following import follow_log
-from turnwell.cli.options import limit_option, list_up_to, ordering_option, search_option, workload_argument
+from turnwell.cli.options import (
+    comment_option,
+    limit_option,
+    list_up_to,
+    ordering_option,
+    search_option,
+    workload_argument,
+)
 from turnwell.cli.output import (
     Columns,
     field_columns,
@@ -227,21 +235,23 @@ def logs(workload_id: str, follow: bool, attempt: int | None, worker: str | None
 
 @click.command()
 @workloads_argument
+@comment_option
 @json_option
-def cancel(workload_ids: tuple[str, ...], as_json: bool) -> None:
+def cancel(workload_ids: tuple[str, ...], comment: str, as_json: bool) -> None:
     """Withdraw requests, or stop workloads.
 
     If one is refused, the others are still cancelled, and the exit status is 1.
     """
-    act_on_each(workload_ids, get_client().workloads.cancel, as_json)
+    act_on_each(workload_ids, partial(get_client().workloads.cancel, comment=comment), as_json)
 
 
 @click.command()
 @workloads_argument
+@comment_option
 @json_option
-def pause(workload_ids: tuple[str, ...], as_json: bool) -> None:
+def pause(workload_ids: tuple[str, ...], comment: str, as_json: bool) -> None:
     """Stop workloads until they are resumed."""
-    act_on_each(workload_ids, get_client().workloads.pause, as_json)
+    act_on_each(workload_ids, partial(get_client().workloads.pause, comment=comment), as_json)
 
 
 @click.command()
