@@ -35,7 +35,7 @@ def create_quota_request(principal: Principal, spec: QuotaRequestSpec) -> QuotaR
     if not scope.parent or not principal.account:
         raise Invalid.at("project", "Name the project or the department that needs more.")
     principal.require(Permission.REQUEST_QUOTA, scope)
-    pool = Pool.objects.visible_to(principal).resolve(spec.pool, "pool")
+    pool = Pool.objects.resolve(spec.pool, "pool")  # also one that the requester does not see, for want of a quota
     pool.require_in_use("pool")
     if scope.archived:
         raise Conflict(f"{scope.name} is archived.")

@@ -14,15 +14,18 @@ def scopes_with_quota_set_by(principal: Principal) -> ScopeQuerySet:
     return Scope.objects.filter(principal.where(Permission.ORGANISE, "parent"), parent__isnull=False, archived=False)
 
 
-def pool_choices(principal: Principal, offered: QuerySet[Scope], chosen: str) -> list[tuple[str, str]]:
+def pool_choices(
+    principal: Principal, offered: QuerySet[Scope], chosen: str, *, with_new_pools: bool = False
+) -> list[tuple[str, str]]:
     """The first is the form's default: a pool in which the chosen scope has quota, or else most offered scopes have.
 
-    `chosen` is the value of the form's field, such as project:llm, or empty.
+    `chosen` is the value of the form's field, such as project:llm, or empty. `with_new_pools` adds the pools that the
+    principal does not see for want of a quota there.
     """
     kind, _, name = chosen.partition(":")
     quotas = Quota.objects.filter(scope__in=offered).order_by().values_list("pool")
     counts = quotas.annotate(own=Count("pk", filter=Q(scope__kind=kind, scope__name=name)), total=Count("pk"))
     counts_by_pool = {pool_id: (own, total) for pool_id, own, total in counts}
-    pools = Pool.objects.visible_to(principal).in_use().order_by("pk")
-    ranked = sorted(pools, key=lambda pool: counts_by_pool.get(pool.pk, (0, 0)), reverse=True)
-    return [(pool.name, pool.name) for pool in ranked]
+    pools = Pool.objects.all() if with_new_pools else Pool.objects.visible_to(principal)
+    ranked = sorted(pools.in_use().order_by("pk"), key=lambda pool: counts_by_pool.get(pool.pk, (0, 0)), reverse=True)
+    return [(pool.name, pool.name if pool.pk in counts_by_pool else f"{pool.name} (no quota yet)") for pool in ranked]

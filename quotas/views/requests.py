@@ -47,7 +47,9 @@ def new_request(request: HttpRequest) -> HttpResponse:
     field.offer(principal, Permission.REQUEST_QUOTA)
     field.widget.choices = [(value, label) for value, label in field.widget.choices if not value.startswith("site:")]
     scopes = Scope.objects.allowing(principal, Permission.REQUEST_QUOTA)
-    form.fields["pool"].widget.choices = pool_choices(principal, scopes, form["scope"].value() or "")
+    form.fields["pool"].widget.choices = pool_choices(
+        principal, scopes, form["scope"].value() or "", with_new_pools=True
+    )
 
     def save(document: dict[str, Any]) -> HttpResponse:
         return redirect(create_quota_request(principal, QuotaRequestSpec.parse(document)).url)

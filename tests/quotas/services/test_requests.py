@@ -92,3 +92,15 @@ def test_nobody_decides_their_own_and_an_undecided_one_expires(cast):
 def test_a_bad_request_names_its_field(cast, bad):
     body = {"project": "llm", "pool": "h100", "more": 1, "justification": "x", **bad}
     assert list(cast.lead.expect(400, "POST", "quota-requests/", body)["errors"]) == list(bad)
+
+
+def test_more_can_be_asked_for_in_a_pool_where_there_is_no_quota_yet(cast):
+    cast.admin.apply(pools=[{"name": "l40", "nodes": 1, "node": {"gpus": 4, "cpu": 8, "memory": "64Gi"}}])
+    form = cast.head.browser.get("/new/quota-request/?scope=department:research").context["form"]
+    assert form.fields["pool"].widget.choices == [("h100", "h100"), ("a40", "a40"), ("l40", "l40 (no quota yet)")]
+
+    below = ask(cast.lead, project="llm", pool="l40", more=2, until=None)
+    assert "research has no quota in l40" in decide(cast.head, below, status=409)["detail"]
+    decide(cast.admin, ask(cast.head, department="research", pool="l40", until=None))
+    decide(cast.head, below)
+    assert (quota(cast, "departments/research/", "l40"), quota(cast, "projects/llm/", "l40")) == ((4, None), (2, None))
