@@ -8,3 +8,4 @@ loan_changed = Signal()  # with `loan` and the `state` that it has reached
 renamed = Signal()  # with the `row`, a Scope or a Pool, and its `old_name`
 # With the `row` that is to be deleted. A receiver removes what should go with it, and leaves what is history.
 deleting = Signal()
+approval_rules_changed = Signal()  # with the `scope_ids` of the departments and projects whose rules they are

@@ -9,6 +9,7 @@ from django.db.models import Sum
 from django.dispatch import Signal
 
 from core.db import locks
+from quotas import signals
 from quotas.models import Pool, Quota, Summary, TemporaryQuota
 from quotas.rules.policies import check_tightens
 from quotas.rules.quota_tree import QuotaNode, check_quota_tree
@@ -69,6 +70,7 @@ class Reorganisation:
         self.rules = RuleChanges(principal)
         self.increases = GuaranteeIncreases(principal)
         self._moved_scope_ids: list[int] = []
+        self._scope_ids_with_new_rules: list[int] = []
 
     def save(self, spec: BranchSpec, mode: SaveMode, path: str = "") -> Scope:
         self.principal.require_somewhere(Permission.ORGANISE)
@@ -86,6 +88,8 @@ class Reorganisation:
             changed = [name for name, value in before.items() if getattr(scope, name) != value]
             if any(name.startswith("budget_") for name in changed):
                 self._require_role_above(scope, parent, "budget")
+            if not is_new and any(name.startswith("approval_") for name in changed):
+                self._scope_ids_with_new_rules.append(scope.pk)
             self.rules.check_and_record(scope, changed, is_new=is_new)
             if spec.policy and kind == Scope.Kind.DEPARTMENT:
                 self.rules.add_policies_in_input(departments=[scope.name])
@@ -115,6 +119,8 @@ class Reorganisation:
         self.increases.apply(self.paths)
         _check_standing_quotas(self.paths)
         require_temporary_quota_covered(self.paths)
+        if self._scope_ids_with_new_rules:
+            signals.approval_rules_changed.send(Scope, scope_ids=self._scope_ids_with_new_rules)
 
     def _resolve_parent(self, scope: Scope, spec: BranchSpec) -> Scope:
         field = "parent" if isinstance(spec, DepartmentSpec) else "department"

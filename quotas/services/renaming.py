@@ -56,11 +56,15 @@ def lock_for_administration(principal: Principal, row: RenamableT, verb: str) ->
 
 def replace_in_approval_rules(old_name: str, new_name: str | None) -> None:
     """Approval rules hold pools by name, so they must follow a rename. With None, they stop naming the pool."""
+    changed_ids = []
     for scope in Scope.objects.exclude(approval_pools=[]):
         if old_name in scope.approval_pools:
             names = {new_name if name == old_name else name for name in scope.approval_pools}
             scope.approval_pools = sorted(filter(None, names))
             scope.save(update_fields=["approval_pools"])
+            changed_ids.append(scope.pk)
+    if changed_ids:
+        signals.approval_rules_changed.send(Scope, scope_ids=changed_ids)
 
 
 def require_authority(principal: Principal, row: Scope | Pool, verb: str) -> None:

@@ -37,6 +37,7 @@ _IS_AS_TIGHT: dict[str, Callable[[Any, Any], bool]] = {
     "policy_image_prefixes": _allows_only_under,
     "approval_above_gpus": _is_at_most,
     "approval_above_gpu_hours": _is_at_most,
+    "approval_above_time_limit": _is_at_most,
     "approval_priorities": _includes_all,
     "approval_non_preemptible": lambda value, bound: bool(value),
     "approval_pools": _includes_all,

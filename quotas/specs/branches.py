@@ -78,6 +78,11 @@ class ApprovalSpec(Spec):
         description="A request needs approval if its charge times its time limit is more than this, or if it has "
         "GPUs and no time limit.",
     )
+    above_time_limit: Duration | None = Field(
+        default=None,
+        description="A request needs approval if its time limit is longer than this, or if it has none, with or "
+        "without GPUs. So does an extension to more than this in all.",
+    )
     priorities: Priorities | None = Field(
         default=None, description="A request needs approval if it has one of these priorities."
     )

@@ -40,6 +40,7 @@ class BranchForm(SpecForm):
 
     approval_above_gpus = TextField("GPUs above", "Over all workers.")
     approval_above_gpu_hours = TextField("GPU-hours above", "Work without a time limit is above any.")
+    approval_above_time_limit = TextField("Time limit above", "Such as 2d. Work without one is above any.")
     approval_priorities = CheckboxListField(
         "These priorities", widget=forms.CheckboxSelectMultiple(choices=_PRIORITIES)
     )

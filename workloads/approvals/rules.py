@@ -2,15 +2,30 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
+from typing import NamedTuple
 
 from django.utils import timezone
 
 from quotas.models import Pool
 from tenants.models import Scope
-from turnwell.quantities import format_count
+from turnwell.quantities import format_count, format_duration
 from workloads.models import Workload
 
 DEFAULT_EXPIRY_SECONDS = 7 * 86400
+
+
+class RuleMatch(NamedTuple):
+    scope: Scope  # whose rule applies
+    reason: str
+
+
+def matching_rule(workload: Workload, scopes: Iterable[Scope], pool_names: Sequence[str]) -> RuleMatch | None:
+    """The first of the scopes whose rule asks for approval of the workload."""
+    for scope in scopes:
+        reasons = _reasons(scope, workload, pool_names)
+        if reasons:
+            return RuleMatch(scope, f"in {scope.label}, {'; and '.join(reasons)}")
+    return None
 
 
 def apply_approval_rules(workload: Workload, scopes: Iterable[Scope], pool_names: Sequence[str] = ()) -> bool:
@@ -19,25 +34,23 @@ def apply_approval_rules(workload: Workload, scopes: Iterable[Scope], pool_names
     `scopes` run from the site down to the project, so the highest scope whose rule applies is the one that decides.
     """
     pool_names = pool_names or list(Pool.objects.filter(pk__in=workload.pool_ids).values_list("name", flat=True))
-    for scope in scopes:
-        reasons = _reasons(scope, workload, pool_names)
-        if not reasons:
-            continue
-        expiry = timedelta(seconds=scope.approval_expires_after or DEFAULT_EXPIRY_SECONDS)
-        workload.approval_scope = scope
-        workload.approval_path = workload.project.path
-        workload.approval_reason = f"in {scope.label}, {'; and '.join(reasons)}"
-        workload.approval_expires_at = timezone.now() + expiry
-        workload.decided_by = None
-        workload.decided_at = None
-        workload.decision_comment = ""
-        return True
-    return False
+    match = matching_rule(workload, scopes, pool_names)
+    if not match:
+        return False
+    expiry = timedelta(seconds=match.scope.approval_expires_after or DEFAULT_EXPIRY_SECONDS)
+    workload.approval_scope = match.scope
+    workload.approval_path = workload.project.path
+    workload.approval_reason = match.reason
+    workload.approval_expires_at = timezone.now() + expiry
+    workload.decided_by = None
+    workload.decided_at = None
+    workload.decision_comment = ""
+    return True
 
 
 def _reasons(scope: Scope, workload: Workload, pool_names: Sequence[str]) -> list[str]:
     """A clause for each of the scope's rules that applies. In each, "it" is approval."""
-    reasons = [_too_many_gpus(scope, workload), _too_many_gpu_hours(scope, workload)]
+    reasons = [_too_many_gpus(scope, workload), _too_many_gpu_hours(scope, workload), _too_long(scope, workload)]
     if workload.priority in scope.approval_priorities:
         reasons.append(f"{workload.priority} priority needs it")
     if scope.approval_non_preemptible and not workload.preemptible:
@@ -72,3 +85,13 @@ def _too_many_gpu_hours(scope: Scope, workload: Workload) -> str:
         demand = f"could take {gpu_hours:,.1f}".removesuffix(".0")
     subject = "this experiment" if workload.is_trial else "this"
     return f"work above {format_count(limit, 'GPU-hour')} needs it, and {subject} {demand}"
+
+
+def _too_long(scope: Scope, workload: Workload) -> str:
+    """A time limit counts from the first start, so an extension is judged by its new total."""
+    limit = scope.approval_above_time_limit
+    if limit is None or (workload.time_limit and workload.time_limit <= limit):
+        return ""
+    subject = "each trial" if workload.is_trial else "this"
+    demand = f"could run for {format_duration(workload.time_limit)}" if workload.time_limit else "has no time limit"
+    return f"work longer than {format_duration(limit)} needs it, and {subject} {demand}"
