@@ -18,6 +18,7 @@ from quotas.services.enqueueing import enqueue_scheduling
 from quotas.services.increases import GuaranteeIncrease, GuaranteeIncreases
 from quotas.services.loans import end_broken_loans, require_loans_covered
 from quotas.services.quotas import QUOTA_FIELDS, drop_quota, write_quota
+from quotas.services.request_states import cancel_requests_of_archived_scopes
 from quotas.services.rule_bounds import RuleChanges
 from quotas.services.temporary import end_temporary_quotas, require_temporary_quota_covered
 from quotas.specs.branches import (
@@ -112,6 +113,7 @@ class Reorganisation:
     def finish(self) -> None:
         """Does what has to wait for the whole change, and refuses it if the quotas do not add up."""
         self.rules.save()
+        cancel_requests_of_archived_scopes(self.principal)
         active = TemporaryQuota.objects.active().with_related()
         end_temporary_quotas(self.principal, active.filter(scope__archived=True), "it was archived")
         moved = active.filter(scope__in=self._moved_scope_ids)

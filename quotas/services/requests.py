@@ -12,6 +12,7 @@ from quotas.models import Pool, Quota, QuotaRequest, TemporaryQuota
 from quotas.models.requests import EXPIRES_AFTER
 from quotas.services.branches import reorganising
 from quotas.services.quotas import write_quota
+from quotas.services.request_states import cancel_requests_of_archived_scopes, change_request_state
 from quotas.services.temporary import covered_spans, end_expired_temporary_quotas, start_temporary_quota
 from quotas.specs.extra_quota import QuotaRequestSpec
 from tenants.auth.principal import Principal
@@ -25,7 +26,6 @@ from turnwell.schema import MAX_COUNT
 State = QuotaRequest.State
 
 MAX_PENDING = 20  # for one department or project
-_AUDIT_VERBS = {State.APPROVED: "approve", State.REJECTED: "reject", State.CANCELLED: "cancel", State.EXPIRED: "expire"}
 
 
 @transaction.atomic
@@ -75,7 +75,7 @@ def reject_quota_request(principal: Principal, request: QuotaRequest, decision: 
 @transaction.atomic
 def cancel_quota_request(principal: Principal, request: QuotaRequest) -> QuotaRequest:
     principal.require(Permission.REQUEST_QUOTA, request.scope)
-    return _change_state(principal, _lock_pending(request), State.CANCELLED)
+    return change_request_state(principal, _lock_pending(request), State.CANCELLED)
 
 
 def expire_requests_and_temporary_quota() -> None:
@@ -83,11 +83,13 @@ def expire_requests_and_temporary_quota() -> None:
     now = timezone.now()
     is_stale = Q(until__lte=now) | Q(created_at__lte=now - EXPIRES_AFTER)
     stale = QuotaRequest.objects.filter(is_stale, state=State.PENDING).with_related().order_by("pk")
-    if stale.exists():
+    # An earlier release left the requests of archived departments and projects pending.
+    if stale.exists() or QuotaRequest.objects.filter(state=State.PENDING, scope__archived=True).exists():
         with transaction.atomic():
             locks.lock(locks.SITE)
+            cancel_requests_of_archived_scopes(Principal.system())
             for request in stale:
-                _change_state(Principal.system(), request, State.EXPIRED)
+                change_request_state(Principal.system(), request, State.EXPIRED)
     end_expired_temporary_quotas()
 
 
@@ -130,7 +132,7 @@ def _decide(principal: Principal, request: QuotaRequest, decision: Decision, sta
     request.decided_by = principal.account
     request.decided_at = now
     request.comment = decision.comment
-    return _change_state(principal, request, state)
+    return change_request_state(principal, request, state)
 
 
 def _lock_pending(request: QuotaRequest) -> QuotaRequest:
@@ -139,17 +141,4 @@ def _lock_pending(request: QuotaRequest) -> QuotaRequest:
     request = QuotaRequest.objects.with_related().get(pk=request.pk)
     if request.state != State.PENDING:
         raise Conflict(f"This request is {request.state} already.")
-    return request
-
-
-def _change_state(principal: Principal, request: QuotaRequest, state: State) -> QuotaRequest:
-    old = {"state": request.state}
-    request.state = state
-    request.save()
-    new: dict[str, str] = {"state": state}
-    if request.comment:
-        new["comment"] = request.comment
-    audit.record(principal, f"quota-request.{_AUDIT_VERBS[state]}", request.label, request.scope, old=old, new=new)
-    actor = principal.name if principal.account else ""
-    signals.quota_request_changed.send(QuotaRequest, request=request, actor=actor)
     return request

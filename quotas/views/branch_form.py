@@ -69,7 +69,7 @@ class BranchForm(SpecForm):
         self._offer_parents(principal, kind, scope)
         if kind != Scope.Kind.PROJECT or not principal.is_administrator:
             del self.fields["namespace"]
-        if not scope:
+        if not scope or not may_archive_or_restore(principal, scope):
             del self.fields["archived"]
         if not principal.is_administrator:
             self.fields = {name: field for name, field in self.fields.items() if not name.startswith("run_as")}
@@ -126,6 +126,11 @@ class BranchForm(SpecForm):
 
     def quota_rows(self) -> list[tuple[Pool, list[forms.BoundField]]]:
         return [(pool, [self[f"{column}-{pool.name}"] for column in QUOTA_COLUMNS]) for pool in self.pools]
+
+
+def may_archive_or_restore(principal: Principal, scope: Scope) -> bool:
+    """That is decided one level up, and nothing inside an archived department can be restored."""
+    return principal.can_above(Permission.ORGANISE, scope) and not (scope.parent and scope.parent.archived)
 
 
 def _is_set_or_wrong(field: forms.BoundField) -> bool:

@@ -13,7 +13,7 @@ from quotas.selectors.unmanaged_pods import visible_unmanaged_pods
 from quotas.services.branches import save_branch
 from quotas.services.loans import may_end_loan
 from quotas.specs.branches import DepartmentSpec, ProjectSpec
-from quotas.views.branch_form import BranchForm
+from quotas.views.branch_form import BranchForm, may_archive_or_restore
 from tenants.auth.callers import principal_of
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
@@ -70,6 +70,7 @@ def branch_context(request: HttpRequest, kind: str, name: str) -> dict[str, Any]
         "may_ask": principal.can(Permission.REQUEST_QUOTA, scope) and not scope.archived,
         "may_lend": scope.parent and principal.can(Permission.ORGANISE, scope.parent) and not scope.archived,
         "may_rename": principal.can_above(Permission.ORGANISE, scope),
+        "may_restore": scope.archived and may_archive_or_restore(principal, scope),
         "may_organise": principal.can(Permission.ORGANISE, scope),
         "may_manage_members": principal.can(Permission.MANAGE_MEMBERS, scope),
     }

@@ -26,6 +26,8 @@ def _build_group(noun: str, help_text: str, columns: Columns, *, can_rename_and_
 
 
 def _format_guarantees(branch: Branch) -> str | None:
+    if branch.archived:  # its quota is kept for a restore, and guarantees nothing meanwhile
+        return None
     return ", ".join(f"{pool_name} {quota.guaranteed}" for pool_name, quota in branch.quota.items()) or None
 
 

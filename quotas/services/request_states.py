@@ -1,0 +1,35 @@
+"""Changes the state of a request for more quota, with its audit entry and its event."""
+
+from quotas import signals
+from quotas.models import QuotaRequest
+from tenants.auth.principal import Principal
+from tenants.services import audit
+from tenants.services.notices import NoticeKind, send_notice
+
+State = QuotaRequest.State
+
+_AUDIT_VERBS = {State.APPROVED: "approve", State.REJECTED: "reject", State.CANCELLED: "cancel", State.EXPIRED: "expire"}
+
+
+def change_request_state(principal: Principal, request: QuotaRequest, state: State) -> QuotaRequest:
+    """The caller holds the site's lock, and has checked the principal's right."""
+    old = {"state": request.state}
+    request.state = state
+    request.save()
+    new: dict[str, str] = {"state": state}
+    if request.comment:
+        new["comment"] = request.comment
+    audit.record(principal, f"quota-request.{_AUDIT_VERBS[state]}", request.label, request.scope, old=old, new=new)
+    actor = principal.name if principal.account else ""
+    signals.quota_request_changed.send(QuotaRequest, request=request, actor=actor)
+    return request
+
+
+def cancel_requests_of_archived_scopes(principal: Principal) -> None:
+    """Nobody could approve them. The caller holds the site's lock."""
+    for request in QuotaRequest.objects.filter(state=State.PENDING, scope__archived=True).with_related().order_by("pk"):
+        request.comment = f"{request.scope.kind.capitalize()} {request.scope.name} was archived."
+        change_request_state(principal, request, State.CANCELLED)
+        if request.requester != principal.account:
+            detail = f"Your request for {request.label} is cancelled. {request.comment}"
+            send_notice([request.requester], NoticeKind.STRANDED, detail, request.url)
