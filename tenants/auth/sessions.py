@@ -35,10 +35,16 @@ def safe_redirect_path(path: str | None) -> str:
     return path if path and path.startswith("/") and url_has_allowed_host_and_scheme(path, None) else "/"
 
 
-def render_sign_in(request: HttpRequest, status: int = 200, **extra: object) -> HttpResponse:
+def render_sign_in(
+    request: HttpRequest, status: int = 200, *, asks_password: bool = False, **extra: object
+) -> HttpResponse:
+    """With both providers and passwords, the address comes first, since its domain says which of them applies."""
+    has_providers = Provider.objects.exists()
+    has_passwords = access_settings().passwords
     context = {
-        "has_providers": Provider.objects.exists(),
-        "has_passwords": access_settings().passwords,
+        "has_providers": has_providers,
+        "has_passwords": has_passwords,
+        "asks_password": has_passwords and (asks_password or not has_providers),
         "email": request.POST.get("email", ""),
         "target": safe_redirect_path(request.GET.get("next")),
         **extra,

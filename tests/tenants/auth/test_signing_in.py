@@ -213,3 +213,18 @@ def test_replies_carry_the_secure_headers(cast, settings):
         "same-origin",
     )
     assert (reply["Strict-Transport-Security"], reply["Cache-Control"]) == ("max-age=31536000", "private, no-store")
+
+
+def test_the_sign_in_page_speaks_of_sso_only_where_that_is_the_only_way(cast):
+    def offered(page):
+        return 'name="password"' in page.text, re.findall(r'"button primary">([^<]+)', page.text)
+
+    cast.admin.apply(access={"passwords": True})
+    assert offered(Client().get("/sign-in/")) == (True, ["Sign in"])
+    provider = {"name": "company", "domains": "company.example", "issuer": "https://sso.example", "client_id": "x"}
+    cast.admin.apply(providers=[provider])
+    assert offered(Client().get("/sign-in/")) == (False, ["Continue"])
+    assert offered(Client().post("/sign-in/", {"email": "owner@test.example"})) == (True, ["Sign in"])
+    Installation.objects.update(passwords=False)
+    cache.clear()
+    assert offered(Client().get("/sign-in/")) == (False, ["Continue with SSO"])
