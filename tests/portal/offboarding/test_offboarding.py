@@ -1,3 +1,4 @@
+import re
 from datetime import datetime
 
 import pytest
@@ -8,6 +9,7 @@ from tenants.services.ownership import run_as_of
 from tests.support.cast import Caller
 from tests.support.confirming import confirmed
 from tests.support.experiments import create, trials
+from tests.support.html import compact
 from tests.support.waiting import eventually
 from workloads.models import Attempt
 
@@ -143,3 +145,20 @@ def test_an_heir_who_has_the_role_keeps_the_later_end(cast):
         cast.admin.expect(200, "POST", f"{LEAD}hand-over/", body)
         until = cast.admin.get(f"grants/{grants[1]['id']}/")["until"]
         assert (until and until[:4]) == kept
+
+
+def test_a_refused_hand_over_lists_each_problem_apart(cast):
+    keys = [cast.owner.submit(name=f"run-{number}") for number in range(9)]
+    ticked = [belonging["id"] for belonging in cast.admin.get("people/owner@test.example/belongings/")["results"]]
+    form = {"to": "outsider@test.example", "ticked": [item for item in ticked if "workload" in item]}
+    page = confirmed(cast.admin.browser, f"/people/{cast.owner.account.pk}/leaving/", form)
+    assert (page.status_code, "Nothing was changed, because of 9 problems:" in page.text) == (400, True)
+    assert [key for key in keys if not re.search(rf"<li>run-\d \(\S*{key}\): [^<]+</li>", compact(page.text))] == []
+
+
+def test_a_handed_over_webhook_still_names_who_set_its_address(cast):
+    cast.lead.expect(201, "POST", "webhooks/", {"name": "hook", "project": "llm", "url": "https://receiver.example/"})
+    cast.admin.expect(200, "POST", f"{LEAD}hand-over/", HEIR)
+    webhook = cast.head.get("webhooks/hook/")
+    assert (webhook["owner"], webhook["made_by"]) == ("head@test.example", "lead@test.example")
+    assert "set by lead@test.example" in cast.head.browser.get("/webhooks/hook/").text
