@@ -53,8 +53,8 @@ class InvalidToken(Unauthenticated):
     CHALLENGE = 'Bearer error="invalid_token"'
     CAUSE = "This token is wrong, expired or revoked."
 
-    def __init__(self) -> None:
-        super().__init__(f"{self.CAUSE} Make a new one on the API tokens page.")
+    def __init__(self, cause: str = CAUSE) -> None:
+        super().__init__(f"{cause} Make a new one on the API tokens page.")
 
 
 class Forbidden(Refusal):

@@ -17,17 +17,25 @@
     }
   }
 
+  // A page on plain HTTP has no `navigator.clipboard`, but can still copy what is selected.
+  async function copy(element) {
+    try {
+      await navigator.clipboard.writeText(element.textContent);
+      return true;
+    } catch {
+      getSelection().selectAllChildren(element);
+      return document.execCommand("copy");
+    }
+  }
+
   document.addEventListener("click", async ({ target }) => {
     const button = target.closest("button");
     if (button?.id === "menu") button.ariaExpanded = String(button.ariaExpanded !== "true");
     if (button?.dataset.copies) {
-      const text = document.getElementById(button.dataset.copies);
-      try {
-        await navigator.clipboard.writeText(text.textContent);
-        button.lastChild.textContent = "Copied";
-      } catch {
-        getSelection().selectAllChildren(text);
-      }
+      const label = button.lastChild;
+      button.dataset.label ??= label.textContent;
+      label.textContent = (await copy(document.getElementById(button.dataset.copies))) ? "Copied" : "Selected: copy it by hand";
+      setTimeout(() => (label.textContent = button.dataset.label), 3000);
     }
   });
 

@@ -10,8 +10,8 @@ from rest_framework.throttling import BaseThrottle
 
 from tenants.auth.callers import address_of, keep_token_validity
 from tenants.models import Account
-from tenants.services.tokens import find_unexpired_token, require_valid_token
-from turnwell.errors import InvalidToken, TooMany, Unauthenticated
+from tenants.services.tokens import find_unexpired_token, invalid_token_error, require_valid_token
+from turnwell.errors import TooMany, Unauthenticated
 
 
 class BearerAuthentication(BaseAuthentication):
@@ -29,7 +29,7 @@ class BearerAuthentication(BaseAuthentication):
             return account, "jwt"
         token = find_unexpired_token(secret)
         if not token:
-            raise InvalidToken
+            raise invalid_token_error(secret)
         validity = require_valid_token(token)
         keep_token_validity(request, validity)
         warning = validity.lapse_warning(token)

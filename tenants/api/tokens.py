@@ -54,6 +54,7 @@ class TokenSerializer(OriginSerializer, ScopedSerializer):
     role = serializers.CharField()
     created_at = serializers.DateTimeField()
     expires_at = serializers.DateTimeField(allow_null=True)
+    expired = serializers.BooleanField(source="has_expired")
     last_used_at = serializers.DateTimeField(allow_null=True)
     ends_with = serializers.CharField(
         source="parent_id", allow_null=True, help_text="The id of the token that made it, and with which it ends."

@@ -17,7 +17,7 @@ from tenants.models import Account, CustomRole, Scope, SignInLink, Token
 from tenants.services import audit, sponsorship
 from tenants.services.scopes import resolve_scope
 from tenants.specs.accounts import TokenSpec
-from turnwell.errors import Conflict, Forbidden, Invalid, Unauthenticated, unknown_name_message
+from turnwell.errors import Conflict, Forbidden, Invalid, InvalidToken, Unauthenticated, quoted, unknown_name_message
 
 TOKEN_PREFIX = "tw_"
 LINK_LIFETIME = timedelta(hours=1)
@@ -105,6 +105,14 @@ def find_unexpired_token(secret: str) -> Token | None:
     if not token.last_used_at or now - token.last_used_at > _LAST_USE_PRECISION:
         Token.objects.filter(pk=token.pk).update(last_used_at=now)
     return token
+
+
+def invalid_token_error(secret: str) -> InvalidToken:
+    """For a secret that `find_unexpired_token` does not find. Whoever holds an expired token may learn that it is."""
+    expired = Token.objects.filter(digest=digest_of(secret), expires_at__lte=timezone.now()).first()
+    if not expired:
+        return InvalidToken()
+    return InvalidToken(f"The token {quoted(expired.name)} expired on {expired.expires_at:%Y-%m-%d at %H:%M} UTC.")
 
 
 def require_valid_token(token: Token) -> CredentialValidity:

@@ -56,6 +56,7 @@ class Token(Record):
     department: str | None
     created_at: datetime
     expires_at: datetime | None
+    expired: bool
     last_used_at: datetime | None
     made_by: str | None
     made_with: str

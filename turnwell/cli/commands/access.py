@@ -156,6 +156,7 @@ def list_tokens(account_name: str | None, as_json: bool) -> None:
         "LAST USED": time_column("last_used_at"),
         "ENDS WITH": "ends_with",
         "EXPIRES": time_column("expires_at"),
+        "STATE": lambda row: "expired" if row.expired else None,
     }
     print_rows(_tokens_of(account_name).list(), columns, as_json, if_empty="There are no tokens.")
 
