@@ -187,10 +187,15 @@ def _results(projects: list[Scope]) -> None:
     checkpoint = Checkpoint.objects.create(
         run=run, name="step-1", attempt=1, is_complete=True, written_at=timezone.now()
     )
+    checkpoint.parts.create(run=run, name="step-1", attempt=1, worker=0, files=[{"path": "step-1", "size": 1}])
     model = register_checkpoint(owner, checkpoint, Registration.parse({"model": "net"})).model
     _multiply(model, f"generate_series(1, {PROJECTS}) n", name="'model-' || n", project_id=spread["project_id"])
     _multiply(run, f"generate_series(1, {RUNS}) n", key="'w' || n", workload_id="n + 1")
     _multiply(checkpoint, "experiments_run r", key="'c' || r.id", run_id="r.id")
+    for metric in "loss", "accuracy":
+        others = f"(SELECT id FROM experiments_run WHERE id <> {run.pk}) r"
+        value = "r.id::bigint * 7919 % 10007 / 10007.0"
+        _multiply(run.series.create(key=metric, value=0.5), others, run_id="r.id", value=value)
 
 
 def _arrangements(projects: list[Scope]) -> None:
