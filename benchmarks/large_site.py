@@ -187,7 +187,9 @@ def _results(projects: list[Scope]) -> None:
     checkpoint = Checkpoint.objects.create(
         run=run, name="step-1", attempt=1, is_complete=True, written_at=timezone.now()
     )
-    checkpoint.parts.create(run=run, name="step-1", attempt=1, worker=0, files=[{"path": "step-1", "size": 1}])
+    checkpoint.parts.create(
+        run=run, name="step-1", attempt=1, worker=0, files=[{"path": "step-1", "size": 1, "mode": 0o644, "modified": 0}]
+    )
     model = register_checkpoint(owner, checkpoint, Registration.parse({"model": "net"})).model
     _multiply(model, f"generate_series(1, {PROJECTS}) n", name="'model-' || n", project_id=spread["project_id"])
     _multiply(run, f"generate_series(1, {RUNS}) n", key="'w' || n", workload_id="n + 1")
