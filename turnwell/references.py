@@ -7,7 +7,7 @@ SITE = "site"
 PROJECT = "project"
 DEPARTMENT = "department"
 
-# A personal credential can have the name of a shared one. These prefixes choose between the two.
+# A personal resource can have the name of a shared one. These prefixes choose between the two.
 PERSONAL = "personal"
 SHARED = "shared"
 
@@ -48,7 +48,7 @@ class Reference:
         return ".".join(part for part in (self.kind, self.owner, self.name) if part)
 
 
-def split_credential_reference(reference: str) -> tuple[str, str]:
+def split_ownership(reference: str) -> tuple[str, str]:
     """Splits off the prefix `personal` or `shared`. The prefix is empty if the reference has none."""
     prefix, _, rest = reference.partition(".")
     if rest and prefix.lower() in (PERSONAL, SHARED):

@@ -54,6 +54,7 @@ def build_template(
         except Invalid as invalid:
             failure = failure or invalid
         else:
+            warnings.extend(workload.notices)
             return _template_of(workload)
     assert failure
     raise Invalid({_experiment_field_path(path, config): messages for path, messages in failure.errors.items()})

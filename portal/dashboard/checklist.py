@@ -97,14 +97,14 @@ def checklist_steps(principal: Principal) -> list[ChecklistStep]:
             title="Create an environment",
             detail="An image with its default command, for researchers to choose.",
             url=reverse("new-catalog-item", args=["environment"]),
-            done=Environment.objects.exists(),
+            done=Environment.objects.shared().exists(),
         ),
         ChecklistStep(
             name="presets",
             title="Create a preset",
             detail="A named size, such as a whole node.",
             url=reverse("new-catalog-item", args=["preset"]),
-            done=Preset.objects.exists(),
+            done=Preset.objects.shared().exists(),
         ),
         ChecklistStep(
             name="volumes",

@@ -154,10 +154,10 @@ class SiteExporter:
 
     def export_catalog_items(self, rows: Any) -> list[Entry]:
         """`rows` is a queryset of one of `CATALOG_MODELS`. Only the rows that the principal manages are written."""
-        rows = rows.visible_to(self.principal).filter(self.principal.where(Permission.MANAGE_CATALOG, "scope"))
+        rows = rows.shared().visible_to(self.principal).filter(self.principal.where(Permission.MANAGE_CATALOG, "scope"))
         rows = rows.select_related("scope").order_by("pk")
         if rows.model is DataSource:
-            sources = rows.filter(home_of=None).select_related("cluster", "credential__scope")
+            sources = rows.select_related("cluster", "credential__scope")
             return [self._export_data_source(source) for source in sources if self._may_define(source)]
         no_scope = {"project": None, "department": None}
         return [self._export_row(row, _CATALOG_SPECS[rows.model], no_scope | _scope_field(row.scope)) for row in rows]
@@ -203,7 +203,7 @@ class SiteExporter:
 
     def _export_row(self, row: Any, spec_class: type[Spec], computed: Mapping[str, Any]) -> Entry:
         """`computed` has the fields that are not columns of the row. They are written after the name and the title."""
-        names = [name for name in spec_class.model_fields if name not in (*computed, "name", "members")]
+        names = [name for name in spec_class.model_fields if name not in (*computed, "name", "members", "personal")]
         fields = self._export_fields(row, names)
         entry = {"name": row.name}
         if "title" in fields:

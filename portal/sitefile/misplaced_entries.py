@@ -23,17 +23,18 @@ def refuse_accidental_site_copies(principal: Principal, site: SiteFile) -> None:
     if not principal.can_everywhere(Permission.MANAGE_CATALOG):
         return
     errors = FieldErrors()
-    for section, model in (CATALOG_MODELS | {"webhooks": Webhook}).items():
-        _check_section(errors, section, model, getattr(site, section))
+    for section, model in CATALOG_MODELS.items():
+        _check_section(errors, section, model.objects.shared(), getattr(site, section))
+    _check_section(errors, "webhooks", Webhook.objects.all(), site.webhooks)
     errors.raise_if_any()
 
 
-def _check_section(errors: FieldErrors, section: str, model: Any, specs: Sequence[Any]) -> None:
+def _check_section(errors: FieldErrors, section: str, rows: Any, specs: Sequence[Any]) -> None:
     unscoped = {index: spec for index, spec in enumerate(specs) if not spec.given("project", "department")}
     if not unscoped:
         return
     scopes_by_name: dict[str, list[Scope]] = defaultdict(list)
-    for row in filter_by_names(model.objects.all(), unscoped.values()).select_related("scope"):
+    for row in filter_by_names(rows, unscoped.values()).select_related("scope"):
         scopes_by_name[row.name.lower()].append(row.scope)
     keys_in_file = {scoped_key(dict(spec)) for spec in specs}
     for index, spec in unscoped.items():
@@ -48,7 +49,7 @@ def _check_section(errors: FieldErrors, section: str, model: Any, specs: Sequenc
             first = others[0]
             errors.add(
                 f"{section}.{index}.project",
-                f"The site has no {model._meta.verbose_name} '{spec.name}', but there is one in "
+                f"The site has no {rows.model._meta.verbose_name} '{spec.name}', but there is one in "
                 f"{summarize_labels([scope.label for scope in others])}. Add `{first.kind}: {first.name}` "
                 "to change that, or `project: null` to make one for the whole site, which everybody can read.",
             )

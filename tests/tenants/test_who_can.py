@@ -29,14 +29,14 @@ def test_the_nearest_people_come_first_and_nobody_of_a_hidden_project_is_named(c
 def test_a_refused_page_names_three_who_can_and_counts_the_rest(cast):
     more = [{"email": f"{name}@test.example", "roles": [{"role": "project-admin", "project": "llm"}]} for name in "xy"]
     cast.admin.apply(people=more)
-    refused = cast.teammate.browser.get("/new/data/volume/")
+    refused = cast.teammate.browser.get("/new/data-source/volume/")
     assert refused.status_code == 403
     assert "lead@test.example, x@test.example, y@test.example or 2 others can do that." in text_of(refused)
 
 
 def test_a_researcher_is_told_who_can_make_a_volume(cast):
     Account.objects.filter(name="lead@test.example").update(title="Lee <b>")
-    page = cast.teammate.browser.get("/data/")
+    page = cast.teammate.browser.get("/data-sources/")
     assert "Lee &lt;b&gt;, head@test.example or admin@test.example can add a volume" in text_of(page)
     assert 'href="mailto:lead@test.example"' in page.text
-    assert "can add a volume" not in text_of(cast.lead.browser.get("/data/"))
+    assert "can add a volume" not in text_of(cast.lead.browser.get("/data-sources/"))

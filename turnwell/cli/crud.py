@@ -14,7 +14,7 @@ from turnwell.cli.options import MAX_PAGE_SIZE, combine_options, search_option
 from turnwell.cli.output import Columns, json_option, print_line, print_record, print_result, print_rows
 from turnwell.cli.portal import get_client
 from turnwell.errors import NotFound
-from turnwell.references import bare_name
+from turnwell.references import PERSONAL, bare_name, split_ownership
 
 if TYPE_CHECKING:
     from turnwell.records import Record
@@ -41,6 +41,7 @@ class CrudCommands:
     noun: str
     collection_name: str  # The client's attribute, such as `data_sources`.
     is_owned: bool = False  # Whether a resource belongs to a project or a department, and so can be moved.
+    may_be_personal: bool = False
 
     def add_all(self, columns: Columns) -> None:
         self.add_list(columns)
@@ -110,19 +111,30 @@ class CrudCommands:
     def _add_save(self, command_name: str, summary: str, *, may_create: bool, may_update: bool) -> None:
         can_move = self.is_owned and self.noun != "webhook"  # the portal refuses to move a webhook
         move_help = f"Move the {self.noun} to the project or department that the fields give."
+        personal_help = f"Mean your own {self.noun}, which nobody else sees. Any researcher can make one."
+        personal_options = (
+            [click.option("--personal", is_flag=True, help=personal_help)] if self.may_be_personal else []
+        )
 
         @self.group.command(command_name, help=f"{summary}\n\n{_FIELDS_HELP}")
         @_name_argument
         @_field_options
         @click.option("--move", is_flag=True, hidden=not can_move, help=move_help)
+        @combine_options(*personal_options)
         @json_option
-        def save(name: str, fields: tuple[str, ...], path: str | None, move: bool, as_json: bool) -> None:
+        def save(
+            name: str, fields: tuple[str, ...], path: str | None, move: bool, as_json: bool, personal: bool = False
+        ) -> None:
             values = _read_values(fields, path)
             collection = self._collection()
             self._refuse_other_name(name, values.pop("name", bare_name(name)))
             from turnwell.sdk.resources import qualified_name
 
             key = qualified_name(name, values) if self.is_owned and not move else name
+            if self.may_be_personal and (personal or _means_personal(name, values)):
+                values["personal"] = True
+                name = bare_name(name)
+                key = f"{PERSONAL}.{name}"
             current = None
             if may_update:
                 # OWNER.NAME names a resource that should exist, unless the fields say where to create it.
@@ -185,6 +197,10 @@ def _read_values(fields: tuple[str, ...], path: str | None) -> dict[str, Any]:
     """The file's fields, with the typed ones laid over them."""
     from_file = {key.strip().lower(): value for key, value in read_mapping(path).items()}
     return _deep_merge(from_file, parse_fields(fields))
+
+
+def _means_personal(name: str, values: dict[str, Any]) -> bool:
+    return split_ownership(name)[0] == PERSONAL or str(values.get("personal")).lower() in ("true", "yes", "on")
 
 
 def _deep_merge(base: Any, changes: Any) -> Any:

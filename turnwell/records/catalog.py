@@ -16,6 +16,7 @@ class Item(Record):
 
 
 class Environment(Item):
+    personal: bool
     image: str
     command: list[str]
     env: dict[str, str]
@@ -25,12 +26,14 @@ class Environment(Item):
 
 
 class Preset(Item):
+    personal: bool
     gpus: int
     cpu: str | None
     memory: str | None
 
 
 class Template(Item):
+    personal: bool
     workload: dict[str, Any]
 
 

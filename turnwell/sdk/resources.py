@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from turnwell.errors import Invalid, NotFound
 from turnwell.records.base import Record, key_of
-from turnwell.references import DEPARTMENT, PERSONAL, PROJECT, Reference, bare_name, split_credential_reference
+from turnwell.references import DEPARTMENT, PERSONAL, PROJECT, Reference, bare_name, split_ownership
 from turnwell.sdk.connection import Connection, path_to
 
 R = TypeVar("R", bound=Record)  # The record type of a collection.
@@ -24,7 +24,7 @@ def qualified_name(name: str, fields: Mapping[str, Any] | Record) -> str:
     if not (PROJECT in fields or DEPARTMENT in fields):
         return name
     reference = Reference.within(bare_name(name), project=fields.get(PROJECT), department=fields.get(DEPARTMENT))
-    _, unprefixed_name = split_credential_reference(name)
+    _, unprefixed_name = split_ownership(name)
     owner = Reference.parse(unprefixed_name).owner
     if owner and owner.lower() != reference.owner.lower():
         raise Invalid.at("name", f"{name} names another owner than its `project` or `department` does.")

@@ -4,15 +4,16 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core.http.ordering import column_order
-from tenants.api.filters import SCOPED_FILTERS
-from tenants.api.owned import OwnedViewSet
+from tenants.api.personal import SHARED_OR_PERSONAL_FILTERS, SharedOrPersonalViewSet
 from workloads.api.serializers import EnvironmentSerializer, PresetSerializer, TemplateSerializer
 from workloads.models import Environment, Preset, Template
 from workloads.services.catalog import delete_item, lock_catalog, save_environment, save_preset, save_template
 from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
 
 
-class CatalogViewSet(OwnedViewSet):
+class CatalogViewSet(SharedOrPersonalViewSet):
+    filter_sets = {"list": SHARED_OR_PERSONAL_FILTERS}
+
     def lock(self, item: Environment | Preset | Template) -> None:
         lock_catalog(type(item))
 
@@ -35,7 +36,7 @@ class PresetViewSet(CatalogViewSet):
     noun = "preset"
     spec_class = PresetSpec
     save = save_preset
-    filter_sets = {"list": SCOPED_FILTERS.extended_with({"gpus": column_order("gpus")})}
+    filter_sets = {"list": SHARED_OR_PERSONAL_FILTERS.extended_with({"gpus": column_order("gpus")})}
 
 
 class TemplateViewSet(CatalogViewSet):

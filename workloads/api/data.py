@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from django.db.models import Q
 from django.http import StreamingHttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
@@ -17,12 +16,11 @@ from core.http.ordering import column_order
 from core.http.serializers import NamedSerializer, string_list_field, unpaged_schema
 from core.http.uploads import Upload
 from tenants.api.etags import lock_site
-from tenants.api.filters import SCOPED_FILTERS, boolean_filter, choice_filter
+from tenants.api.filters import SCOPED_FILTERS, choice_filter
 from tenants.api.owned import OwnedViewSet
+from tenants.api.personal import SHARED_OR_PERSONAL_FILTERS, SharedOrPersonalViewSet
 from tenants.api.serializers import ScopedSerializer
 from turnwell.quantities import format_memory
-from turnwell.references import PERSONAL, SHARED, split_credential_reference
-from turnwell.schema import Flag, Spec
 from workloads.models import Credential, DataSource
 from workloads.services import files
 from workloads.services.catalog import lock_catalog
@@ -94,42 +92,21 @@ class FileSerializer(serializers.Serializer[Any]):
     modified_at = serializers.DateTimeField(allow_null=True)
 
 
-class _Ownership(Spec):
-    personal: Flag
-
-
-class CredentialViewSet(OwnedViewSet):
+class CredentialViewSet(SharedOrPersonalViewSet):
     queryset = Credential.objects.select_related("scope")
     serializer_class = CredentialSerializer
     noun = "credential"
     spec_class = CredentialSpec
     save = save_credential
     filter_sets = {
-        "list": SCOPED_FILTERS.extended_with(
+        "list": SHARED_OR_PERSONAL_FILTERS.extended_with(
             {"changed_at": column_order("changed_at")},
             kind=choice_filter(Credential.Kind.values, "kind"),
-            personal=boolean_filter("Whether it is the caller's own.", Q(owner__isnull=False)),
         )
     }
 
     def lock(self, credential: Credential) -> None:
         lock_catalog(Credential)
-
-    def addressed_name(self) -> str:
-        """A change can also say in its body whether it means the caller's own credential or the shared one."""
-        name = super().addressed_name()
-        data = self.request.data if self.action == "partial_update" else None
-        if isinstance(data, dict) and data.get("personal") is not None and not split_credential_reference(name)[0]:
-            is_personal = _Ownership.parse({"personal": data["personal"]}).personal
-            name = f"{PERSONAL if is_personal else SHARED}.{name}"
-        return name
-
-    def names_its_owner(self, name: str) -> bool:
-        ownership, rest = split_credential_reference(self.kwargs["name"])
-        return ownership == PERSONAL or super().names_its_owner(rest)
-
-    def how_to_move(self, row: Credential) -> str:
-        return f"To move your own, call it {PERSONAL}.{row.name}." if row.is_personal else super().how_to_move(row)
 
     def destroy(self, request: Request, name: str) -> Response:
         delete_credential(self.principal, self.get_object())

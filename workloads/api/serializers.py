@@ -22,7 +22,8 @@ from turnwell.quantities import format_duration
 from workloads.api.spec_fields import response_field
 from workloads.gateway.hosts import origin_of
 from workloads.lifecycle.warnings import warnings_for
-from workloads.models import Activity, Attempt, CodeArchive, DataMount, Environment, Template, TimelineEntry, Workload
+from workloads.models import Activity, Attempt, CodeArchive, DataMount, TimelineEntry, Workload
+from workloads.models.catalog import CatalogItem
 from workloads.models.relations import prefetch_relations
 from workloads.models.spec_columns import SPEC_COLUMNS
 from workloads.scheduling.queue_positions import QueuePosition, QueuePositions
@@ -37,7 +38,9 @@ VARIABLES_HELP = "Each value is ******** unless the caller may read logs and var
 
 
 class _CatalogItemSerializer(NamedSerializer, ScopedSerializer):
-    def to_representation(self, item: Environment | Template) -> dict[str, Any]:
+    personal = serializers.BooleanField(source="is_personal", help_text="Whether it is the caller's own.")
+
+    def to_representation(self, item: CatalogItem) -> dict[str, Any]:
         """Without a request in the context, the result fills in a manager's form, and so hides nothing."""
         fields = super().to_representation(item)
         is_hidden = "request" in self.context and not shows_contents(self.context, item.scope)
@@ -53,7 +56,7 @@ class EnvironmentSerializer(_CatalogItemSerializer):
     use = string_list_field()
 
 
-class PresetSerializer(NamedSerializer, ScopedSerializer, ResourcesSerializer):
+class PresetSerializer(_CatalogItemSerializer, ResourcesSerializer):
     pass
 
 

@@ -1,27 +1,56 @@
-"""Environments, presets and templates. Each can be used in its scope and everywhere below it."""
+"""Environments, presets and templates. Each can be used in its scope and everywhere below it.
+
+A personal one has an `owner`, and nobody else sees it or can use it.
+"""
 
 from typing import Self, TypeVar
 
 from django.db import models
-from django.db.models import Q
-from django.db.models.functions import Lower
+from django.db.models import F, Q
+from django.db.models.functions import Length
 
 from tenants.auth.principal import Principal
 from tenants.models import Account, Scope
-from tenants.models.named import unique_name
-from tenants.models.owned import Owned, OwnedQuerySet
+from tenants.models.personal import SharedOrPersonal, SharedOrPersonalQuerySet, unique_shared_and_personal_names
 from tenants.models.quantities import CpuField, MemoryField
 from workloads.models.code import CodeArchive
 
 Item = TypeVar("Item", bound=models.Model)
 
 
-class CatalogQuerySet(OwnedQuerySet[Item]):
+class CatalogQuerySet(SharedOrPersonalQuerySet[Item]):
     def visible_to(self, principal: Principal) -> Self:
-        return self.filter(principal.where_or_above("scope"))
+        """People see their own items also where they have lost their role, so that they can still delete them."""
+        in_reach = principal.where_or_above("scope")
+        own = Q(owner=principal.account.pk if principal.account else 0)
+        return self.filter((in_reach & Q(owner=None)) | (in_reach & own if principal.is_limited else own))
 
     def usable_in(self, project: Scope) -> Self:
-        return self.filter(scope__in=project.lineage).nearest_first()
+        """The shared items only."""
+        return self.usable_by(None, project)
+
+    def usable_by(self, account: Account | None, project: Scope) -> Self:
+        """The shared items come first, with the nearest first of all, so that no personal one takes their place."""
+        rows = self.filter(Q(owner=None) | Q(owner=account), scope__in=project.lineage)
+        return rows.order_by(F("owner").asc(nulls_first=True), Length("scope__path").desc(), "pk")
+
+
+class CatalogItem(SharedOrPersonal):
+    class Meta:
+        abstract = True
+
+    @property
+    def full_name(self) -> str:
+        return self.reference if self.is_personal else super().full_name
+
+    @property
+    def exact_name(self) -> str:
+        return self.reference if self.is_personal else super().exact_name
+
+    @property
+    def recorded_name(self) -> str:
+        """What a workload records as the origin of its copy. A personal item must not pass for a shared one."""
+        return self.reference if self.is_personal else self.name
 
 
 class Use(models.TextChoices):
@@ -36,17 +65,7 @@ def every_use() -> list[str]:
     return list(Use.values)
 
 
-def _unique_names(model_name: str) -> list[models.UniqueConstraint]:
-    """A shared row's name is unique within its scope, and a personal one's among its owner's."""
-    return [
-        models.UniqueConstraint(
-            "scope", Lower("name"), condition=Q(owner=None), name=f"shared_{model_name}_name_is_unique"
-        ),
-        unique_name(f"personal_{model_name}", "owner"),
-    ]
-
-
-class Environment(Owned):
+class Environment(CatalogItem):
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="environments")
     owner = models.ForeignKey(Account, models.CASCADE, null=True, related_name="environments")  # of a personal one
     image = models.CharField(max_length=512, blank=True, default="")
@@ -59,10 +78,10 @@ class Environment(Owned):
     objects = CatalogQuerySet.as_manager()
 
     class Meta:
-        constraints = _unique_names("environment")
+        constraints = unique_shared_and_personal_names("environment")
 
 
-class Preset(Owned):
+class Preset(CatalogItem):
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="presets")
     owner = models.ForeignKey(Account, models.CASCADE, null=True, related_name="presets")  # of a personal one
     gpus = models.PositiveIntegerField(default=0)
@@ -72,10 +91,10 @@ class Preset(Owned):
     objects = CatalogQuerySet.as_manager()
 
     class Meta:
-        constraints = _unique_names("preset")
+        constraints = unique_shared_and_personal_names("preset")
 
 
-class Template(Owned):
+class Template(CatalogItem):
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="templates")
     owner = models.ForeignKey(Account, models.CASCADE, null=True, related_name="templates")  # of a personal one
     workload = models.JSONField(default=dict)  # part or all of a workload file
@@ -84,4 +103,4 @@ class Template(Owned):
     objects = CatalogQuerySet.as_manager()
 
     class Meta:
-        constraints = _unique_names("template")
+        constraints = unique_shared_and_personal_names("template")

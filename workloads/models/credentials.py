@@ -5,24 +5,16 @@ from typing import Self
 
 from django.db import models
 from django.db.models import F, Q
-from django.db.models.functions import Length, Lower
+from django.db.models.functions import Length
 from django.utils import timezone
 
 from core.crypto import decrypt
 from tenants.auth.principal import Principal
 from tenants.models import Account, Scope
-from tenants.models.named import unique_name
-from tenants.models.owned import Owned, OwnedQuerySet
-from turnwell.references import PERSONAL, SHARED, Reference, split_credential_reference
+from tenants.models.personal import SharedOrPersonal, SharedOrPersonalQuerySet, unique_shared_and_personal_names
 
 
-class CredentialQuerySet(OwnedQuerySet["Credential"]):
-    def called(self, name: str) -> Self:
-        """OWNER.NAME means a shared credential, unless `personal.` stands before it."""
-        ownership, rest = _split_ownership(name)
-        rows = super().called(rest)
-        return rows.filter(owner__isnull=ownership == SHARED) if ownership else rows
-
+class CredentialQuerySet(SharedOrPersonalQuerySet["Credential"]):
     def fetch(self, name: str, noun: str = "") -> "Credential":
         """A personal credential comes before the shared ones of the same name."""
         return self.called(name).exclude(owner=None).first() or super().fetch(name, noun)
@@ -45,7 +37,7 @@ class CredentialQuerySet(OwnedQuerySet["Credential"]):
         return self.order_by(F("owner").asc(nulls_last=True), Length("scope__path").desc(), "-pk")
 
 
-class Credential(Owned):
+class Credential(SharedOrPersonal):
     """The values are write-only: workloads get them, and no page or response does."""
 
     class Kind(models.TextChoices):
@@ -65,32 +57,7 @@ class Credential(Owned):
     objects = CredentialQuerySet.as_manager()
 
     class Meta:
-        constraints = [
-            models.UniqueConstraint(
-                "scope", Lower("name"), condition=Q(owner=None), name="shared_credential_name_is_unique"
-            ),
-            unique_name("personal_credential", "owner"),
-        ]
-
-    @property
-    def is_personal(self) -> bool:
-        return self.owner_id is not None
-
-    @property
-    def reference(self) -> str:
-        return f"{PERSONAL if self.is_personal else SHARED}.{self.name}"
-
-    def answers_to(self, name: str) -> bool:
-        ownership, rest = _split_ownership(name)
-        return ownership in ("", PERSONAL if self.is_personal else SHARED) and super().answers_to(rest)
+        constraints = unique_shared_and_personal_names("credential")
 
     def reveal(self) -> dict[str, str]:
         return json.loads(decrypt(self.sealed)) if self.sealed else {}
-
-
-def _split_ownership(reference: str) -> tuple[str, str]:
-    """Whether the reference means a personal credential, a shared one or (if empty) either; and the rest of it."""
-    ownership, rest = split_credential_reference(reference)
-    if not ownership and not Reference.parse(rest).is_bare:
-        return SHARED, rest
-    return ownership, rest

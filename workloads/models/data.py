@@ -12,23 +12,27 @@ from tenants.auth.principal import Principal
 from tenants.models import Scope
 from tenants.models.installation import random_key
 from tenants.models.named import unique_name
-from tenants.models.owned import Owned
+from tenants.models.owned import Owned, OwnedQuerySet
 from tenants.models.quantities import MemoryField
 from workloads.backends.plans import READ_WRITE_MANY, READ_WRITE_ONCE
-from workloads.models.catalog import CatalogQuerySet
 from workloads.models.credentials import Credential
+from workloads.models.relations import path_in_workload
 from workloads.models.workloads import Workload
 
 
-class DataSourceQuerySet(CatalogQuerySet["DataSource"]):
+class DataSourceQuerySet(OwnedQuerySet["DataSource"]):
     def visible_to(self, principal: Principal) -> Self:
         """A home folder is visible only to its workspace's owner."""
         account_id = principal.account.pk if principal.account else 0
         homes = Q(home_of__requester=account_id) | Q(home_of__requester__answers_to=account_id)
-        return super().visible_to(principal).filter(Q(home_of=None) | homes).exclude(state=DataSource.State.REMOVING)
+        rows = self.filter(principal.where_or_above("scope"), Q(home_of=None) | homes)
+        return rows.exclude(state=DataSource.State.REMOVING)
+
+    def shared(self) -> Self:
+        return self.filter(home_of=None)
 
     def usable_in(self, project: Scope) -> Self:
-        return super().usable_in(project).filter(home_of=None).exclude(state=DataSource.State.REMOVING)
+        return self.shared().filter(scope__in=project.lineage).exclude(state=DataSource.State.REMOVING).nearest_first()
 
 
 class DataSource(Owned):
@@ -116,6 +120,11 @@ class DataSource(Owned):
     @property
     def default_path(self) -> str:
         return "" if self.kind == self.Kind.BUCKET else self.path or f"/data/{self.name}"
+
+    @property
+    def shown_path(self) -> str:
+        """Where a workload finds it, unless that chooses another path."""
+        return path_in_workload(self.name, self.default_path) or self.bucket_url
 
     @property
     def location(self) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from django.conf import settings
 from django.db import models
 from django.db.models import prefetch_related_objects
 
@@ -37,6 +38,11 @@ def pin_of(row_id: int | None, *, is_pinned: bool) -> int | None:
     if not is_pinned:
         return None
     return row_id or DELETED_PIN
+
+
+def path_in_workload(name: str, mount_path: str) -> str:
+    """Where a data source is found. The local backend mounts nothing, and links it into the working folder instead."""
+    return f"./{name}" if mount_path and settings.LOCAL_BACKEND else mount_path
 
 
 class WorkloadGroup(models.Model):
@@ -75,6 +81,10 @@ class DataMount(models.Model):
     class Meta:
         ordering = ["position"]
         constraints = [models.UniqueConstraint(fields=["workload", "position"], name="data_mount_is_unique")]
+
+    @property
+    def shown_path(self) -> str:
+        return path_in_workload(self.name, self.path)
 
     @property
     def pin(self) -> int | None:

@@ -71,7 +71,8 @@ def _templates_naming(row: Scope | Pool) -> Iterator[Dependency]:
 
 
 def _templates() -> QuerySet[Template]:
-    return Template.objects.filter(scope__archived=False).select_related("scope").order_by("name")
+    """A personal template stands in nobody's way, since nobody else could see it or change it."""
+    return Template.objects.shared().filter(scope__archived=False).select_related("scope").order_by("name")
 
 
 def _template_as_dependent(template: Template) -> Dependent:

@@ -6,10 +6,11 @@ A *program* is the workers or the launcher. Each of the two has an environment o
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from tenants.models import Account
 from turnwell.overlays import apply_overlay, lowercase_keys
+from turnwell.references import PERSONAL, split_ownership
 from workloads.backends.plans import MPI
 from workloads.models import Environment, Preset, Workload
 from workloads.models.catalog import Use
@@ -19,12 +20,14 @@ from workloads.storage.lost_pins import require_pins_hold
 from workloads.storage.pins import pinned_fields
 
 Document = dict[str, Any]
+Item = TypeVar("Item", Environment, Preset)
 
 
 class EarlierRequest:
     def __init__(self, workload: Workload, submitter: Account | None = None) -> None:
         """`submitter` is whoever submits the request again, by default the workload's own requester."""
         self.workload = workload
+        self._is_by_requester = submitter is not None and submitter.pk == workload.requester_id
         self._full_document = document_of(workload, submitter)
         self._filled_in: dict[str, list[str]] = workload.filled_in or self._infer_filled_in()
 
@@ -118,7 +121,15 @@ class EarlierRequest:
 
     def _current_environment(self, program: str) -> Environment | None:
         name = self.environment_name(program)
-        return Environment.objects.usable_in(self.workload.project).called(name).first() if name else None
+        return self._current_item(Environment, name)
+
+    def _current_item(self, model: type[Item], name: str) -> Item | None:
+        """A personal item is named again only for its owner. Others, and templates, get its values written out."""
+        if not name:
+            return None
+        is_own = self._is_by_requester and split_ownership(name)[0] == PERSONAL
+        owner = self.workload.requester if is_own else None
+        return model.objects.usable_by(owner, self.workload.project).called(name).first()
 
     def _is_environment_unchanged(self, program: str, own_fields: Document) -> bool:
         environment = self._current_environment(program)
@@ -130,14 +141,14 @@ class EarlierRequest:
         """The preset's name, with the sizes that differ from it today. It is left out if it would add a size."""
         sizes = self._full_document["resources"]
         name = self.workload.preset
-        preset = Preset.objects.usable_in(self.workload.project).called(name).first() if name else None
+        preset = self._current_item(Preset, name)
         if not preset:
             return sizes
         preset_sizes = {"gpus": preset.gpus, **format_resources(preset.cpu, preset.memory)}
         if preset_sizes.keys() - sizes.keys():
             return sizes
         overrides = {field: size for field, size in sizes.items() if size != preset_sizes.get(field)}
-        return {"preset": preset.name} | overrides
+        return {"preset": preset.recorded_name} | overrides
 
     def _infer_filled_in(self) -> dict[str, list[str]]:
         """For stored workloads without `filled_in`: a value that the environment has today counts as inherited."""

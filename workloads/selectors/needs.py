@@ -177,7 +177,7 @@ def _candidates_for(kind: NeedKind, name: str) -> list[CatalogRow]:
         return [login for login in logins if canonical_server(login.server) == name]
     if kind is NeedKind.CREDENTIAL:
         return list(Credential.objects.called(name).in_order_of_use())
-    return list(_MODELS[kind].objects.called(name).nearest_first())
+    return list(_MODELS[kind].objects.shared().called(name).nearest_first())
 
 
 def _provided_by(row: CatalogRow, need: Need, *, is_template: bool) -> frozenset[Hashable]:

@@ -17,13 +17,15 @@ from tenants.services import audit
 from tenants.services.dependents import lock_for_new_dependents, protecting_dependents, require_no_dependents
 from tenants.services.owned import owned_row_and_scope
 from tenants.services.saving import SaveMode, assign_fields, save_changes
-from turnwell.errors import Invalid
+from turnwell.errors import Forbidden, Invalid
 from workloads.models import CodeArchive, Credential, DataSource, Environment, Preset, Template
+from workloads.services.personal_catalog import delete_personal_item, save_personal_item
 from workloads.specs.data import CredentialSpec, DataSourceSpec
 from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
 
 ItemSpec = EnvironmentSpec | PresetSpec | TemplateSpec | CredentialSpec | DataSourceSpec
 Item = TypeVar("Item", Environment, Preset, Template, Credential, DataSource)
+CatalogItem = TypeVar("CatalogItem", Environment, Preset, Template)
 
 
 @transaction.atomic
@@ -48,26 +50,38 @@ def save_template(principal: Principal, spec: TemplateSpec, mode: SaveMode, row:
     if spec.workload:
         values["workload"] = spec.workload.model_dump(exclude_unset=True, exclude_none=True)
     template = _save(principal, Template, spec, values, mode, row)
-    _retain_code(template)
+    _retain_code(principal, template)
     return template
 
 
-def _retain_code(template: Template) -> None:
+def _retain_code(principal: Principal, template: Template) -> None:
     """Ties a template to the code that it names, which would otherwise expire once no workload uses it."""
     key = template.workload.get("code")
-    code = CodeArchive.objects.filter(key=key, project=template.scope).first() if key else None
+    project = _project_of_code(principal, template)
+    code = CodeArchive.objects.filter(key=key, project=project).first() if key else None
     if key and not code:
         raise Invalid.at(
             "workload.code",
-            f"No code {key} was sent for {template.scope.label}, or it has expired. Code stays in its project, so "
+            f"No code {key} was sent for {project.label}, or it has expired. Code stays in its project, so "
             "keep the template in that project, or leave out `code`.",
         )
     template.code = code
     template.save(update_fields=["code"])
 
 
+def _project_of_code(principal: Principal, template: Template) -> Scope:
+    """A personal template is usually for all of its owner's projects, and then its file can name the code's."""
+    if not template.is_personal or template.scope.kind == Scope.Kind.PROJECT:
+        return template.scope
+    projects = Scope.objects.allowing(principal, Permission.SUBMIT).projects()
+    return projects.called(template.workload.get("project") or "").first() or template.scope
+
+
 @transaction.atomic
 def delete_item(principal: Principal, item: Environment | Preset | Template) -> None:
+    if item.is_personal:
+        delete_personal_item(principal, item)
+        return
     principal.require(Permission.MANAGE_CATALOG, item.scope)
     lock_catalog(type(item))
     if not isinstance(item, Template):  # what was made from a template is a copy
@@ -94,9 +108,25 @@ def find_item_and_scope(
 
 
 def _save(
-    principal: Principal, model: type[Item], spec: ItemSpec, values: Mapping[str, Any], mode: SaveMode, row: Item | None
-) -> Item:
-    item, scope = find_item_and_scope(principal, model.objects.all(), spec, mode, row)
+    principal: Principal,
+    model: type[CatalogItem],
+    spec: EnvironmentSpec | PresetSpec | TemplateSpec,
+    values: Mapping[str, Any],
+    mode: SaveMode,
+    row: CatalogItem | None,
+) -> CatalogItem:
+    if row and spec.personal not in (None, row.is_personal):
+        raise Invalid.at("personal", f"{row.name} stays personal, or shared. Make another {row.noun}.")
+    if row.is_personal if row else spec.personal:
+        return save_personal_item(principal, model, spec, values, mode)
+    try:
+        principal.require_somewhere(Permission.MANAGE_CATALOG)
+    except Forbidden as refusal:
+        if row or principal.is_limited or not principal.can_somewhere(Permission.SUBMIT):
+            raise
+        advice = "To make one for yourself alone, give `personal: true`, or --personal."
+        raise Forbidden(f"{refusal.detail} {advice}", permission=refusal.permission) from None
+    item, scope = find_item_and_scope(principal, model.objects.shared(), spec, mode, row)
     values = {**values, "scope": scope}
     with protecting_item(principal, item, values, fields=["scope", "use"]):
         lock_for_new_dependents()

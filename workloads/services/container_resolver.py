@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from django.conf import settings
 
+from tenants.auth.principal import Principal
 from tenants.models import Scope
 from turnwell.errors import FieldErrors, Invalid, errors_under
 from workloads.backends.agent_setup import is_inside_code
@@ -13,6 +14,7 @@ from workloads.backends.plans import MPI
 from workloads.models import Environment, Preset, Workload
 from workloads.models.catalog import Use
 from workloads.models.workloads import WorkloadKind
+from workloads.selectors.catalog import choose_item
 from workloads.selectors.environments import LAUNCHER, PORTAL, WORKERS, inherited_values, paths_of
 from workloads.specs.workloads import ProgramSpec, ResourcesSpec, WorkloadSpec
 
@@ -37,16 +39,14 @@ class _WorkerSize(NamedTuple):
 class ContainerSpecResolver:
     """Copies environments and presets into workloads, so that a later edit changes nothing that was approved."""
 
-    def __init__(self, project: Scope) -> None:
+    def __init__(self, principal: Principal, project: Scope) -> None:
         self.project = project
-        environments = Environment.objects.usable_in
-        presets = Preset.objects.usable_in
-        self._find_environment = cache(lambda name: environments(project).resolve_nearest(name, "environment"))
-        self._find_preset = cache(lambda name: presets(project).resolve_nearest(name, "resources"))
+        self._choose_environment = cache(lambda name: choose_item(Environment, principal, project, name, "environment"))
+        self._choose_preset = cache(lambda name: choose_item(Preset, principal, project, name, "resources"))
 
     def fill_in(self, workload: Workload, spec: WorkloadSpec) -> None:
         _check_field_combinations(spec)
-        environment = self._environment(spec)
+        environment = self._environment(workload, spec)
         use = _use_of(spec)
         if use not in environment.use:
             meant = " and ".join(environment.use)
@@ -58,7 +58,7 @@ class ContainerSpecResolver:
                 self._fill_in_launcher(workload, spec.launcher)
 
     def fill_in_resources(self, workload: Workload, spec: WorkloadSpec) -> None:
-        workload.preset, workload.gpus, workload.cpu, workload.memory = self._size(spec.resources)
+        workload.preset, workload.gpus, workload.cpu, workload.memory = self._size(workload, spec.resources)
 
     def _check_runnable(self, workload: Workload, spec: WorkloadSpec) -> None:
         has_program = workload.command or workload.script
@@ -81,16 +81,16 @@ class ContainerSpecResolver:
             raise Invalid.at("idle_timeout", "Idleness is told from a web tool. Give this workspace a tool or a port.")
 
     def _fill_in_launcher(self, workload: Workload, spec: ProgramSpec) -> None:
-        environment = self._environment(spec)
+        environment = self._environment(workload, spec)
         inherited = inherited_values(environment, dict(spec), LAUNCHER)
         command = spec.command or inherited.get("command", [])
         if not command and not spec.script:
             raise Invalid.at("command", "Give the launcher's command, such as `mpirun python train.py`.")
-        size = self._size(spec.resources)
+        size = self._size(workload, spec.resources)
         if size.gpus:
             raise Invalid.at("resources", "A launcher runs no ranks, so it has no GPUs. Give it only CPUs and memory.")
         workload.launcher = {
-            "environment": environment.name,
+            "environment": environment.recorded_name,
             "image": spec.image or inherited.get("image") or workload.image,
             "command": command,
             "script": spec.script,
@@ -101,16 +101,21 @@ class ContainerSpecResolver:
         }
         workload.filled_in[LAUNCHER] = paths_of(inherited)
 
-    def _environment(self, spec: ProgramSpec) -> Environment:
+    def _environment(self, workload: Workload, spec: ProgramSpec) -> Environment:
         """An empty one, if the spec names none."""
         if spec.environment and spec.image:
             raise Invalid.at("image", "Give an environment or an image, not both.")
-        return self._find_environment(spec.environment) if spec.environment else _NO_ENVIRONMENT
+        if not spec.environment:
+            return _NO_ENVIRONMENT
+        environment, warnings = self._choose_environment(spec.environment)
+        workload.notices += warnings
+        return environment
 
-    def _size(self, spec: ResourcesSpec) -> _WorkerSize:
-        preset = self._find_preset(spec.preset) if spec.preset else _NO_PRESET
+    def _size(self, workload: Workload, spec: ResourcesSpec) -> _WorkerSize:
+        preset, warnings = self._choose_preset(spec.preset) if spec.preset else (_NO_PRESET, ())
+        workload.notices += warnings
         gpus = preset.gpus if spec.gpus is None else spec.gpus
-        return _WorkerSize(preset.name, gpus, cpu=spec.cpu or preset.cpu, memory=spec.memory or preset.memory)
+        return _WorkerSize(preset.recorded_name, gpus, cpu=spec.cpu or preset.cpu, memory=spec.memory or preset.memory)
 
 
 def _use_of(spec: WorkloadSpec) -> Use:
@@ -122,7 +127,7 @@ def _use_of(spec: WorkloadSpec) -> Use:
 def _fill_in_workers(workload: Workload, spec: WorkloadSpec, environment: Environment) -> None:
     """Also records where each value came from, so that a rerun with another environment replaces just those."""
     inherited = inherited_values(environment, dict(spec), WORKERS)
-    workload.environment = environment.name
+    workload.environment = environment.recorded_name
     workload.image = spec.image or inherited.get("image", "")
     workload.command = spec.command or inherited.get("command", [])
     workload.env = inherited.get("env", {}) | spec.env

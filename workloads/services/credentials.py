@@ -14,7 +14,7 @@ from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
 from tenants.services.saving import SaveMode, find_existing, save_changes
 from tenants.services.scopes import resolve_scope
-from turnwell.errors import FieldErrors, Forbidden, Invalid
+from turnwell.errors import FieldErrors, Forbidden, Invalid, unknown_name_message
 from workloads.models import Credential
 from workloads.services.catalog import find_item_and_scope, lock_catalog, protecting_item
 from workloads.services.data import check_credential
@@ -59,7 +59,7 @@ def save_credential(
         values["variables"] = sorted(secrets)
     with protecting_item(principal, credential, values, fields=["scope", "server", "variables"]):
         save_changes(principal, credential, values, scope)
-    if any(getattr(spec, field) for field in _SECRET_FIELDS[kind]):
+    if spec.rename or any(getattr(spec, field) for field in _SECRET_FIELDS[kind]):
         credential.sealed = encrypt(json.dumps(secrets))
         credential.changed_at = timezone.now()
         credential.save(update_fields=["sealed", "changed_at"])
@@ -126,16 +126,21 @@ def _secrets_after(spec: CredentialSpec, credential: Credential, kind: str) -> d
     errors = FieldErrors()
     fields = _SECRET_FIELDS[kind]
     is_login = fields == _LOGIN_FIELDS
-    allowed = ("server", *fields) if is_login else fields
-    for field in ("server", *_LOGIN_FIELDS, *_SECRET_FIELDS[Kind.S3], "values"):
+    allowed = {*fields, "server"} if is_login else set(fields)
+    if kind == Kind.ENV:
+        allowed.add("rename")
+    for field in ("server", *_LOGIN_FIELDS, *_SECRET_FIELDS[Kind.S3], "values", "rename"):
         if getattr(spec, field) and field not in allowed:
             errors.add(field, f"A credential of kind {kind} has no {field}.")
     secrets = _merge_secrets(spec, credential, kind)
     if is_login and not (spec.server or credential.server):
         errors.add("server", "Name the server that this login is for.")
-    for field in fields:
-        if not (secrets if kind == Kind.ENV else secrets.get(field)):
-            errors.add(field, "This field is required.")
+    if kind == Kind.ENV and credential.variables and not secrets:
+        errors.add("values", "That would leave it without a variable. Delete the credential instead.")
+    else:
+        for field in fields:
+            if not (secrets if kind == Kind.ENV else secrets.get(field)):
+                errors.add(field, "This field is required.")
     if len(json.dumps(secrets)) > MAX_SIZE_BYTES:
         errors.add(fields[-1], f"Together these are longer than the limit of {MAX_SIZE_BYTES // 1024} KiB.")
     errors.raise_if_any()
@@ -146,13 +151,27 @@ def _merge_secrets(spec: CredentialSpec, credential: Credential, kind: str) -> d
     fields = _SECRET_FIELDS[kind]
     if kind == Kind.ENV:
         given = spec.values or {}
-        stored_names = credential.variables
+        new_names = _new_variable_names(spec.rename or {}, credential.variables)
     else:
         given = {field: getattr(spec, field) for field in fields if getattr(spec, field)}
-        stored_names = fields
+        new_names = {field: field for field in fields}
     # Nothing is decrypted when every value is replaced, so that a credential whose key is lost can be set again.
-    replaces_all = given.keys() >= set(stored_names)
+    replaces_all = given.keys() >= set(new_names.values())
     # A login keeps nothing for a new server, or whoever may edit it could have its password sent to their own.
     changes_server = fields == _LOGIN_FIELDS and spec.server not in (None, credential.server)
-    kept = {} if replaces_all or changes_server else credential.reveal()
+    stored = {} if replaces_all or changes_server else credential.reveal()
+    kept = {new_names.get(name, name): value for name, value in stored.items()}
     return {name: value for name, value in (kept | given).items() if value is not None}
+
+
+def _new_variable_names(renames: dict[str, str], variables: list[str]) -> dict[str, str]:
+    """By its present name, the name that each variable is to have."""
+    new_names = {name: renames.get(name, name) for name in variables}
+    errors = FieldErrors()
+    for old, new in renames.items():
+        if old not in new_names:
+            errors.add(f"rename.{old}", unknown_name_message("variable", old, variables))
+        elif list(new_names.values()).count(new) > 1:
+            errors.add(f"rename.{old}", f"It has another variable called {new}. Remove that one first.")
+    errors.raise_if_any()
+    return new_names

@@ -7,7 +7,7 @@ from tenants.models import Account
 from tenants.services.dependents import protecting_dependents
 from tenants.services.hand_over import Succession
 from turnwell.errors import Conflict
-from turnwell.references import split_credential_reference
+from turnwell.references import split_ownership
 from workloads.lifecycle.transitions import lock_workload
 from workloads.models import Credential, TimelineEntry, Workload
 
@@ -62,7 +62,7 @@ def require_able_to_own(heir: Account, workload: Workload) -> None:
     usable = Credential.objects.usable_by(heir, workload.project)
     for reference in workload.credential_references:
         if not usable.called(reference).exists():
-            _, name = split_credential_reference(reference)
+            _, name = split_ownership(reference)
             raise Conflict(f"It uses credential {name}, which {heir.name} has not. Hand that over too.")
 
 

@@ -5,7 +5,7 @@ from functools import cache
 from tenants.auth.principal import Principal
 from tenants.models import Scope
 from turnwell.errors import FieldErrors, Invalid
-from turnwell.references import split_credential_reference
+from turnwell.references import split_ownership
 from workloads.backends.plans import CODE_FOLDER, HOME_FOLDER, MPI, data_variable
 from workloads.models import CodeArchive, Credential, CredentialBinding, DataMount, DataSource, Workload
 from workloads.models.credentials import CredentialQuerySet
@@ -77,7 +77,7 @@ def _choose_credential(usable: CredentialQuerySet, reference: str) -> tuple[Cred
 
 
 def _unknown_credential(usable: CredentialQuerySet, reference: str) -> Invalid:
-    ownership, name = split_credential_reference(reference)
+    ownership, name = split_ownership(reference)
     other = usable.nameable().called(name).first() if ownership else None
     if other:
         suggestion = f"Did you mean {other.reference}?"

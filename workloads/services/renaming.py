@@ -13,6 +13,7 @@ from quotas.services.nodes import declared_node_name
 from tenants.models import Scope
 from workloads.accounting.ledger import has_usage
 from workloads.models import CodeArchive, PoolChoice, Template, Viewer, Workload
+from workloads.services.personal_catalog import pass_personal_items_to_parent
 from workloads.services.template_references import rename_owner
 
 
@@ -46,6 +47,7 @@ def release_for_deletion(row: Scope | Pool, **_: object) -> None:
         return
     if has_usage(row):
         raise HasHistory
+    pass_personal_items_to_parent(row)
     # Deleting these takes a call to the store or the cluster, so they pass to the parent until the sweep does it.
     CodeArchive.objects.filter(project=row).update(project=row.parent)
     Viewer.objects.filter(project=row).update(project=row.parent, expires_at=timezone.now())

@@ -7,7 +7,7 @@ from typing import Any
 from django.db.models import Q
 
 from tenants.models import Scope
-from turnwell.references import PERSONAL, SHARED, SITE, Reference, split_credential_reference
+from turnwell.references import PERSONAL, SHARED, SITE, Reference, split_ownership
 from workloads.models import Credential, DataSource, Environment, Preset, Template
 
 _OwnedModel = type[Credential | DataSource | Environment | Preset]
@@ -37,7 +37,7 @@ class _ReferenceRewriter:
             self._rewrite_field(mount, "source", DataSource)
         self._rewrite_field(workload, "checkpoints", DataSource)
         for index, written in enumerate(workload.get("credentials", [])):
-            ownership, rest = split_credential_reference(written)
+            ownership, rest = split_ownership(written)
             renamed = self._renamed(rest, Credential)
             workload["credentials"][index] = f"{ownership}.{renamed}" if ownership else renamed
         return workload

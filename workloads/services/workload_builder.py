@@ -21,6 +21,7 @@ from workloads.approvals.rules import apply_approval_rules
 from workloads.models import Template, Workload
 from workloads.models.spec_columns import plain_values
 from workloads.models.workloads import WorkloadKind
+from workloads.selectors.catalog import Choice, choose_item
 from workloads.selectors.environments import PORTAL
 from workloads.services.container_resolver import ContainerSpecResolver
 from workloads.services.mount_resolver import MountResolver
@@ -59,16 +60,19 @@ class WorkloadBuilder:
 
     def build(self, document: object) -> Workload:
         template = None
+        warnings: tuple[str, ...] = ()
         fields = lowercase_keys(document)
         if isinstance(fields, dict) and fields.get("template") is not None:
             name = _TemplateField.parse({"template": fields["template"]}).template
-            template = self._find_template(name, fields.get("project"))
+            template, warnings = self._find_template(name, fields.get("project"))
             document = apply_overlay({"project": template.scope.name_if("project")} | template.workload, fields)
         spec = WorkloadSpec.parse(document)
         builder = self.for_project(spec.project)
         if template and template.scope_id not in builder.project.lineage:
             raise Invalid.at("template", f"{template.name} is for {template.scope.label}.")
-        return builder.build(spec)
+        workload = builder.build(spec)
+        workload.notices += warnings
+        return workload
 
     def _new_project_builder(self, name: str) -> "ProjectWorkloadBuilder":
         """The policy's scopes include the project itself, so only the project's path is looked up first."""
@@ -84,17 +88,14 @@ class WorkloadBuilder:
             raise Invalid.at("project", f"Project {project.name} is archived, and takes no work.")
         return ProjectWorkloadBuilder(self.principal, project, policy)
 
-    def _find_template(self, name: str, project_name: object) -> Template:
+    def _find_template(self, name: str, project_name: object) -> Choice[Template]:
         """The nearest to the request's project. Without a project, the only one of that name that the caller sees."""
-        visible = Template.objects.visible_to(self.principal).select_related("scope")
         if project_name is not None:
             project = self.for_project(_ProjectField.parse({"project": project_name}).project).project
-            usable = visible.usable_in(project)
-            # If the only template of that name is another project's, `build` can say so.
-            if usable.called(name).exists() or visible.called(name).count() != 1:
-                return usable.resolve_nearest(name, "template")
+            return choose_item(Template, self.principal, project, name, "template")
+        visible = Template.objects.visible_to(self.principal).select_related("scope")
         try:
-            return visible.resolve(name, "template")
+            return Choice(visible.resolve(name, "template"))
         except Conflict as ambiguity:
             raise Invalid.at("template", f"{ambiguity.detail} Or give a `project`, for its nearest.") from None
 
@@ -108,7 +109,7 @@ class ProjectWorkloadBuilder:
         self.pools = {pool.name.lower(): pool for pool in fetch_instances(Pool, _HAS_QUOTA_SQL, project.pk)}
         self.policy = policy
         self._states: dict[int, PoolState] = {}
-        self._containers = ContainerSpecResolver(project)
+        self._containers = ContainerSpecResolver(principal, project)
         self._mounts = MountResolver(principal, project)
 
     def build(self, spec: WorkloadSpec) -> Workload:

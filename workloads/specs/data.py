@@ -144,6 +144,11 @@ class DataSourceSpec(ScopedSpec):
     )
 
 
+def _check_new_names(new_names: dict[str, str]) -> dict[str, str]:
+    check_not_reserved(dict.fromkeys(new_names.values()))
+    return new_names
+
+
 class CredentialSpec(ScopedSpec):
     """Secret variables, S3 keys or a login. The values are never shown again."""
 
@@ -166,6 +171,13 @@ class CredentialSpec(ScopedSpec):
         Annotated[dict[VariableName, Text | None], Field(max_length=100), AfterValidator(check_not_reserved)] | None
     ) = Field(
         default=None, description="For kind env, up to 100 variables. A change adds to them, and null removes one."
+    )
+    rename: (
+        Annotated[dict[VariableName, VariableName], Field(max_length=100), AfterValidator(_check_new_names)] | None
+    ) = Field(
+        default=None,
+        description="For kind env, a new name for each of these variables, which keeps its value. `values` then "
+        "goes by the new names.",
     )
 
 

@@ -135,11 +135,19 @@ class TrainingOnly:
     advice: str
 
 
-class EnvironmentSpec(ScopedSpec):
-    """An image with defaults, which workloads name in `environment`."""
-
+class CatalogItemSpec(ScopedSpec):
     name: Name = Field(description=NAME_HELP)
     title: Title | None = Field(default=None, description=TITLE_HELP)
+    personal: Flag | None = Field(
+        default=None,
+        description="Whether only the caller sees it and can use it. Default: false. A site file holds no personal "
+        "ones.",
+    )
+
+
+class EnvironmentSpec(CatalogItemSpec):
+    """An image with defaults, which workloads name in `environment`."""
+
     image: Image | None = Field(default=None, description="The container image. It is required on Kubernetes.")
     command: Command | None = Field(
         default=None, description="The command of workloads that give none. It is written like a workload's."
@@ -160,11 +168,9 @@ class EnvironmentSpec(ScopedSpec):
     )
 
 
-class PresetSpec(ScopedSpec):
+class PresetSpec(CatalogItemSpec):
     """A size of worker, which workloads name in `resources`."""
 
-    name: Name = Field(description=NAME_HELP)
-    title: Title | None = Field(default=None, description=TITLE_HELP)
     gpus: Gpus | None = Field(default=None, description="GPUs for each worker. Default: 0.")
     cpu: Cpu | None = Field(
         default=None, description="CPUs for each worker, such as 4, 0.5 or 500m. Default: in proportion to the GPUs."
@@ -379,11 +385,9 @@ class WorkloadSpec(PartialWorkload):
     )
 
 
-class TemplateSpec(ScopedSpec):
+class TemplateSpec(CatalogItemSpec):
     """A stored workload file, which workloads name in `template`."""
 
-    name: Name = Field(description=NAME_HELP)
-    title: Title | None = Field(default=None, description=TITLE_HELP)
     workload: PartialWorkload | None = Field(default=None, description="Part or all of a workload file.")
 
 

@@ -14,18 +14,22 @@ from core.http.form_fields import CheckboxListField, KeyValueField, TextField, Y
 from core.http.pagination import NAME_AND_SCOPE_SORTS, apply_search, sorted_page
 from tenants.auth.callers import principal_of
 from tenants.auth.contents import require_contents
+from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
+from tenants.models.personal import SharedOrPersonal
 from tenants.views.edit_page import handle_edit_form
 from tenants.views.forms import ScopeField, SpecForm
 from tenants.views.refusals import reporting_outcome
 from turnwell.schema import Spec
 from workloads.api.serializers import EnvironmentSerializer, PresetSerializer, TemplateSerializer
 from workloads.models import Environment, Preset, Template, Workload
-from workloads.models.catalog import Use, every_use
+from workloads.models.catalog import CatalogItem, Use, every_use
 from workloads.selectors.earlier_requests import EarlierRequest
 from workloads.services.catalog import delete_item, save_environment, save_preset, save_template
 from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
 from workloads.views.fields import CommandLineField
+
+_PERSONAL = "personal:"  # the choice of scope for a personal row, in `ScopeField`'s format
 
 
 class CatalogForm(SpecForm):
@@ -38,7 +42,26 @@ class CatalogForm(SpecForm):
     scope = ScopeField("Available in")
 
 
-class EnvironmentForm(CatalogForm):
+class PersonalOrSharedForm(CatalogForm):
+    def offer_scopes(self, row: SharedOrPersonal | None, personal_label: str) -> None:
+        """A new row can be personal if there is a label for that. A row stays personal, or shared."""
+        principal = principal_of(self.request)
+        self.is_personal = row.is_personal if row else None
+        if self.is_personal:
+            del self.fields["scope"]
+            return
+        field = self.fields["scope"]
+        field.offer(principal, Permission.MANAGE_CATALOG)
+        if not row and personal_label and principal.can_somewhere(Permission.SUBMIT):
+            scopes = [(value, label) for value, label in field.widget.choices if value]
+            field.widget.choices = [(_PERSONAL, personal_label), *scopes]
+
+    def document(self) -> dict[str, Any]:
+        is_personal = self.cleaned_data["scope"] == _PERSONAL if self.is_personal is None else self.is_personal
+        return super().document() | {"personal": is_personal}
+
+
+class EnvironmentForm(PersonalOrSharedForm):
     image = TextField("Image", example="nvcr.io/nvidia/nemo:25.02", code=True)
     command = CommandLineField("Default command", "Runs where a workload gives none. Empty: the image's own.", rows=2)
     env = KeyValueField("Variables", "Everyone who can use the environment can read them.", example="NCCL_DEBUG=INFO")
@@ -49,13 +72,13 @@ class EnvironmentForm(CatalogForm):
     )
 
 
-class PresetForm(CatalogForm):
+class PresetForm(PersonalOrSharedForm):
     gpus = TextField("GPUs", example="0")
     cpu = TextField("CPUs", "Empty: its GPUs' part of a node.", example="4")
     memory = TextField("Memory", "Empty: its GPUs' part of a node.", example="16Gi")
 
 
-class TemplateForm(CatalogForm):
+class TemplateForm(PersonalOrSharedForm):
     workload = YamlField(
         "Workload",
         "Part or all of a workload file. People start from it, and can change any field.",
@@ -67,7 +90,7 @@ class TemplateForm(CatalogForm):
 class _CatalogKind(NamedTuple):
     model: type[Environment | Preset | Template]
     serializer: type[BaseSerializer[Any]]
-    form: type[CatalogForm]
+    form: type[PersonalOrSharedForm]
     spec: type[Spec]
     save: Callable[..., object]
 
@@ -84,9 +107,24 @@ def item_list(request: HttpRequest, kind: str) -> HttpResponse:
     items = _KINDS[kind].model.objects.visible_to(principal).select_related("scope")
     sorts = NAME_AND_SCOPE_SORTS | ({"gpus": ["gpus"]} if kind == "preset" else {})
     page = sorted_page(request, apply_search(request, items, "name", "title"), sorts, "name")
-    rows = [(item, principal.can(Permission.MANAGE_CATALOG, item.scope)) for item in page["rows"]]
-    context = page | {"rows": rows, "kind": kind, "may_add": principal.can_somewhere(Permission.MANAGE_CATALOG)}
+    may_share = principal.can_somewhere(Permission.MANAGE_CATALOG)
+    context = page | {
+        "rows": [(item, _may_use(principal, item), _may_edit(principal, item)) for item in page["rows"]],
+        "kind": kind,
+        "may_share": may_share,
+        "may_add": may_share or principal.can_somewhere(Permission.SUBMIT),
+    }
     return render(request, "workloads/catalog.html", context)
+
+
+def _may_use(principal: Principal, item: CatalogItem) -> bool:
+    return principal.can_within(Permission.SUBMIT, item.scope) and not item.scope.archived
+
+
+def _may_edit(principal: Principal, item: CatalogItem) -> bool:
+    if item.is_personal:
+        return principal.can_somewhere(Permission.SUBMIT)
+    return principal.can(Permission.MANAGE_CATALOG, item.scope)
 
 
 def edit_item(request: HttpRequest, kind: str, name: str = "") -> HttpResponse:
@@ -97,15 +135,19 @@ def edit_item(request: HttpRequest, kind: str, name: str = "") -> HttpResponse:
     initial = {}
     if name:
         item = catalog.model.objects.visible_to(principal).fetch(name)
-        principal.require(Permission.MANAGE_CATALOG, item.scope)
+        if not item.is_personal:
+            principal.require(Permission.MANAGE_CATALOG, item.scope)
         initial = {**catalog.serializer(item).data, "scope": ScopeField.value_for(item.scope)}
     elif kind == "template" and request.GET.get("from"):
         workload = Workload.objects.visible_to(principal).fetch(request.GET["from"])
         require_contents(principal, workload.project)
-        initial = {"scope": ScopeField.value_for(workload.project), "workload": EarlierRequest(workload).as_template()}
-    principal.require_somewhere(Permission.MANAGE_CATALOG)
+        initial = {"workload": EarlierRequest(workload).as_template()}
+        if principal.can(Permission.MANAGE_CATALOG, workload.project):
+            initial["scope"] = ScopeField.value_for(workload.project)
+    if not principal.can_somewhere(Permission.MANAGE_CATALOG):
+        principal.require_somewhere(Permission.SUBMIT)
     form = catalog.form(request, initial)
-    form.fields["scope"].offer(principal, Permission.MANAGE_CATALOG)
+    form.offer_scopes(item, personal_label="Only for you, in all your projects")
     back = reverse("catalog", args=[kind])
     return handle_edit_form(request, form, item, noun=kind, spec_class=catalog.spec, save=catalog.save, back=back)
 

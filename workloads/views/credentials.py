@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import get_object_or_404, redirect, render
 from django.urls import reverse
@@ -17,9 +18,10 @@ from tenants.views.refusals import reporting_outcome
 from workloads.models import Credential
 from workloads.services.credentials import delete_credential, may_change, require_change, save_credential
 from workloads.specs.data import CredentialSpec
-from workloads.views.catalog import CatalogForm
+from workloads.views.catalog import PersonalOrSharedForm
 
-_PERSONAL = "personal:"  # the choice of scope for a personal credential, in `ScopeField`'s format
+_KEPT = "Empty: it stays as it is."
+_ROWS = "rows"  # where the fields of stored variables land in the document, which then gets their changes instead
 
 
 class _CredentialKind(NamedTuple):
@@ -36,8 +38,20 @@ KINDS = {
 }
 
 
-class CredentialForm(CatalogForm):
-    aliases = {**CatalogForm.aliases, "values": "variable"}
+class _VariableRow(NamedTuple):
+    """The fields for one stored variable. They are named after it, so that a typed value can reach no other."""
+
+    name: str
+    value: str
+    remove: str
+
+    @classmethod
+    def of(cls, variable: str) -> "_VariableRow":
+        return cls(f"variable:{variable}", f"value:{variable}", f"remove:{variable}")
+
+
+class CredentialForm(PersonalOrSharedForm):
+    aliases = {**PersonalOrSharedForm.aliases, "values": "variable"}
 
     server = TextField("Server", "The login is sent nowhere else.", example="registry.example.com", code=True)
     username = TextField("User name", code=True)
@@ -57,32 +71,77 @@ class CredentialForm(CatalogForm):
             }
         super().__init__(request, initial)
         self.kind = kind
-        self.credential = credential
-        scope_field = self.fields["scope"]
-        scope_field.offer(principal_of(request), Permission.MANAGE_CATALOG)
-        if not credential and kind != "git":  # only a data source uses a Git login, and data sources are shared
-            scopes = [(value, label) for value, label in scope_field.widget.choices if value]
-            scope_field.widget.choices = [(_PERSONAL, "Only your own workloads"), *scopes]
+        self.variables: list[str] = credential.variables if credential else []
+        # Only a data source uses a Git login, and data sources are shared.
+        self.offer_scopes(credential, personal_label="" if kind == "git" else "Only your own workloads")
         kind_fields = KINDS[kind].fields
-        wanted = {"name", "title", *kind_fields}
-        if not (credential and credential.owner_id):
-            wanted.add("scope")
+        wanted = {"name", "title", "scope", *kind_fields}
         self.fields = {name: field for name, field in self.fields.items() if name in wanted}
         if kind == "ngc":
             self.fields["password"].label = "API key"
-        kept = " Empty: it stays as it is." if credential else ""
-        self.fields[kind_fields[-1]].help_text = f"Stored encrypted, and never shown again.{kept}"
-        if credential and kind == "env":
-            self.fields["variable"].help_text = f"To add, or to replace. It has {', '.join(credential.variables)}."
+        kept = _KEPT if credential and kind != "env" else ""
+        self.fields[kind_fields[-1]].help_text = f"Stored encrypted, and never shown again. {kept}".strip()
+        for variable in self.variables:
+            self._add_row(variable)
+
+    def _add_row(self, variable: str) -> None:
+        row = _VariableRow.of(variable)
+        self.fields[row.name] = TextField("Name", code=True, initial=variable)
+        self.fields[row.value] = MultilineSecretField("New value", _KEPT)
+        self.fields[row.remove] = TextField("Remove", widget=forms.CheckboxInput)
+        for name in row:
+            self.fields[name].path = _ROWS
+        self.aliases = {**self.aliases, f"rename.{variable}": row.name}
+
+    def clean(self) -> None:
+        super().clean()
+        if self.kind != "env":
+            return
+        name = self.cleaned_data.get("variable")
+        value = self.cleaned_data.get("value")
+        if name and not value and "value" not in self.errors:
+            self.add_error("value", f"Give the value of {name}.")
+        if value and not name:
+            self.add_error("variable", "Name the variable that this value is for.")
+        for key, typed in self.data.items():
+            prefix, _, variable = key.partition(":")
+            is_changed = typed != variable if prefix == "variable" else prefix == "value" and bool(typed)
+            if variable and is_changed and variable not in self.variables:
+                self.add_error(None, f"Somebody has renamed or removed {variable} since you opened the form.")
 
     def document(self) -> dict[str, Any]:
-        document = super().document()
-        variable = document.pop("variable", None)
-        value = document.pop("value", None)
-        if value or (variable and not self.credential):
-            document["values"] = {variable or "": value}
-        is_personal = self.credential.is_personal if self.credential else self.cleaned_data["scope"] == _PERSONAL
-        return document | {"kind": self.kind, "personal": is_personal}
+        document = super().document() | {"kind": self.kind}
+        document.pop(_ROWS, None)
+        if self.kind == "env":
+            del document["variable"], document["value"]
+            document |= self._changes_to_variables()
+        return document
+
+    def _changes_to_variables(self) -> dict[str, Any]:
+        typed = self.cleaned_data
+        renames = {}
+        values = {}
+        for variable in self.variables:
+            row = _VariableRow.of(variable)
+            if self.data.get(row.remove):
+                values[variable] = None
+                continue
+            new_name = typed[row.name] or variable
+            if new_name != variable:
+                renames[variable] = new_name
+            if typed[row.value]:
+                values[new_name] = typed[row.value]
+        if typed["variable"]:
+            values[typed["variable"]] = typed["value"]
+        return {"rename": renames or None, "values": values or None}
+
+    # The template calls the methods below.
+
+    def other_fields(self) -> list[forms.BoundField]:
+        return [self[name] for name in ("title", "scope") if name in self.fields]
+
+    def variable_rows(self) -> list[tuple[str, list[forms.BoundField]]]:
+        return [(variable, [self[name] for name in _VariableRow.of(variable)]) for variable in self.variables]
 
 
 def credential_list(request: HttpRequest) -> HttpResponse:
@@ -94,6 +153,7 @@ def credential_list(request: HttpRequest) -> HttpResponse:
     may_submit = principal.can_somewhere(Permission.SUBMIT)
     context = page | {
         "rows": [(credential, may_change(principal, credential)) for credential in page["rows"]],
+        "may_share": may_manage,
         "kinds": [(name, kind.noun) for name, kind in KINDS.items() if may_manage or (may_submit and name != "git")],
     }
     return render(request, "workloads/credentials.html", context)
@@ -116,6 +176,7 @@ def edit_credential(request: HttpRequest, kind: str = "", pk: int = 0) -> HttpRe
         spec_class=CredentialSpec,
         save=save_credential,
         back=reverse("credentials"),
+        template="workloads/credential_variables.html" if form.variables else "form.html",
     )
 
 

@@ -80,6 +80,8 @@ class DataSourceForm(CatalogForm):
         elif len(clusters) < 2:
             wanted.discard("cluster")
         self.fields = {name: field for name, field in self.fields.items() if name in wanted}
+        if settings.LOCAL_BACKEND and "path" in self.fields:
+            self.fields["path"].help_text = "On a cluster. This portal links it into the working folder, as ./NAME."
         if variant == Kind.BUCKET:
             self.fields["read_only"].help_text = "It binds the file browser. Workloads can do whatever the keys allow."
 

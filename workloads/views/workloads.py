@@ -20,7 +20,7 @@ from tenants.specs.accounts import Decision, StopSpec
 from tenants.views.refusals import collecting_refusals
 from turnwell.errors import Conflict, Invalid
 from turnwell.quantities import format_duration
-from turnwell.references import split_credential_reference
+from turnwell.references import split_ownership
 from workloads.api.adoption import fetch_project
 from workloads.gateway import hosts
 from workloads.gateway.tickets import running_attempt
@@ -91,7 +91,7 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "why_hidden": "" if principal.can_read_contents(workload.project) else why_hidden(workload.project),
         "priorities": Priority.choices,
         "standing": QueuePositions().of(workload),
-        "credentials": [split_credential_reference(reference) for reference in workload.credential_references],
+        "credentials": [split_ownership(reference) for reference in workload.credential_references],
         "mounts": [(mount, mounted_source(workload.project, mount)) for mount in workload.mounts],
         "store": checkpoint_store(workload),
         "start": describe_start(workload),
@@ -125,7 +125,8 @@ def _allowed_actions(principal: Principal, workload: Workload) -> dict[str, bool
         "may_share": controls and workload.is_owned_by(principal) and not workload.is_final,
         "may_rerun": may_rerun,
         "may_retry": may_rerun and workload.is_final,
-        "may_keep_as_template": principal.can(Permission.MANAGE_CATALOG, workload.project),
+        "may_keep_as_template": principal.can(Permission.SUBMIT, workload.project)
+        or principal.can(Permission.MANAGE_CATALOG, workload.project),
         "may_enter": may_enter(principal, workload),
     }
 

@@ -7,6 +7,7 @@ import click
 from turnwell.cli.options import given_options, read_secret, scope_options
 from turnwell.cli.output import Columns, format_owner, json_option, print_line, print_rows, time_column
 from turnwell.cli.portal import get_client
+from turnwell.errors import NotFound, unknown_name_message
 
 
 @click.group()
@@ -57,6 +58,29 @@ def set_credential(
         fields["password"] = secret
     portal.credentials.save(name, kind=kind, personal=is_personal, **fields)
     print_line(f"Credential {name} is stored.")
+
+
+@credential.command("rename-variable")
+@click.argument("name")
+@click.argument("old")
+@click.argument("new")
+def rename_variable(name: str, old: str, new: str) -> None:
+    """Give one of a credential's variables a new name. It keeps its value."""
+    get_client().credentials.update(name, rename={old: new})
+    print_line(f"Variable {old} of credential {name} is now {new}.")
+
+
+@credential.command("remove-variable")
+@click.argument("name")
+@click.argument("variable")
+def remove_variable(name: str, variable: str) -> None:
+    """Remove one of a credential's variables."""
+    credentials = get_client().credentials
+    current = credentials.get(name)
+    if variable not in current.variables:
+        raise NotFound(unknown_name_message("variable", variable, current.variables))
+    credentials.update(current, values={variable: None})
+    print_line(f"Variable {variable} is removed from credential {name}.")
 
 
 @credential.command("list")

@@ -14,6 +14,7 @@ from turnwell.cli.options import given_options
 from turnwell.cli.output import Columns, json_option, print_line, print_note, print_result, print_rows
 from turnwell.cli.portal import RETRIES, get_client, named_profile
 from turnwell.errors import Refusal
+from turnwell.references import PERSONAL
 
 if TYPE_CHECKING:
     from turnwell.sdk.connection import Connection
@@ -216,7 +217,8 @@ def set_defaults(project: str | None, environment: str | None) -> None:
     if project:
         project = portal.projects.get(project).name
     if environment:
-        environment = portal.environments.get(environment).name
+        found = portal.environments.get(environment)
+        environment = f"{PERSONAL}.{found.name}" if found.personal else found.name
     with chosen.locked():
         chosen.save(replace(chosen.read(), **given_options({"project": project, "environment": environment})))
     print_line(f"Profile {chosen.name} is saved.")

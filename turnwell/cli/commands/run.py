@@ -197,8 +197,8 @@ def _only_project(portal: Client) -> str:
 
 
 def _default_environment(portal: Client) -> str | None:
-    """The environment that is named `default`, or the only one."""
-    environments = portal.environments.list()
+    """The shared environment that is named `default`, or the only one."""
+    environments = portal.environments.list(personal=False)
     names = [environment.name for environment in environments if environment.image and "standard" in environment.use]
     return next((name for name in names if name.lower() == "default" or len(names) == 1), None)
 

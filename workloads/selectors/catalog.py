@@ -1,0 +1,38 @@
+"""Finds the environment, the preset or the template that a request names."""
+
+from typing import Generic, NamedTuple, TypeVar
+
+from tenants.auth.principal import Principal
+from tenants.models import Scope
+from turnwell.errors import Invalid
+from turnwell.references import Reference
+from workloads.models import Environment, Preset, Template
+
+Item = TypeVar("Item", Environment, Preset, Template)
+
+
+class Choice(NamedTuple, Generic[Item]):
+    item: Item
+    warnings: tuple[str, ...] = ()
+
+
+def choose_item(model: type[Item], principal: Principal, project: Scope, name: str, field: str) -> Choice[Item]:
+    """A bare name means the nearest shared item. It means the caller's own only where no shared one has that name."""
+    noun = model._meta.verbose_name
+    usable = model.objects.usable_by(principal.account, project).select_related("scope")
+    matches = list(usable.called(name))
+    if not matches:
+        elsewhere = list(model.objects.visible_to(principal).select_related("scope").called(name)[:2])
+        if len(elsewhere) == 1:
+            [other] = elsewhere
+            raise Invalid.at(field, f"{other.name} is for {other.scope.label}, and not for {project.label}.")
+        return Choice(usable.resolve_nearest(name, field))  # it raises the usual error, with a suggestion
+    chosen = matches[0]
+    own = matches[-1]
+    if chosen.is_personal or not own.is_personal or not Reference.parse(name).is_bare:
+        return Choice(chosen)
+    warning = (
+        f"It gets the {noun} {chosen.name} of {chosen.scope.label}, and not your personal one of that name. "
+        f"Write {own.reference} for yours, or {chosen.reference} to say that you mean this one."
+    )
+    return Choice(chosen, (warning,))
