@@ -88,6 +88,11 @@ def remove_alias(principal: Principal, model: RegisteredModel, name: str) -> Non
         raise NotFound(f"Model {model.name} has no alias {quoted(name)}.")
 
 
+def may_delete_model(principal: Principal, model: RegisteredModel) -> bool:
+    has_versions_of_others = model.versions.exclude(creator=principal.account).exists()
+    return principal.can(Permission.MANAGE_WORKLOADS if has_versions_of_others else Permission.SUBMIT, model.project)
+
+
 def may_delete(principal: Principal, version: Version) -> bool:
     return principal.can(_needed_to_delete(principal, version), version.model.project)
 

@@ -36,6 +36,7 @@ def model_detail(request: HttpRequest, name: str, status: int = 200) -> HttpResp
         for version in page["rows"]
     ]
     context = page | {"model": model, "rows": rows, "may_change": principal.can(Permission.SUBMIT, model.project)}
+    context["may_delete_model"] = services.may_delete_model(principal, model)
     context["shows_values"] = principal.can_read_contents(model.project)
     return render(request, "experiments/model.html", context, status=status)
 
