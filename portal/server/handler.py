@@ -1,5 +1,7 @@
 """Django's ASGI handler, set up for middleware and views that are all synchronous."""
 
+import asyncio
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -7,6 +9,8 @@ from asgiref.sync import ThreadSensitiveContext, sync_to_async
 from django.core.handlers.asgi import ASGIHandler
 from django.db import close_old_connections
 from django.http import HttpRequest, HttpResponseBase
+
+from portal.server.abandoned_requests import respond_unless_abandoned
 
 MAX_IDLE_THREADS = 32
 
@@ -44,7 +48,12 @@ class SynchronousStackHandler(ASGIHandler):
         super().load_middleware(is_async=False)
 
     async def get_response_async(self, request: HttpRequest) -> HttpResponseBase:
-        return await sync_to_async(self.get_response)(request)
+        caller_gone = threading.Event()
+        try:
+            return await sync_to_async(respond_unless_abandoned)(self.get_response, request, caller_gone)
+        except asyncio.CancelledError:  # Django cancels this task when the caller disconnects.
+            caller_gone.set()
+            raise
 
     def get_response(self, request: HttpRequest) -> HttpResponseBase:
         try:

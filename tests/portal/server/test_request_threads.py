@@ -3,19 +3,21 @@
 import asyncio
 import threading
 
+import pytest
 from django.http import HttpResponse
 
 from core.http.streaming import streaming_response
 from portal.server.handler import SynchronousStackHandler
+from tenants.models import Account
 from tests.support.workers import at_once
 
 
 class Caller:
-    def __init__(self, handler):
+    def __init__(self, handler, method="GET"):
         self.messages = asyncio.Queue()
         self.messages.put_nowait({"type": "http.request"})
         self.has_body = asyncio.Event()
-        scope = {"type": "http", "method": "GET", "path": "/", "headers": []}
+        scope = {"type": "http", "method": method, "path": "/", "headers": []}
         self.task = asyncio.create_task(handler(scope, self.messages.get, self.receive))
 
     async def receive(self, message):
@@ -94,3 +96,31 @@ def test_an_abandoned_stream_is_closed_on_its_thread_before_the_request_ends():
         assert closed_on is read_on
 
     at_once(lambda: asyncio.run(scenario()))
+
+
+@pytest.mark.parametrize(("method", "queries_before", "queries_run"), [("GET", 1, 1), ("POST", 0, 0), ("POST", 1, 3)])
+def test_an_abandoned_request_is_dropped_unless_it_may_have_changed_something(
+    transactional_db, method, queries_before, queries_run
+):
+    has_paused, may_go_on = threading.Event(), threading.Event()
+    queries = []
+
+    def view(request):
+        for number in range(3):
+            if number == queries_before:
+                has_paused.set()
+                may_go_on.wait(60)
+            queries.append(Account.objects.count())
+        return HttpResponse()
+
+    async def scenario():
+        caller = Caller(handler_with(view), method)
+        await asyncio.to_thread(has_paused.wait, 30)
+        caller.hang_up()
+        for _ in range(20):  # turns of the event loop, in which Django cancels the view's task
+            await asyncio.sleep(0)
+        may_go_on.set()
+        await caller.task
+
+    at_once(lambda: asyncio.run(scenario()))
+    assert len(queries) == queries_run
