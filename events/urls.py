@@ -16,7 +16,7 @@ _router.register("notifications", NotificationViewSet, basename="api-notificatio
 
 api = [
     *_router.urls,
-    path("events/", FeedView.as_view()),
+    path("events/", FeedView.as_view(), name="api-events"),
     path("notifications/preferences/", NotificationPreferencesView.as_view()),
     path("outbound/", OutboundView.as_view()),
 ]

@@ -13,6 +13,7 @@ from django.conf import settings
 
 from core.http.problems import problem_response
 from core.http.uploads import BODY_READER_KEY
+from portal.live.asgi import WAIT_PATHS, serve_wait
 from portal.server import large_requests
 from portal.server.handler import SynchronousStackHandler
 from turnwell import stream_protocol
@@ -60,6 +61,8 @@ async def _serve_http(scope: Scope, receive: Receive, send: Send) -> None:
     is_workload_upload = scope["method"] == "PUT" and scope["path"].startswith(_WORKLOAD_UPLOAD_PREFIXES)
     if is_user_upload or is_workload_upload:
         await _serve_upload(scope, receive, send)
+    elif scope["path"] in WAIT_PATHS:
+        await serve_wait(_serve_with_body_limits, scope, receive, send)
     else:
         await _serve_with_body_limits(scope, receive, send)
 

@@ -10,6 +10,7 @@ from experiments import urls as experiments
 from experiments.api import agent
 from portal.client import urls as client
 from portal.dashboard import urls as dashboard
+from portal.live.views import changes
 from portal.offboarding import urls as offboarding
 from portal.openapi import urls as openapi
 from portal.search import urls as search
@@ -26,6 +27,7 @@ urlpatterns = [
     path("api/agent/metrics/", agent.AgentMetricsView.as_view()),
     path("api/agent/", include("workloads.api.agent")),
     path("api/", include("experiments.mlflow.urls")),
+    path("changes/", changes, name="changes"),
     *workloads.pages,
     *dashboard.pages,
     *experiments.pages,

@@ -1,4 +1,4 @@
-"""What every route under /api/v1/ does: strict query parameters, dry runs, idempotency keys and ETags.
+"""What every route under /api/v1/ does: strict query parameters, dry runs, idempotency keys, ETags and versions.
 
 `core.api.BaseAPIView` runs each handler through `apply_conventions`.
 """
@@ -13,8 +13,10 @@ from rest_framework.views import APIView
 
 from portal.api import idempotency
 from portal.api.query_parameters import check_query
+from portal.live.versions import PendingVersion
 from portal.preview import api as preview
 from tenants.api import etags
+from tenants.auth.callers import principal_of
 
 
 def apply_conventions(
@@ -44,4 +46,8 @@ def apply_conventions(
         return response if "ETag" in response else add_etag(response)  # a repeated submission has none yet
     if request.method in etags.CONDITIONAL_METHODS and "If-Match" in request.headers:
         return etags.run_if_matching(view, request, run_handler)
-    return run_handler()
+    version = PendingVersion.if_wanted(request)
+    response = run_handler()
+    if version:
+        version.add_to(response, principal_of(request))
+    return response

@@ -5,6 +5,7 @@ from django.urls import path
 from events import urls as events
 from experiments import urls as experiments
 from portal.dashboard import urls as dashboard
+from portal.live.views import ChangesView
 from portal.offboarding import urls as offboarding
 from portal.openapi import urls as openapi
 from portal.search import urls as search
@@ -23,6 +24,7 @@ urlpatterns = [
     *dashboard.api,
     *offboarding.api,
     *search.api,
+    path("changes/", ChangesView.as_view()),
     path("history/site/", HistorySiteView.as_view()),
     path("history/jobs/", HistoryJobsView.as_view()),
     path("site/", SiteFileView.as_view()),

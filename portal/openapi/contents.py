@@ -24,7 +24,7 @@ TAGS = {
     "Usage": Tag("Usage, budgets and prices.", "usage budgets prices price-corrections attention history"),
     "People": Tag("Accounts, roles and tokens.", "me people service-accounts grants roles who-can tokens login"),
     "Security": Tag("Signing in, secrets and the audit log.", "access providers secrets outbound audit"),
-    "Events": Tag("The feed of events, webhooks and notifications.", "events webhooks notifications"),
+    "Events": Tag("The feed of events, webhooks and notifications.", "events changes webhooks notifications"),
     "Search": Tag("Find anything by its name or its id.", "search"),
     "Schemas": Tag("This document, and the JSON Schemas of the files that you write.", "schema schemas"),
 }

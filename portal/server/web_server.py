@@ -11,6 +11,7 @@ from django.db import close_old_connections, reset_queries
 from django.urls import get_resolver
 
 from portal.asgi import application
+from portal.live.hub import HUB
 from portal.server.header_limit import HeaderLimitProtocol
 from portal.server.proxies import behind_proxies
 from workloads.gateway.proxy import MAX_MESSAGE_BYTES
@@ -47,6 +48,10 @@ class WebServer(uvicorn.Server):
     def capture_signals(self) -> Iterator[None]:
         """The command handles signals itself. uvicorn would stop serving before `before_exit` has run."""
         yield
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        HUB.close()
+        await super().shutdown(sockets)
 
     def serve_until(self, stopping: threading.Event, before_exit: Callable[[], None] = lambda: None) -> None:
         """Requests are still served while `before_exit` runs."""

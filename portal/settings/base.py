@@ -81,6 +81,7 @@ MIDDLEWARE = [
     "portal.middleware.resubmission.answer_resubmitted_forms",
     "core.db.remote_checks.remote_checks_middleware",
     "portal.preview.middleware.confirm_harmful_changes",
+    "portal.live.middleware.PageVersionMiddleware",
 ]
 TEMPLATES = [
     {

@@ -5,6 +5,8 @@
   const FOCUSABLE = "a[href], button, input, select, textarea, summary, [tabindex]";
   let freshAt = new Date();
   let place = null;
+  const followed = new Set(); // ids of parts
+  const versions = new Map(); // by the id of the part that shows it
 
   function say(cause, link, { isFault = true } = {}) {
     const notice = document.getElementById("connection");
@@ -22,8 +24,29 @@
   const isSelectedIn = (part) => !getSelection().isCollapsed && [part, ...document.querySelectorAll("#history, #facts")].some((each) => each.contains(getSelection().anchorNode));
   const cards = () => [...document.querySelectorAll(".card")];
 
-  document.addEventListener("htmx:beforeRequest", (event) => {
-    if (document.hidden && event.detail.elt.id === "live") event.preventDefault();
+  // A part has `data-live`: the seconds between its refreshes while it has no version to wait on, as after an error.
+  async function keepLive(id) {
+    followed.add(id);
+    for (let seconds = 1; ; ) { // a whole page comes without a version, so its first refresh is early
+      await turnwell.whenChanged(versions.get(id), { seconds });
+      const part = document.getElementById(id);
+      if (!part?.dataset.live) break;
+      seconds = Number(part.dataset.live);
+      versions.delete(id);
+      await htmx.ajax("GET", part.getAttribute("hx-get"), { source: part }).catch(() => {});
+      if (!document.getElementById(id)?.dataset.live) break;
+    }
+    followed.delete(id);
+  }
+
+  function followNewParts() {
+    for (const part of document.querySelectorAll("[data-live]")) {
+      if (!followed.has(part.id)) keepLive(part.id);
+    }
+  }
+
+  document.addEventListener("htmx:configRequest", ({ detail }) => {
+    detail.headers["Turnwell-Watch"] = "true";
   });
 
   document.addEventListener("htmx:beforeSwap", ({ detail }) => {
@@ -37,6 +60,7 @@
       say("Updates are paused while text is selected.", null, { isFault: false });
     } else {
       freshAt = new Date();
+      versions.set(detail.target.id, detail.xhr.getResponseHeader("Turnwell-Version"));
       say("");
       const focused = document.activeElement;
       place = { focused, index: alike(likeness(focused)).indexOf(focused), scrolled: cards().map((card) => card.scrollLeft) };
@@ -48,6 +72,9 @@
     cards().forEach((card, index) => place.scrolled[index] && (card.scrollLeft = place.scrolled[index]));
     if (!place.focused.isConnected) alike(likeness(place.focused))[place.index]?.focus({ preventScroll: true });
   });
+
+  document.addEventListener("htmx:afterSwap", followNewParts);
+  followNewParts();
 
   document.addEventListener("htmx:sendError", () => say("The portal cannot be reached."));
   document.addEventListener("htmx:timeout", () => say("The portal does not answer."));

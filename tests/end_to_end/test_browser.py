@@ -59,7 +59,7 @@ def test_one_person_asks_approves_and_reads_the_live_log(page, tmp_path):
     page.goto(address)
     page.get_by_label("Comment").press_sequentially("Go")
     for _ in range(2):  # the page updates itself under the typing
-        page.wait_for_event("response", lambda response: response.url == address)
+        updates(page)
     page.keyboard.type(" ahead")
     expect(page.get_by_label("Comment")).to_have_value("Go ahead")
     follow(page, "Approvals 1")
@@ -96,8 +96,9 @@ def test_the_log_follows_attempts_and_the_page_says_when_the_portal_is_gone(page
 
 
 def updates(page):
-    """Waits until its live part has been replaced."""
-    page.locator("#live").evaluate("live => live.dataset.old = ''")
+    """Has its live part replaced, as a change would."""
+    page.wait_for_load_state()
+    page.locator("#live").evaluate("live => { live.dataset.old = ''; htmx.trigger(live, 'refresh'); }")
     page.locator("#live:not([data-old])").wait_for()
 
 

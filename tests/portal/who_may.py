@@ -39,6 +39,7 @@ API = {
     "schemas/site.json": {"GET": ANYONE},
     "login/": {"POST": ANYONE},
     "login/token/": {"POST": (ANYONE, {"secret": "{login}"})},
+    "changes/": {"GET": SIGNED_IN},
     "me/": {"GET": SIGNED_IN},
     "search/?q=e": {"GET": SIGNED_IN},
     "usage/": {"GET": SIGNED_IN},
@@ -197,6 +198,7 @@ API = {
 
 # A page that has only GET answers a POST the same, or with its form's errors.
 PAGES = {
+    "changes/": {"GET": SIGNED_IN},
     "": {"GET": SIGNED_IN},
     "home/": {"GET": SIGNED_IN},
     "search/?q=e": {"GET": SIGNED_IN},

@@ -19,10 +19,12 @@ from turnwell import __version__, errors
 from turnwell.errors import Refusal, RetryLater, TooMany, Unauthenticated, Unavailable, Unreachable
 from turnwell.records.base import Record, key_of
 from turnwell.sdk.logins import Profile
+from turnwell.watch_protocol import VERSION_HEADER, WATCH_HEADER
 
 FIRST_PAUSE = 0.25  # Seconds before the first retry. The pause doubles with every further one.
 MAX_BACKOFF_SECONDS = 15
 MAX_RETRY_AFTER_SECONDS = 61  # A rate limit lasts a minute at most.
+WATCH_HEADERS = {WATCH_HEADER: "true"}
 
 # A function that is given a transfer's chunks, their total size and a label, and that passes the chunks on.
 Progress = Callable[[Iterable[bytes], int, str], Iterable[bytes]]
@@ -56,6 +58,12 @@ class Upload(NamedTuple):
 
     size: int
     chunks: Callable[[], Iterable[bytes]]  # Every call starts from the beginning, so that the request can be retried.
+
+
+class Watched(NamedTuple):
+    data: Any
+    etag: str | None
+    version: str | None
 
 
 def path_to(collection: str, name: object, action: str = "") -> str:
@@ -133,11 +141,22 @@ class Connection:
         self, method: str, path: str, body: object, query: Mapping[str, Any], headers: Mapping[str, str] | None = None
     ) -> tuple[Any, str | None]:
         """Returns the response's JSON and its ETag."""
+        data, response_headers = self._call(method, path, body, query, headers or {})
+        return data, response_headers.get("ETag")
+
+    def watch(self, path: str, /, **query: Any) -> Watched:
+        """A GET, whose response comes with the version with which to wait for it to change."""
+        data, headers = self._call("GET", path, None, query, WATCH_HEADERS)
+        return Watched(data, headers.get("ETag"), headers.get(VERSION_HEADER))
+
+    def _call(
+        self, method: str, path: str, body: object, query: Mapping[str, Any], headers: Mapping[str, str]
+    ) -> tuple[Any, httpx.Headers]:
         if self.before_call:
             self.before_call(method, path, body, query)
-        response = self._send(method, path, body, query, headers or {}, stream=False)
+        response = self._send(method, path, body, query, headers, stream=False)
         try:
-            return json.loads(response.content or "null"), response.headers.get("ETag")
+            return json.loads(response.content or "null"), response.headers
         except ValueError:
             content_type = response.headers.get("Content-Type", "text/html")
             if not content_type.startswith("text/html"):
@@ -155,10 +174,12 @@ class Connection:
             query["cursor"] = httpx.URL(page["next"]).params["cursor"]
 
     @contextmanager
-    def stream(self, method: str, path: str, body: object, query: Mapping[str, Any]) -> Iterator[httpx.Response]:
+    def stream(
+        self, method: str, path: str, body: object, query: Mapping[str, Any], headers: Mapping[str, str] | None = None
+    ) -> Iterator[httpx.Response]:
         """Gives a response whose body is read as it arrives."""
         try:
-            with closing(self._send(method, path, body, query, {}, stream=True)) as response:
+            with closing(self._send(method, path, body, query, headers or {}, stream=True)) as response:
                 yield response
         except httpx.HTTPError as error:
             raise self._unreachable(error) from None

@@ -5,7 +5,7 @@ from typing import Any
 
 from turnwell.records import Delivery, Event, NewWebhook, Notification, Preferences, Webhook
 from turnwell.records.base import key_of
-from turnwell.sdk.connection import Connection, path_to
+from turnwell.sdk.connection import Connection, Watched, path_to
 from turnwell.sdk.following import Poller
 from turnwell.sdk.resources import DeletableOwned, Endpoint, Listable, Singleton
 
@@ -19,21 +19,22 @@ class Feed(Iterator[Event]):
         self._connection = connection
         self._filters = filters
         # "now" is resolved at once, so that the feed starts at this call and not when it is first read.
-        self.cursor: str | None = self._fetch_page(NOW)["cursor"] if cursor == NOW else cursor
+        self.cursor: str | None = self._fetch_page(NOW).data["cursor"] if cursor == NOW else cursor
         self._events = self._read_events(follow=follow)
 
     def __next__(self) -> Event:
         return next(self._events)
 
-    def _fetch_page(self, cursor: str | None) -> Any:
-        return self._connection.call("GET", "events/", cursor=cursor, **self._filters)
+    def _fetch_page(self, cursor: str | None) -> Watched:
+        return self._connection.watch("events/", cursor=cursor, **self._filters)
 
     def _read_events(self, *, follow: bool) -> Iterator[Event]:
         poller = Poller()
         while True:
             page = None
+            version = None
             with poller.tolerate_outage():
-                page = self._fetch_page(self.cursor)
+                page, _, version = self._fetch_page(self.cursor)
             if page:
                 yield from map(Event, page["results"])
                 self.cursor = page["cursor"]
@@ -41,7 +42,7 @@ class Feed(Iterator[Event]):
                     continue
                 if not follow:
                     return
-            poller.sleep()
+            poller.wait_for_change(self._connection, [version])
 
 
 class Events(Endpoint):

@@ -63,7 +63,9 @@ class Experiments(Runnable[Experiment]):
         on_change: Callable[[Experiment], None] | None = None,
     ) -> Experiment:
         """Returns the experiment once it has ended. With `check`, any end but success raises `Unsuccessful`."""
-        return following.wait_for_end(lambda: self.get(key), timeout=timeout, check=check, on_change=on_change)
+        return following.wait_for_end(
+            self._connection, self._path(key), Experiment, timeout=timeout, check=check, on_change=on_change
+        )
 
     def trials(self, key: str | Experiment) -> list[Trial]:
         """The trials, the best first. A trial's id is its workload's."""

@@ -2,14 +2,16 @@
 
 import codecs
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from math import inf
 from typing import NamedTuple, TypeVar
 
 from turnwell.errors import TooMany, Unavailable, Unsuccessful
 from turnwell.records import Experiment, Workload
-from turnwell.sdk.connection import Connection, path_to
+from turnwell.sdk.connection import WATCH_HEADERS, Connection, path_to
+from turnwell.watch_protocol import MAX_WAIT_SECONDS, VERSION_HEADER
 
 MAX_OUTAGE_SECONDS = 60  # After this long without a response, the portal counts as unreachable.
 MAX_INTERVAL_SECONDS = 1
@@ -28,21 +30,47 @@ class Poller:
     """Paces a polling loop, and lets it ride out an outage of a portal that has responded before."""
 
     def __init__(self) -> None:
-        self.last_response_at: float | None = None
-        self.interval_seconds = 0.1
+        self.has_responded = False
+        self._failing_since: float | None = None
+        self._interval_seconds = 0.1
+        self._round_began_at = time.monotonic()
 
     @contextmanager
     def tolerate_outage(self) -> Iterator[None]:
+        began_at = time.monotonic()
         try:
             yield
-            self.last_response_at = time.monotonic()
+            self.has_responded = True
+            self._failing_since = None
         except (Unavailable, TooMany):
-            if self.last_response_at is None or time.monotonic() - self.last_response_at > MAX_OUTAGE_SECONDS:
+            self._failing_since = self._failing_since or began_at
+            if not self.has_responded or time.monotonic() - self._failing_since > MAX_OUTAGE_SECONDS:
                 raise
 
     def sleep(self) -> None:
-        time.sleep(self.interval_seconds)
-        self.interval_seconds = min(MAX_INTERVAL_SECONDS, self.interval_seconds * 1.5)
+        """Until the next round may begin. After a round that has itself waited, that is at once."""
+        time.sleep(max(0, self._round_began_at + self._interval_seconds - time.monotonic()))
+        self._round_began_at = time.monotonic()
+        self._interval_seconds = min(MAX_INTERVAL_SECONDS, self._interval_seconds * 1.5)
+
+    def wait_for_change(
+        self, connection: Connection, versions: Collection[str | None], deadline: float = inf
+    ) -> Collection[str | None]:
+        """Returns the versions whose resources are to be read again, or none at the deadline.
+
+        Without a version, as after a failed read, it only sleeps. If the wait itself fails, all are read again.
+        """
+        while True:
+            self.sleep()
+            if None in versions:
+                return versions
+            timeout = int(max(0, min(MAX_WAIT_SECONDS, deadline - time.monotonic())))
+            try:
+                changed = connection.call("GET", "changes/", version=list(versions), timeout=timeout)["changed"]
+            except (Unavailable, TooMany):
+                return versions
+            if changed or time.monotonic() >= deadline:
+                return changed
 
 
 def poll(fetch: Callable[[], T]) -> Iterator[T]:
@@ -55,7 +83,9 @@ def poll(fetch: Callable[[], T]) -> Iterator[T]:
 
 
 def wait_for_end(
-    fetch: Callable[[], Work],
+    connection: Connection,
+    path: str,
+    record_type: type[Work],
     *,
     timeout: float | timedelta | None,
     check: bool,
@@ -63,22 +93,24 @@ def wait_for_end(
 ) -> Work:
     timeout_seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
     poller = Poller()
-    started_at = time.monotonic()
+    deadline = inf if timeout_seconds is None else time.monotonic() + timeout_seconds
     last_status = None
     while True:
         work = None
+        version = None
         with poller.tolerate_outage():
-            work = fetch()
+            data, etag, version = connection.watch(path)
+            work = record_type(data, etag)
         if work:
             if on_change and _status(work) != last_status:
                 last_status = _status(work)
                 on_change(work)
             if work.has_ended:
                 break
-        if timeout_seconds is not None and time.monotonic() - started_at >= timeout_seconds:
+        if time.monotonic() >= deadline:
             state = f" It is {work.state}: {work.reason}" if work else ""
             raise TimeoutError(f"The work has not ended within {timeout_seconds:g} s, and carries on.{state}")
-        poller.sleep()
+        poller.wait_for_change(connection, [version], deadline)
     if check and work.state != "succeeded":
         raise Unsuccessful(f"{type(work).__name__} {work.id} is {work.state}: {work.reason}", work)
     return work
@@ -111,11 +143,14 @@ class LogReader:
         self.offset = "0"
         self.bytes_delivered = 0  # How much after `offset` was passed on before a response broke off.
         self.omitted_bytes: str | None = None
+        self.version: str | None = None  # Of the log, as it was last read to its end.
 
     def read_new(self) -> Iterator[bytes]:
         """The output since the last call."""
+        self.version = None
+        path = path_to("workloads", self.workload_id, "logs")
         query = {"attempt": self.attempt, "offset": self.offset, **self.filters}
-        with self.connection.stream("GET", path_to("workloads", self.workload_id, "logs"), None, query) as response:
+        with self.connection.stream("GET", path, None, query, WATCH_HEADERS) as response:
             self.attempt = int(response.headers["Turnwell-Attempt"]) or None
             omitted_bytes = response.headers.get("Turnwell-Omitted-Bytes")
             if omitted_bytes != self.omitted_bytes:
@@ -130,6 +165,7 @@ class LogReader:
                 yield unseen
             self.offset = response.headers["Turnwell-Next-Offset"]
             self.bytes_delivered = 0
+            self.version = response.headers.get(VERSION_HEADER)
 
     def follow(self, *, from_start: bool) -> Iterator[bytes | NewAttempt | Workload]:
         """Yields output, the start of every further attempt, and the workload whenever its status changes.
@@ -138,10 +174,13 @@ class LogReader:
         """
         poller = Poller()
         last_status = None
+        workload_version = None
         while True:
             with poller.tolerate_outage():
-                workload = Workload(self.connection.call("GET", path_to("workloads", self.workload_id)))
-                poller.last_response_at = poller.last_response_at or time.monotonic()
+                if not workload_version:
+                    data, _, workload_version = self.connection.watch(path_to("workloads", self.workload_id))
+                    workload = Workload(data)
+                    poller.has_responded = True
                 attempt_count = len(workload["attempts"])
                 if not attempt_count:
                     from_start = True
@@ -160,7 +199,9 @@ class LogReader:
                 if workload.has_ended:
                     yield workload
                     return
-            poller.sleep()
+            versions = [workload_version, self.version] if self.attempt else [workload_version]
+            if workload_version in poller.wait_for_change(self.connection, versions):
+                workload_version = None
 
 
 def split_lines(parts: Iterable[bytes | NewAttempt]) -> Iterator[str]:

@@ -144,7 +144,9 @@ class Workloads(Runnable[Workload], Updatable[Workload]):
         on_change: Callable[[Workload], None] | None = None,
     ) -> Workload:
         """Returns the workload once it has ended. With `check`, any end but success raises `Unsuccessful`."""
-        return following.wait_for_end(lambda: self.get(key), timeout=timeout, check=check, on_change=on_change)
+        return following.wait_for_end(
+            self._connection, self._path(key), Workload, timeout=timeout, check=check, on_change=on_change
+        )
 
     def logs(
         self,

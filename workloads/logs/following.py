@@ -1,8 +1,9 @@
 """Keeps streams open to running workers' logs, since only an open stream outlasts a node's rotation of the log.
 
-Polls go on beside a stream, and keep the log fresh for its readers. Both read the same bytes, so a stream saves only
-what lies beyond the stored size. The stream's lease, `Log.followed_until`, tells a poll that finds the log rotated not
-to mark a gap. A stream's thread has a database connection only while it saves.
+Polls go on beside a stream. Both read the same bytes, so a stream saves only what lies beyond the stored size. The
+stream's lease, `Log.followed_until`, tells a poll that finds the log rotated not to mark a gap. While somebody waits
+for a log's output, its stream saves every second, and its readers need no poll. A stream's thread has a database
+connection only while it saves.
 """
 
 import logging
@@ -15,6 +16,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 from django.db import DatabaseError, connection
+from django.db.models import Case, When
 from django.utils import timezone
 
 from core.db.locks import exclusive
@@ -26,7 +28,7 @@ from workloads.logs import store
 from workloads.logs.masking import could_mask
 from workloads.models import Log
 
-MAX_STREAMS = 256  # for one cluster. Beyond that, the busiest logs and then the newest are followed.
+MAX_STREAMS = 256  # for one cluster. Beyond that, watched logs come first, then the busiest, then the newest.
 MAX_STREAMS_PER_NODE = 32  # A stream takes one of the kubelet's inotify instances, and Linux allows 128 by default.
 SYNC_INTERVAL_SECONDS = 1
 LEASE = timedelta(seconds=15)
@@ -167,7 +169,7 @@ class LogFollower:
         self._lingering: list[LogStream] = []  # A stopped stream's thread lives until the cluster next sends data.
 
     def sync_streams(self) -> None:
-        wanted_ids = self._logs_to_follow()
+        wanted_ids, watched_ids = self._logs_to_follow()
         self._drop_streams(set(wanted_ids))
         self._renew_leases()
         for log_id in wanted_ids:
@@ -175,7 +177,8 @@ class LogFollower:
             if log_id not in self.streams and has_room and self._retry_at.get(log_id, 0) <= time.monotonic():
                 self._start_stream(log_id)
         for stream in list(self.streams.values()):
-            if time.monotonic() - stream.saved_at >= SAVE_INTERVAL_SECONDS and not _try_saving(stream):
+            is_due = stream.log_id in watched_ids or time.monotonic() - stream.saved_at >= SAVE_INTERVAL_SECONDS
+            if is_due and not _try_saving(stream):
                 self._stop_stream(stream)
 
     def stop(self) -> None:
@@ -188,16 +191,24 @@ class LogFollower:
             for stream in self.streams.values():
                 stream.stopping.set()
 
-    def _logs_to_follow(self) -> list[int]:
+    def _logs_to_follow(self) -> tuple[list[int], set[int]]:
+        """Returns their ids, and the ids of those for whose output somebody waits."""
         running = Log.objects.filter(attempt__cluster=self.cluster, attempt__ended_at=None, is_complete=False)
-        rows = running.order_by("-busy_until", "-pk").values_list("pk", "worker", "attempt__nodes")
+        rows = (
+            running.annotate(is_watched=Case(When(watched_until__gt=timezone.now(), then=True), default=False))
+            .order_by("-is_watched", "-busy_until", "-pk")
+            .values_list("pk", "worker", "attempt__nodes", "is_watched")
+        )
         logs_per_node: Counter[str] = Counter()
         log_ids = []
-        for log_id, worker, nodes in rows[: 2 * MAX_STREAMS]:
+        watched_ids = set()
+        for log_id, worker, nodes, is_watched in rows[: 2 * MAX_STREAMS]:
             logs_per_node[nodes[worker]] += 1
             if logs_per_node[nodes[worker]] <= MAX_STREAMS_PER_NODE:
                 log_ids.append(log_id)
-        return log_ids[:MAX_STREAMS]
+            if is_watched:
+                watched_ids.add(log_id)
+        return log_ids[:MAX_STREAMS], watched_ids
 
     def _drop_streams(self, wanted_ids: set[int]) -> None:
         for log_id, stream in list(self.streams.items()):

@@ -4,6 +4,8 @@ import threading
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 
+from django.utils import timezone
+
 from core.db.connections import release_connection
 from core.tasks.periodic import borrowed_connection
 from workloads.backends.protocol import BackendError
@@ -19,16 +21,30 @@ _polls_mutex = threading.Lock()
 
 def refresh(attempt: Attempt, worker: int, *, copy_seconds: float, wait_seconds: float) -> bool:
     """Starts or joins a poll that copies for about `copy_seconds`. Returns whether it ended within `wait_seconds`."""
+    if _is_kept_fresh(attempt, worker):
+        return True
     release_connection()
+    poll = start_poll(attempt, worker, copy_seconds=copy_seconds)
+    if not wait([poll], wait_seconds).done:
+        return False
+    poll.result()
+    return True
+
+
+def start_poll(attempt: Attempt, worker: int, *, copy_seconds: float) -> Future[None]:
+    """Returns the poll that is under way, if there is one."""
     with _polls_mutex:
         poll = _polls.get((attempt.pk, worker))
         if not poll:
             poll = _executor.submit(_poll, attempt, worker, copy_seconds)
             _polls[attempt.pk, worker] = poll
-    if not wait([poll], wait_seconds).done:
-        return False
-    poll.result()
-    return True
+        return poll
+
+
+def _is_kept_fresh(attempt: Attempt, worker: int) -> bool:
+    """The watcher saves the stream of a watched log every second."""
+    now = timezone.now()
+    return attempt.logs.filter(worker=worker, followed_until__gt=now, watched_until__gt=now).exists()
 
 
 def _poll(attempt: Attempt, worker: int, seconds: float) -> None:

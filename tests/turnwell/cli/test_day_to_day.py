@@ -206,9 +206,9 @@ def test_every_wait_rides_out_a_break(monkeypatch, tmp_path, command, before, af
     def exchange(*_):
         if isinstance(reply := replies.pop(0), Exception):
             raise reply
-        return reply, None
+        return reply, {}
 
-    monkeypatch.setattr(Connection, "call_with_etag", exchange)
+    monkeypatch.setattr(Connection, "_call", exchange)
     monkeypatch.setattr("time.sleep", lambda _: None)
     variables = {"TURNWELL_URL": "http://127.0.0.1:1", "TURNWELL_TOKEN": "x", "XDG_CONFIG_HOME": str(tmp_path)}
     done = CliRunner().invoke(main, command, env=variables)

@@ -15,7 +15,7 @@ from workloads import logs
 from workloads.backends.kubernetes import logs as pod_logs
 from workloads.backends.kubernetes.api import KubernetesApi
 from workloads.lifecycle.dispatch import backend_of
-from workloads.logs import following, refreshing
+from workloads.logs import following, refreshing, watching
 from workloads.models import Attempt, Log
 
 GAP = re.compile(r"\[Turnwell: output (written .* UTC )?may be missing here\. The node rotated .*\]\n")
@@ -273,3 +273,28 @@ def test_readers_share_one_poll_of_a_slow_cluster_and_get_what_is_stored_meanwhi
     answering.set()
     assert running.log("offset=6") == "second\n"
     eventually(lambda: not refreshing._polls)
+
+
+def test_a_watched_log_is_polled_until_it_has_a_stream_which_then_saves_at_once(running, monkeypatch):
+    monkeypatch.setattr(following, "SAVE_INTERVAL_SECONDS", 3600)
+    monkeypatch.setattr(watching, "POLL_INTERVAL_SECONDS", 0)
+    keys = [watching.log_key(running.attempt.workload.key, "")]
+    container = running.api.run()
+    container.write("polled\n")
+    eventually(lambda: watching.watch(keys) and running.stored() == "polled\n")
+    eventually(lambda: running.follower.sync_streams() or container.streams)
+    before = watching.watch(keys)
+    eventually(lambda: not refreshing._polls)
+    requests = container.requests
+    container.write("streamed\n")
+    eventually(lambda: running.follower.sync_streams() or watching.watch(keys) != before)
+    assert running.log() == "polled\nstreamed\n"
+    assert container.requests == requests
+
+
+def test_a_watched_log_is_the_first_to_get_a_stream(running, monkeypatch):
+    monkeypatch.setattr(following, "MAX_STREAMS", 1)
+    watched = Log.objects.create(attempt=running.attempt, worker=0, watched_until=timezone.now() + watching.WATCHED_FOR)
+    Log.objects.create(attempt=running.attempt, worker=1)
+    running.follower.sync_streams()
+    assert list(running.follower.streams) == [watched.pk]

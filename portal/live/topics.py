@@ -1,0 +1,199 @@
+"""What can be watched. A source reads the state of many topics at once, in a few cheap queries.
+
+A state is any value whose `repr` changes when what is shown does. It never leaves the server: a version holds only its
+keyed digest. A source may miss a minor change, since every version also expires.
+"""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from django.conf import settings
+from django.db.models import Count, Max, OuterRef, Q, QuerySet, Subquery, Sum
+
+from events.models import Delivery, Event, Webhook
+from experiments.models import Experiment, Label, Series, Trial
+from quotas.models import Cluster, PoolChange, Summary, Window
+from tenants.models import AuditEntry
+from tenants.services.audit import REFUSAL_ACTIONS
+from workloads.backends.agent.config import OUTPUTS
+from workloads.logs import watching as logs
+from workloads.models import Checkpoint, DataSource, Part, QueueStatus, Run, TimelineEntry, UnknownJob, Workload
+from workloads.scheduling.queue_positions import QueuePositions
+from workloads.specs.states import FINAL, State
+
+States = Mapping[str, object]  # by key. A missing key stands for something that does not exist.
+Reader = Callable[[Collection[str]], States]
+
+# Ids commit out of order, so a table's highest id can stay the same while a row is added. Its newest ids cannot.
+_NEWEST_ROWS = 100
+_UNSEEN_ACTIONS = (*REFUSAL_ACTIONS, "person.sign-in")
+_ACCESS_SUBJECTS = "access.", "department.", "person.", "project.", "provider.", "role.", "service-account.", "token."
+
+
+class Topic(NamedTuple):
+    source: str  # a key of `SOURCES`
+    key: str = ""
+
+
+class Source(NamedTuple):
+    read: Reader
+    interval_seconds: float = 0  # the least time between two of the hub's readings, for one that can be dear
+    watch: Reader | None = None  # takes the place of `read` while somebody waits
+
+
+ACCESS = Topic("access")
+
+
+def read_digests(topics: Iterable[Topic], *, is_awaited: bool = False) -> dict[Topic, str]:
+    keys_by_source = defaultdict(set)
+    for topic in topics:
+        keys_by_source[topic.source].add(topic.key)
+    secret = hashlib.sha256(f"live:{settings.SECRET_KEY}".encode()).digest()
+    digests = {}
+    for name, keys in keys_by_source.items():
+        source = SOURCES[name]
+        states = source.watch(keys) if is_awaited and source.watch else source.read(keys)
+        for key in keys:
+            digest = hashlib.blake2b(repr(states.get(key)).encode(), digest_size=8, key=secret)
+            digests[Topic(name, key)] = digest.hexdigest()
+    return digests
+
+
+def _whole(read: Callable[[], object]) -> Reader:
+    """Makes the reader of a source that has one topic, whose key is empty."""
+    return lambda keys: {"": read()}
+
+
+def _newest(rows: QuerySet[Any], *fields: str) -> list[tuple[object, ...]]:
+    return list(rows.order_by("-pk").values_list("pk", *fields)[:_NEWEST_ROWS])
+
+
+def _grouped(*querysets: Iterable[tuple[Any, ...]]) -> States:
+    """Groups rows by their first column. The rows of one key may come in any order."""
+    rows_by_key = defaultdict(list)
+    for index, rows in enumerate(querysets):
+        for key, *values in rows:
+            rows_by_key[key].append(f"{index}{values}")
+    return {key: sorted(rows) for key, rows in rows_by_key.items()}
+
+
+def _audited_changes() -> QuerySet[AuditEntry]:
+    return AuditEntry.objects.exclude(action__in=_UNSEEN_ACTIONS)
+
+
+def _read_access() -> object:
+    """The latest change that may have ended somebody's access."""
+    recent = _newest(_audited_changes(), "action")
+    return next((pk for pk, action in recent if str(action).startswith(_ACCESS_SUBJECTS)), None)
+
+
+def _read_site() -> object:
+    """What people have changed, and what has happened to work and to nodes, anywhere."""
+    return (
+        _newest(_audited_changes()),
+        _newest(TimelineEntry.objects.all()),
+        _newest(PoolChange.objects.all()),
+        _newest(Workload.objects.all(), "reason"),
+        list(QueueStatus.objects.order_by("pool").values_list("totals", "left_out")),
+        [_summary_digest(pool_id, at) for pool_id, at in Summary.objects.order_by("pool").values_list("pool", "at")],
+    )
+
+
+@lru_cache(maxsize=256)
+def _summary_digest(pool_id: int, at: datetime) -> str:
+    """A summary is large, and is written again every few seconds even if its figures are the same."""
+    figures = Summary.objects.filter(pool=pool_id).values_list("figures", flat=True).first()
+    return hashlib.sha256(repr(figures).encode()).hexdigest()
+
+
+def _read_notices() -> object:
+    """What the top of every page says about clusters and maintenance."""
+    clusters = Cluster.objects.order_by("pk").only("name", "error", "seen_at")
+    return [cluster.unavailable_reason for cluster in clusters], _newest(Window.objects.all(), "audited_as", "ends_at")
+
+
+def _read_workloads(keys: Collection[str]) -> States:
+    timeline = TimelineEntry.objects.filter(workload=OuterRef("pk")).order_by("-pk").values("pk")[:1]
+    fields = "state", "reason", "ending", "revision", "requester", "project", "storage_problem", "deleted_at"
+    return _grouped(Workload.objects.filter(key__in=keys).values_list("key", *fields, Subquery(timeline)))
+
+
+def _read_queue_positions(keys: Collection[str]) -> States:
+    queued = Workload.objects.filter(key__in=keys, state=State.QUEUED).only("key", "state", "pool", "has_pool_choices")
+    positions = QueuePositions()
+    found = {workload.key: positions.of(workload) for workload in queued.prefetch_related("pool_choices")}
+    return {key: (position.place, position.of) for key, position in found.items() if position}
+
+
+def _read_results(keys: Collection[str]) -> States:
+    key = "run__workload__key"
+    of_workloads = Q(run__workload__key__in=keys)
+    checkpoints = Checkpoint.objects.kept().filter(of_workloads).values_list(key, "is_complete", "held_back")
+    return _grouped(
+        Workload.objects.filter(key__in=keys).values_list("key", "ended_at"),
+        Run.objects.filter(workload__key__in=keys).values_list("workload__key").annotate(Count("pk")),
+        Label.objects.filter(of_workloads).values_list(key).annotate(Count("pk")),
+        Series.objects.filter(of_workloads).values_list(key).annotate(Sum("count")),
+        checkpoints.annotate(Count("pk"), Max("pk"), Count("step")),
+    )
+
+
+def _read_outputs(keys: Collection[str]) -> States:
+    parts = Part.objects.filter(run__workload__key__in=keys, kind=OUTPUTS, state=Part.State.CURRENT)
+    return _grouped(
+        Workload.objects.filter(key__in=keys).values_list("key", "ended_at", "storage_problem"),
+        parts.values_list("run__workload__key").annotate(Count("pk"), Max("pk")),
+    )
+
+
+_EXPERIMENT_FIELDS = "state", "reason", "ended_trials", "failed_trials", "restarted_trials", "best", "deleted_at"
+
+
+def _read_experiments(keys: Collection[str]) -> States:
+    return _grouped(Experiment.objects.filter(key__in=keys).values_list("key", "project", *_EXPERIMENT_FIELDS))
+
+
+def _read_unfinished_experiments() -> object:
+    return _newest(Experiment.objects.exclude(state__in=FINAL), *_EXPERIMENT_FIELDS, "best__metric")
+
+
+def _read_trials(keys: Collection[str]) -> States:
+    trials = Trial.objects.filter(experiment__key__in=keys).values_list("experiment__key", "outcome")
+    series = Series.objects.filter(run__workload__group__in=keys, run__workload__ended_at=None)
+    return _grouped(
+        trials.annotate(Count("pk"), Sum("points_read")),
+        Workload.objects.filter(group__in=keys).unfinished().values_list("group", "pk", "state"),
+        series.values_list("run__workload__group").annotate(Sum("count")),
+    )
+
+
+def _read_unready_data_sources() -> object:
+    return _newest(DataSource.objects.exclude(state=DataSource.State.READY), "state", "note")
+
+
+def _read_deliveries(names: Collection[str]) -> States:
+    deliveries = {name: Delivery.objects.filter(webhook__in=Webhook.objects.called(name)) for name in names}
+    return {name: _newest(rows, "state", "tries") for name, rows in deliveries.items()}
+
+
+SOURCES = {
+    ACCESS.source: Source(_whole(_read_access), interval_seconds=1),
+    "site": Source(_whole(_read_site)),
+    "notices": Source(_whole(_read_notices), interval_seconds=1),
+    "workload": Source(_read_workloads),
+    "queue position": Source(_read_queue_positions, interval_seconds=1),
+    "log": Source(logs.read_states, watch=logs.watch),
+    "results": Source(_read_results, interval_seconds=1),
+    "outputs": Source(_read_outputs, interval_seconds=1),
+    "experiment": Source(_read_experiments),
+    "trials": Source(_read_trials, interval_seconds=1),
+    "experiments": Source(_whole(_read_unfinished_experiments), interval_seconds=1),
+    "data sources": Source(_whole(_read_unready_data_sources), interval_seconds=1),
+    "unknown jobs": Source(_whole(lambda: _newest(UnknownJob.objects.all(), "state", "nodes")), interval_seconds=1),
+    "deliveries": Source(_read_deliveries, interval_seconds=1),
+    "events": Source(_whole(lambda: _newest(Event.objects.all()))),
+}
