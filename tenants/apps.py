@@ -9,6 +9,8 @@ class TenantsConfig(AppConfig):
     name = "tenants"
 
     def ready(self) -> None:
+        from tenants.services import roles  # noqa: F401  Importing it registers its finder of dependents.
+
         post_migrate.connect(_initialize_installation, sender=self)
         # Django's own permissions are not used, and creating them would take much of the start-up time.
         post_migrate.disconnect(dispatch_uid="django.contrib.auth.management.create_permissions")

@@ -7,3 +7,6 @@ notice_sent = Signal()
 
 # Sent with `account` and `tokens`, inside the transaction that revokes those tokens.
 tokens_revoked = Signal()
+
+# Sent with `principal`, `people` and `may_hold_link`, inside the transaction that invites those people by email.
+people_invited = Signal()

@@ -48,7 +48,9 @@ pages = [
     path("login/", account.allow_login, name="login"),
     path("people/", people.people_list, name="people"),
     re_path(
-        f"^people/{ID}/(?P<action>activate|deactivate|reset|link|delete)/$", people.act_on_person, name="person-action"
+        f"^people/{ID}/(?P<action>activate|deactivate|reset|link|invite|delete)/$",
+        people.act_on_person,
+        name="person-action",
     ),
     path("roles/", roles.role_list, name="roles"),
     path("new/role/", roles.edit_role, name="new-role"),

@@ -3,17 +3,11 @@
 While messages keep coming, the interval between them grows.
 """
 
-import smtplib
-import ssl
 from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
-from email.errors import MessageError
-from email.utils import make_msgid
-from urllib.parse import urlsplit
 
 from django.conf import settings
-from django.core.mail import EmailMessage
 from django.db import transaction
 from django.urls import reverse
 from django.utils import timezone
@@ -27,6 +21,7 @@ from events.notifying.channels import usable_channels
 from events.sending.backoff import GIVE_UP_AFTER, endpoint_backoff
 from events.sending.delivery_pool import database_connection
 from events.sending.formats import LinkedLine, slack_body
+from events.sending.mail import send_email
 from tenants.auth.principal import Principal
 from tenants.services.outbound import outbound_guard
 from turnwell.quantities import format_count
@@ -54,7 +49,7 @@ def send_pending_messages(channel_id: int) -> bool:
             return False
         guard = outbound_guard()
     if endpoint.channel == ChannelType.EMAIL:
-        result = _send_email(_compose_email(endpoint.account.name, messages))
+        result = send_email(endpoint.account.name, _email_subject(messages), _email_body(messages))
     else:
         result = _post_to_slack(guard, preferences, messages)
     with database_connection(), transaction.atomic():
@@ -100,18 +95,10 @@ def _post_to_slack(guard: SsrfGuard, preferences: Preferences, messages: Sequenc
         return PostResult(error=error.detail)
 
 
-def _compose_email(recipient: str, messages: Sequence[PendingMessage]) -> EmailMessage:
+def _email_body(messages: Sequence[PendingMessage]) -> str:
     paragraphs = [f"{line.text}\n{line.url}" for line in _message_lines(messages)]
     paragraphs.append(f"Choose what you are told of: {settings.PUBLIC_URL}{reverse('notification-preferences')}\n")
-    return EmailMessage(
-        subject=f"[Turnwell] {_email_subject(messages)}",
-        body="\n\n".join(paragraphs),
-        to=[recipient],
-        headers={
-            "Message-ID": make_msgid(domain=urlsplit(settings.PUBLIC_URL).hostname),
-            "Auto-Submitted": "auto-generated",
-        },
-    )
+    return "\n\n".join(paragraphs)
 
 
 def _email_subject(messages: Sequence[PendingMessage]) -> str:
@@ -121,25 +108,3 @@ def _email_subject(messages: Sequence[PendingMessage]) -> str:
         labels = dict.fromkeys(NotificationKind(message.kind).label.lower() for message in messages)
         subject = f"{format_count(len(messages), 'notification')}: {', '.join(labels)}"
     return subject if len(subject) <= MAX_SUBJECT_LENGTH else subject[: MAX_SUBJECT_LENGTH - 3] + "..."
-
-
-def _send_email(email: EmailMessage) -> PostResult:
-    try:
-        email.send()
-    except smtplib.SMTPAuthenticationError:
-        cause = "refused the portal's login"
-    except smtplib.SMTPRecipientsRefused:
-        return PostResult(error="The mail server refused your address.", retry_after_seconds=INTERVALS_SECONDS[-1])
-    except smtplib.SMTPNotSupportedError:
-        cause = "does not offer the TLS or the login that TURNWELL_SMTP_URL asks for"
-    except smtplib.SMTPResponseException as error:
-        cause = f"answered {error.smtp_code}"
-    except ssl.SSLError:
-        cause = "has a TLS certificate that was not accepted, or no TLS"
-    except OSError:
-        cause = "was not reached"
-    except (ValueError, MessageError):
-        cause = "cannot be given this address"
-    else:
-        return PostResult()
-    return PostResult(error=f"The mail server {cause}.")

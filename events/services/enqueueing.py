@@ -2,7 +2,7 @@
 
 from django.db.models import Exists, F, OuterRef
 
-from events.models import Delivery, Feed, NotificationChannel, PendingMessage, Webhook
+from events.models import Delivery, Feed, InvitationEmail, NotificationChannel, PendingMessage, Webhook
 from events.models.notifications import ChannelType
 from events.services.positions import assign_positions
 from workloads.periodic.sweep import enqueue_due_rows
@@ -11,6 +11,7 @@ PUBLISH_TASK = "turnwell.publish"
 WEBHOOK_TASK = "turnwell.deliver"
 EMAIL_TASK = "turnwell.mail"
 SLACK_TASK = "turnwell.chat"
+INVITATION_TASK = "turnwell.invite"
 
 
 def enqueue_publishing() -> None:
@@ -29,3 +30,7 @@ def enqueue_messages() -> None:
         endpoints = NotificationChannel.objects.filter(Exists(PendingMessage.objects.filter(endpoint=OuterRef("pk"))))
         enqueue_due_rows(endpoints.filter(channel=ChannelType.EMAIL), EMAIL_TASK)
         enqueue_due_rows(endpoints.filter(channel=ChannelType.SLACK), SLACK_TASK)
+
+
+def enqueue_invitations() -> None:
+    enqueue_due_rows(InvitationEmail.objects.filter(is_pending=True), INVITATION_TASK)

@@ -4,11 +4,11 @@ from core.tasks.isolation import run_isolated
 from core.tasks.periodic import PeriodicTask
 from events.recording.warnings import warn_of_budgets, warn_of_time_limits
 from events.services import retention
-from events.services.enqueueing import enqueue_deliveries, enqueue_messages, enqueue_publishing
+from events.services.enqueueing import enqueue_deliveries, enqueue_invitations, enqueue_messages, enqueue_publishing
 
 
 def sweep_events() -> None:
-    run_isolated(enqueue_publishing, enqueue_deliveries, enqueue_messages)
+    run_isolated(enqueue_publishing, enqueue_deliveries, enqueue_messages, enqueue_invitations)
 
 
 PERIODIC_TASKS = (

@@ -2,15 +2,19 @@
 
 from typing import Any, NamedTuple
 
+from django.conf import settings
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.views.decorators.http import require_POST
 
 from core.http.form_fields import SelectField, TextField
+from events.models import InvitationEmail
 from portal.offboarding import services
 from portal.offboarding.belongings import Belonging, BelongingKind, belongings_of, credentials_of
 from tenants.auth.callers import principal_of
+from tenants.models import Provider
+from tenants.services.invitations import is_invited
 from tenants.views.account import render_account
 from tenants.views.forms import SpecForm, handle_form
 from tenants.views.people import managed_person, render_person
@@ -65,7 +69,15 @@ def own_account(request: HttpRequest) -> HttpResponse:
 
 def person_detail(request: HttpRequest, pk: str) -> HttpResponse:
     person = managed_person(request, pk)
-    return render_person(request, person, credentials=credentials_of(person))
+    return render_person(
+        request,
+        person,
+        credentials=credentials_of(person),
+        is_invited=is_invited(person),
+        sends_email=bool(settings.EMAIL_HOST),
+        invitation=InvitationEmail.objects.filter(account=person).first(),
+        provider=Provider.objects.for_email(person.name),
+    )
 
 
 @require_POST

@@ -18,6 +18,7 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Account, CustomRole, Grant, Installation, Provider, Scope
 from tenants.services.members import members_of, until_field
+from tenants.services.roles import may_define
 from tenants.specs.accounts import AccessSpec, CustomRoleSpec, ProviderSpec
 from turnwell.schema import Spec
 from workloads.models import Credential, DataSource, Environment, Preset, Template
@@ -55,7 +56,7 @@ def export_site(principal: Principal, *, full: bool = False) -> dict[str, Any]:
     """Without `full`, fields that are at their default are left out."""
     require_something_to_manage(principal)
     exporter = SiteExporter(principal, full=full)
-    site = exporter.export_site_settings() if principal.is_administrator else {}
+    site = exporter.export_site_settings() if principal.is_administrator else {"roles": exporter.export_roles()}
     site |= exporter.export_organisation()
     if principal.is_administrator:
         site |= exporter.export_role_holders()
@@ -89,10 +90,19 @@ class SiteExporter:
             "policy": self._export_fields(Scope.objects.site(), PolicySpec.model_fields, prefix="policy_"),
             **self._export_fields(installation, ["currency"]),
             "providers": self._export_rows(Provider.objects.select_related("client_secret"), ProviderSpec),
-            "roles": self._export_rows(CustomRole.objects.all(), CustomRoleSpec),
+            "roles": self.export_roles(),
             "clusters": self.export_clusters(),
             "pools": self.export_pools(Pool.objects.all()),
         }
+
+    def export_roles(self) -> list[Entry]:
+        """The custom roles that the principal may change."""
+        roles = CustomRole.objects.visible_to(self.principal).select_related("scope").order_by("pk")
+        return [
+            self._export_row(role, CustomRoleSpec, {"department": role.scope and role.scope.name})
+            for role in roles
+            if may_define(self.principal, role)
+        ]
 
     def export_clusters(self) -> list[Entry]:
         return self._export_rows(Cluster.objects.select_related("prometheus_token"), ClusterSpec)

@@ -30,7 +30,7 @@ from tenants.auth.callers import principal_of
 from tenants.auth.roles import ROLES, permission_keys
 from tenants.models import CustomRole, Grant
 from tenants.selectors.role_holders import RoleHolder, role_holders_in
-from tenants.services import members, roles
+from tenants.services import invitations, members, roles
 from tenants.services.scopes import resolve_scope
 from tenants.specs.accounts import CustomRoleSpec, GrantSpec, ScopedSpec
 
@@ -53,7 +53,16 @@ class GrantSerializer(ScopedSerializer):
     until = serializers.DateTimeField(allow_null=True, help_text="When the role ends. Null if it has no end.")
 
 
+class NewGrantSerializer(GrantSerializer):
+    next_step = serializers.CharField(
+        help_text="For somebody who has never signed in: whether they are emailed, and how they get in. Else empty."
+    )
+
+
 class RoleSerializer(NamedSerializer):
+    department = serializers.CharField(
+        source="scope.name", allow_null=True, help_text="Inside which alone it is held. Null for the whole site."
+    )
     permissions = string_list_field()
     built_in = serializers.BooleanField(default=False)
 
@@ -87,9 +96,10 @@ class GrantViewSet(mixins.RetrieveModelMixin, ListViewSet):
         )
     }
 
-    @extend_schema(summary="Give a role", request=GrantSpec)
+    @extend_schema(summary="Give a role", request=GrantSpec, responses={201: NewGrantSerializer})
     def create(self, request: Request) -> Response:
-        return self.row_response(members.grant_role(self.principal, GrantSpec.parse(request.data)), 201)
+        grant = members.grant_role(self.principal, GrantSpec.parse(request.data))
+        return self.row_response(grant, 201, next_step=invitations.describe_next_step(self.principal, grant.account))
 
     @extend_schema(summary="Take a role away")
     def destroy(self, request: Request, pk: str) -> Response:
@@ -100,7 +110,7 @@ class GrantViewSet(mixins.RetrieveModelMixin, ListViewSet):
 class RoleViewSet(NamedViewSet):
     """The built-in roles come first, and cannot be changed."""
 
-    queryset = CustomRole.objects.all()
+    queryset = CustomRole.objects.select_related("scope")
     serializer_class = RoleSerializer
     noun = "role"
     spec_class = CustomRoleSpec

@@ -19,7 +19,7 @@ from tenants.api.members import GrantSerializer
 from tenants.auth.principal import Principal
 from tenants.models import Account, Grant, Identity
 from tenants.models.accounts import holding_any
-from tenants.services import people, tokens
+from tenants.services import invitations, people, tokens
 from tenants.specs.accounts import PersonChange, PersonRename
 
 
@@ -136,6 +136,14 @@ class PersonViewSet(mixins.RetrieveModelMixin, ListViewSet):
     def reset_sign_in(self, request: Request, email: str) -> Response:
         person = self.get_object()
         people.reset_sign_in(self.principal, person)
+        return self.row_response(person)
+
+    @extend_schema(summary="Send a person's invitation again", request=None)
+    @action(detail=True, methods=["post"])
+    def invite(self, request: Request, email: str) -> Response:
+        """For somebody who has never signed in, where the portal sends email. Their earlier links stop working."""
+        person = self.get_object()
+        invitations.invite_again(self.principal, person)
         return self.row_response(person)
 
     @extend_schema(summary="Make a sign-in link", request=None, responses={201: LinkSerializer})

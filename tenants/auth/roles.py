@@ -49,6 +49,9 @@ class Role:
     name: str
     permissions: frozenset[Permission]
     scope_kinds: tuple[str, ...]  # on which it can be held
+    # A department's own role can be held only inside that department, whose name and path these are.
+    department: str = ""
+    branch_path: str = "/"
 
 
 _ANYWHERE = ("site", "department", "project")
@@ -82,5 +85,5 @@ def permission_keys(permissions: Collection[Permission]) -> list[str]:
     return [permission.key for permission in Permission if permission in permissions]
 
 
-def custom_role(name: str, keys: Iterable[str]) -> Role:
-    return Role(name, _VIEWER | {Permission[key.upper()] for key in keys}, _ANYWHERE)
+def custom_role(name: str, keys: Iterable[str], department: str = "", branch_path: str = "/") -> Role:
+    return Role(name, _VIEWER | {Permission[key.upper()] for key in keys}, _ANYWHERE, department, branch_path)

@@ -86,6 +86,8 @@ class Account(AbstractBaseUser, Sponsored):
 
     objects = AccountManager()
 
+    is_newly_invited = False  # this instance has just been created, by giving its address a role
+
     USERNAME_FIELD = "name"
 
     class Meta:

@@ -17,7 +17,10 @@ from turnwell.errors import NotFound
 
 class CustomRoleQuerySet(NamedQuerySet["CustomRole"]):
     def visible_to(self, principal: Principal) -> Self:
-        return self.all()
+        return self.filter(Q(scope=None) | principal.where_or_above("scope"))
+
+    def of_the_site(self) -> Self:
+        return self.filter(scope=None)
 
     def fetch(self, name: str, noun: str = "") -> "CustomRole":
         if name.lower() in ROLES:
@@ -28,7 +31,7 @@ class CustomRoleQuerySet(NamedQuerySet["CustomRole"]):
         """By name, in lower case. If the `needed` names are all built in, only those are returned, with no query."""
         if needed is not None and ROLES.keys() >= set(needed):
             return ROLES
-        return ROLES | {row.name.lower(): row.role for row in self.order_by("name")}
+        return ROLES | {row.name.lower(): row.role for row in self.select_related("scope").order_by("name")}
 
 
 class CustomRole(Named):
@@ -44,6 +47,8 @@ class CustomRole(Named):
 
     @property
     def role(self) -> Role:
+        if self.scope:
+            return custom_role(self.name, self.permissions, self.scope.name, self.scope.path)
         return custom_role(self.name, self.permissions)
 
 

@@ -12,7 +12,7 @@ from tenants.auth.credential_validity import CredentialValidity
 from tenants.auth.principal import Principal
 from tenants.auth.roles import ADMINISTRATOR, Permission, Role
 from tenants.models import Account, AuditEntry, CustomRole, Grant, Group, Provider, Scope
-from tenants.services import audit, sponsorship
+from tenants.services import audit, invitations, sponsorship
 from tenants.services.last_administrator import keeping_an_administrator
 from tenants.services.saving import SaveMode, find_existing, save_changes
 from tenants.services.scopes import resolve_scope
@@ -140,6 +140,8 @@ def require_role_fits_scope(role: Role, scope: Scope) -> None:
     if scope.kind not in role.scope_kinds:
         places = " or ".join("the whole site" if kind == "site" else f"a {kind}" for kind in role.scope_kinds)
         raise Invalid.at("role", f"The role {role.name} is held on {places}, not on {scope.label}.")
+    if not scope.path.startswith(role.branch_path):
+        raise Invalid.at("role", f"The role {role.name} is held only inside department {role.department}.")
 
 
 def resolve_role(name: str, roles: Mapping[str, Role]) -> Role:
@@ -228,11 +230,13 @@ def _find_or_invite_person(principal: Principal, email: str, scope: Scope, *, re
         principal.require_administrator("reuse a former address")
     person = build_person(email)
     save_changes(principal, person, {}, scope)
+    invitations.invite(principal, [person])
+    person.is_newly_invited = True
     return person
 
 
 def _resolve_grantable(principal: Principal, spec: RoleSpec) -> tuple[Role, Scope]:
-    role = resolve_role(spec.role, CustomRole.objects.with_built_in([spec.role.lower()]))
+    role = resolve_role(spec.role, CustomRole.objects.visible_to(principal).with_built_in([spec.role.lower()]))
     scope = resolve_scope(principal, spec)
     require_may_manage_role(principal, role, scope)
     require_role_fits_scope(role, scope)

@@ -8,7 +8,7 @@ from django.db.models import F, ProtectedError, Q, QuerySet
 from core.db import locks
 from tenants.auth.principal import Principal
 from tenants.models import Account, AuditEntry, FormerAddress, Identity, PendingLogin, Scope, SignInLink
-from tenants.services import audit, sponsorship
+from tenants.services import audit, invitations, sponsorship
 from tenants.services.last_administrator import keeping_an_administrator, require_not_last_administrator
 from tenants.services.members import revoke_role
 from tenants.services.ownership import run_as_change
@@ -29,6 +29,7 @@ def change_person(principal: Principal, person: Account, spec: PersonChange) -> 
     principal.require_administrator("change people")
     locks.lock(locks.SITE)
     values = spec.given("title") | run_as_change(principal, person.run_as, spec)
+    old_address = person.name.lower()
     if spec.email:
         if Account.objects.called(spec.email).exclude(pk=person.pk).exists():
             advice = "Give that account the roles, and delete or deactivate this one."
@@ -38,6 +39,8 @@ def change_person(principal: Principal, person: Account, spec: PersonChange) -> 
     save_changes(principal, person, values, Scope.objects.site())
     if spec.active is not None:
         set_active(principal, person, active=spec.active)
+    if person.name.lower() != old_address and invitations.is_invited(person):
+        invitations.replace_invitation(principal, person)
     return person
 
 

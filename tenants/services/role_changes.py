@@ -13,7 +13,8 @@ from core.db import locks
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission, Role
 from tenants.models import Account, CustomRole, Grant, Group, Scope
-from tenants.services import audit, members
+from tenants.selectors.effects import summarize_labels
+from tenants.services import audit, invitations, members
 from tenants.services.ownership import run_as_change
 from tenants.services.saving import assign_fields, save_changes
 from tenants.services.scopes import resolve_scope
@@ -84,13 +85,14 @@ class RoleChanges:
         if not (self._member_lists or self._person_specs or self._group_specs):
             return
         locks.lock(locks.SITE)
-        self._roles = CustomRole.objects.with_built_in()
-        self._load_and_invite_people()
+        self._roles = CustomRole.objects.visible_to(self.principal).with_built_in()
+        new_people = self._load_and_create_people()
         replaced_holders = self._collect_holders_roles()
         self._collect_members()
 
         held = self._grants_to_replace(replaced_holders)
         self._create_grants([wanted for key, wanted in self._wanted.items() if key not in held])
+        self._invite(new_people)
         # Roles are shortened and revoked last, so that one file can pass the only administrator's role to another.
         for wanted in sorted(self._wanted.values(), key=lambda wanted: wanted.until is not None):
             grant = held.get(wanted.key)
@@ -100,8 +102,8 @@ class RoleChanges:
             if key not in self._wanted:
                 members.revoke_role(self.principal, grant)
 
-    def _load_and_invite_people(self) -> None:
-        """Creates an account for every new address. Its audit entry goes in the scope that first names it."""
+    def _load_and_create_people(self) -> list[Account]:
+        """Returns the accounts that it creates for new addresses. Each audit entry goes where it is first named."""
         titles = {spec.email: spec.given("title") for spec in self._person_specs}
         first_scopes = dict.fromkeys(titles, Scope.objects.site())
         for scope, specs, _ in self._member_lists:
@@ -124,6 +126,16 @@ class RoleChanges:
         Account.objects.bulk_create(invited, batch_size=500)
         audit.record_all(entries)
         self._people |= {person.name: person for person in invited}
+        return invited
+
+    def _invite(self, new_people: Sequence[Account]) -> None:
+        """Leaves out those who get no role, and are listed only for their name or their Unix user."""
+        holders = {wanted.holder for wanted in self._wanted.values()}
+        invited = [person for person in new_people if person in holders]
+        if invited and invitations.sends_invitations(self.principal):
+            invitations.invite(self.principal, invited)
+            names = summarize_labels([person.name for person in invited])
+            self.warnings.insert(0, f"This sends an invitation by email to {names}.")
 
     def _collect_holders_roles(self) -> list[Holder]:
         """Returns the people and groups whose roles are replaced."""

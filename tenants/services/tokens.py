@@ -61,7 +61,7 @@ def create_token(principal: Principal, spec: TokenSpec, account: Account | None 
         raise Forbidden("A token with a scope cannot make tokens. Use the API tokens page.")
     require_room_for_a_token(account)
     role = (spec.role or "").lower()
-    roles = CustomRole.objects.with_built_in()
+    roles = CustomRole.objects.of_the_site().with_built_in()  # a department could widen its own role at any time
     if role and role not in roles:
         raise Invalid.at("role", unknown_name_message("role", role, roles))
     secret = new_secret()
@@ -141,13 +141,19 @@ def create_sign_in_link(principal: Principal, person: Account) -> str:
     if not person.is_active:
         raise Conflict(f"{person.name} is deactivated. Activate the account first.")
     sponsorship.require_lasting_token(principal, "a sign-in link")
-    code = secrets.token_urlsafe(32)
     SignInLink.objects.filter(account=person).delete()
     expires_at = sponsorship.no_later_than(sponsorship.calling_token(principal), timezone.now() + LINK_LIFETIME)
-    link = SignInLink(account=person, digest=digest_of(code), expires_at=expires_at)
+    link = SignInLink(account=person, expires_at=expires_at)
     link.record_origin(principal)
-    link.save()
     audit.record(principal, "sign-in-link.create", person.name, Scope.objects.site())
+    return mint_sign_in_link(link)
+
+
+def mint_sign_in_link(link: SignInLink) -> str:
+    """Saves a new link with a fresh code, and returns its URL. It checks nothing and writes no audit entry."""
+    code = secrets.token_urlsafe(32)
+    link.digest = digest_of(code)
+    link.save()
     # The code is in the query, which request logs leave out.
     return f"{settings.PUBLIC_URL}{reverse('sign-in')}?code={code}"
 
@@ -165,7 +171,7 @@ def redeem_sign_in_link(code: str) -> Account:
     link = links.select_related("account", "made_by").first()
     # Of two requests with the same code, only the one that deletes the row signs in.
     if not link or not SignInLink.objects.filter(pk=link.pk).delete()[0]:
-        raise Forbidden("That link is wrong, used or more than an hour old.")
+        raise Forbidden("That link is wrong, used or expired. Ask an administrator for another.")
     if _maker_has_lost_access(link):
         raise Forbidden("Whoever made that link has lost the access to make it. Ask an administrator for another.")
     return link.account

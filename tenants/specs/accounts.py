@@ -186,6 +186,10 @@ class ServiceAccountChange(Spec):
 class CustomRoleSpec(Spec):
     name: Name = Field(description=NAME_HELP)
     title: Title | None = Field(default=None, description=TITLE_HELP)
+    department: Name | None = Field(
+        default=None,
+        description="The department inside which alone it can be held. It never changes. Default: the whole site.",
+    )
     permissions: (
         Annotated[list[PermissionName], word_list, Field(max_length=50), AfterValidator(_parse_permissions)] | None
     ) = Field(default=None, description="What the role allows. Every role has `view`.")

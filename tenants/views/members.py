@@ -13,7 +13,7 @@ from core.http.form_fields import SelectField, TextField, YesNoField
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.models import Account, CustomRole, FormerAddress, Grant, Provider
-from tenants.services import members
+from tenants.services import invitations, members
 from tenants.specs.accounts import GrantSpec, ServiceAccountSpec
 from tenants.views.forms import ScopeField, SpecForm, handle_form
 from tenants.views.tokens import EXPIRY_CHOICES
@@ -31,9 +31,11 @@ class GrantForm(SpecForm):
         principal = principal_of(request)
         principal.require_somewhere(Permission.MANAGE_MEMBERS)
         self.fields["scope"].offer(principal, Permission.MANAGE_MEMBERS)
-        roles = CustomRole.objects.with_built_in().values()
+        roles = CustomRole.objects.visible_to(principal).with_built_in().values()
         grantable = [role for role in roles if all(map(principal.can_somewhere, role.permissions))]
-        self.fields["role"].widget.choices = [(role.name, role.name) for role in grantable]
+        self.fields["role"].widget.choices = [
+            (role.name, f"{role.name} (in {role.department})" if role.department else role.name) for role in grantable
+        ]
 
 
 class MemberForm(GrantForm):
@@ -70,7 +72,10 @@ class ServiceAccountForm(GrantForm):
 def add_member(request: HttpRequest) -> HttpResponse:
     def save(document: dict[str, Any]) -> HttpResponse:
         grant = members.grant_role(principal_of(request), GrantSpec.parse(document))
-        messages.success(request, f"{grant.holder} has the role {grant.role} in {grant.scope.label}.")
+        next_step = invitations.describe_next_step(principal_of(request), grant.account)
+        messages.success(
+            request, f"{grant.holder} has the role {grant.role} in {grant.scope.label}. {next_step}".strip()
+        )
         return redirect(grant.scope.url)
 
     form = MemberForm(request)

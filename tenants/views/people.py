@@ -14,6 +14,7 @@ from core.http.form_fields import TextField
 from core.http.pagination import NAME_SORT, apply_search, sorted_page
 from tenants.auth.callers import principal_of
 from tenants.models import Account, Grant, Identity
+from tenants.services.invitations import invite_again
 from tenants.services.people import change_person, delete_invitation, is_unused_invitation, reset_sign_in
 from tenants.services.tokens import create_sign_in_link
 from tenants.specs.accounts import PersonChange
@@ -75,10 +76,12 @@ def act_on_person(request: HttpRequest, pk: str, action: str) -> HttpResponse:
         link = create_sign_in_link(principal, person)
         context = {"name": person.name, "secret": link, "is_link": True, "back": reverse("person", args=[pk])}
         return render(request, "tenants/secret.html", context)
-    outcome = "can sign in afresh" if action == "reset" else f"is {action}d"
+    outcome = {"reset": "can sign in afresh", "invite": "is sent the invitation again"}.get(action, f"is {action}d")
     with reporting_outcome(request, f"{person.name} {outcome}."):
         if action == "reset":
             reset_sign_in(principal, person)
+        elif action == "invite":
+            invite_again(principal, person)
         elif action == "delete":
             delete_invitation(principal, person)
             return redirect("people")

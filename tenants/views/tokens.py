@@ -38,7 +38,9 @@ class TokenForm(SpecForm):
         branches = [(value, label) for value, label in scope.widget.choices if value and not value.startswith("site:")]
         scope.widget.choices = [("", "Everything"), *branches]
         scope.required = False
-        roles = [(name, name) for name in CustomRole.objects.with_built_in() if name != ADMINISTRATOR.name]
+        roles = [
+            (name, name) for name in CustomRole.objects.of_the_site().with_built_in() if name != ADMINISTRATOR.name
+        ]
         self.fields["role"].widget.choices = [("", "Any role"), *roles]
 
 

@@ -1,9 +1,12 @@
 from datetime import timedelta
 
 import pytest
+from django.core.mail.utils import DNS_NAME
 from django.db.models import F
 
 from events.models import Delivery, NotificationChannel, PendingMessage, Webhook
+from tests.events.receivers import mail_server
+from tests.support.waiting import free_port
 
 
 @pytest.fixture
@@ -35,3 +38,21 @@ def later(workers):
         workers.send()
 
     return wait
+
+
+@pytest.fixture
+def smtp(settings, monkeypatch):
+    """Sets the portal up for a server at the port that it returns."""
+    monkeypatch.setattr(DNS_NAME, "get_fqdn", lambda: "portal.test")
+    settings.EMAIL_BACKEND, settings.DEFAULT_FROM_EMAIL = (
+        "django.core.mail.backends.smtp.EmailBackend",
+        "tw@test.example",
+    )
+    settings.EMAIL_HOST, settings.EMAIL_PORT = "127.0.0.1", free_port()
+    return settings.EMAIL_PORT
+
+
+@pytest.fixture
+def mails(smtp):
+    with mail_server(smtp) as box:
+        yield box.mails

@@ -1,6 +1,5 @@
 import pytest
 from aiosmtpd.smtp import AuthResult
-from django.core.mail.utils import DNS_NAME
 
 from events.models import NotificationChannel, PendingMessage
 from events.recording.warnings import warn_of_budgets, warn_of_time_limits
@@ -10,28 +9,10 @@ from tests.portal.who_may import MORE
 from tests.support.cast import Caller
 from tests.support.clock import hours_pass, in_hours
 from tests.support.experiments import create
-from tests.support.waiting import eventually, free_port
+from tests.support.waiting import eventually
 from workloads.models import Attempt
 
 PREFERENCES = "notifications/preferences/"
-
-
-@pytest.fixture
-def smtp(settings, monkeypatch):
-    """Sets the portal up for a server at the port that it returns."""
-    monkeypatch.setattr(DNS_NAME, "get_fqdn", lambda: "portal.test")
-    settings.EMAIL_BACKEND, settings.DEFAULT_FROM_EMAIL = (
-        "django.core.mail.backends.smtp.EmailBackend",
-        "tw@test.example",
-    )
-    settings.EMAIL_HOST, settings.EMAIL_PORT = "127.0.0.1", free_port()
-    return settings.EMAIL_PORT
-
-
-@pytest.fixture
-def mails(smtp):
-    with mail_server(smtp) as box:
-        yield box.mails
 
 
 def kinds(caller):

@@ -8,7 +8,7 @@ from django.db import connection
 import experiments.tasks  # noqa: F401
 from core.tasks.enqueueing import queue_names
 from events.services.sweep import sweep_events
-from events.tasks import EMAIL_POOL, SLACK_POOL, WEBHOOK_POOL
+from events.tasks import EMAIL_POOL, INVITATION_POOL, SLACK_POOL, WEBHOOK_POOL
 from experiments.controller.sweep import sweep_experiments
 from portal.celery import app
 from quotas.models import Pool
@@ -47,7 +47,8 @@ class Workers:
         """Publishes events, and waits until all that is due has been tried."""
         sweep_events()
         self.deliver()
-        eventually(lambda: not any(crew.is_busy for crew in (WEBHOOK_POOL, SLACK_POOL, EMAIL_POOL)), every=0.005)
+        pools = WEBHOOK_POOL, SLACK_POOL, EMAIL_POOL, INVITATION_POOL
+        eventually(lambda: not any(pool.is_busy for pool in pools), every=0.005)
 
     def look_at_everything(self):
         """What a watcher would bring about."""

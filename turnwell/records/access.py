@@ -17,6 +17,10 @@ class Grant(Record):
     until: datetime | None
 
 
+class NewGrant(Grant):
+    next_step: str
+
+
 class Account(Record):
     name: str
     title: str
@@ -70,6 +74,7 @@ class NewToken(Token):
 class Role(Record):
     name: str
     title: str
+    department: str | None
     permissions: list[str]
     built_in: bool
 

@@ -9,6 +9,7 @@ from turnwell.records import (
     Belonging,
     Grant,
     Holder,
+    NewGrant,
     NewServiceAccount,
     NewToken,
     Profile,
@@ -33,6 +34,10 @@ class People(Updatable[Account], Deletable[Account]):
     def sign_in_link(self, key: str | Account) -> str:
         """A link that signs the person in. It works once."""
         return self._connection.call("POST", self._path(key, "sign-in-link"))["url"]
+
+    def invite(self, key: str | Account) -> Account:
+        """Emails the invitation again, to somebody who has never signed in."""
+        return self._post_action(key, "invite")
 
     def reset_sign_in(self, key: str | Account) -> Account:
         return self._post_action(key, "reset-sign-in")
@@ -63,6 +68,10 @@ class People(Updatable[Account], Deletable[Account]):
 
 
 class Grants(Creatable[Grant], Readable[Grant], Deletable[Grant]):
+    def create(self, **fields: Any) -> NewGrant:
+        """For somebody who has never signed in, the result's `next_step` says how they get in."""
+        return self._request(NewGrant, "POST", f"{self._route}/", fields)
+
     def who_can(self, *, project: str | None = None, department: str | None = None) -> Iterator[Holder]:
         return self._paginate(Holder, "who-can/", project=project, department=department)
 

@@ -88,7 +88,13 @@ def test_a_profile_has_roles_and_identity_and_built_in_roles_can_only_be_read(ca
     Identity.objects.create(account=cast.owner.account, issuer="https://sso.example", subject="42")
     profile = cast.admin.get("people/owner@test.example/profile/")
     assert ([each["project"] for each in profile["roles"]], profile["identity"]["subject"]) == (["llm", "vision"], "42")
-    assert cast.owner.get("roles/Viewer/") == {"name": "viewer", "title": "", "permissions": ["view"], "built_in": True}
+    assert cast.owner.get("roles/Viewer/") == {
+        "name": "viewer",
+        "title": "",
+        "department": None,
+        "permissions": ["view"],
+        "built_in": True,
+    }
     cast.admin.expect(404, "DELETE", "roles/viewer/")
 
 

@@ -50,7 +50,9 @@ def role() -> None:
     """
 
 
-CrudCommands(role, "role", "roles").add_all({"PERMISSIONS": lambda row: " ".join(row.permissions)})
+CrudCommands(role, "role", "roles").add_all(
+    {"DEPARTMENT": "department", "PERMISSIONS": lambda row: " ".join(row.permissions)}
+)
 
 
 @role.command("grant")
@@ -63,6 +65,8 @@ def grant_role(**options: str | bool | None) -> None:
     """Give a role to a person, an SSO group or a service account."""
     grant = get_client().grants.create(**given_options(options))
     print_line(f"{grant.account or grant.group} has the role {grant.role}.")
+    if grant.next_step:
+        print_note(grant.next_step)
 
 
 @role.command("revoke")

@@ -46,6 +46,14 @@ def delete(email: str) -> None:
     print_line(f"The invitation of {email} is deleted.")
 
 
+@person.command()
+@_email_argument
+def invite(email: str) -> None:
+    """Email the invitation again, to somebody who has never signed in."""
+    account = get_client().people.invite(email)
+    print_line(f"{account.name} is sent the invitation again.")
+
+
 @person.command("sign-in-link")
 @_email_argument
 def sign_in_link(email: str) -> None:
