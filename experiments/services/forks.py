@@ -19,7 +19,7 @@ def fork_experiment(principal: Principal, original: Experiment, spec: ForkSpec) 
 
 
 def spec_for_fork(principal: Principal, original: Experiment, spec: ForkSpec, *, is_whole: bool) -> ExperimentSpec:
-    """With `is_whole`, `spec.config` is the fork's entire file. Otherwise it holds only the changes."""
+    """With `is_whole`, `spec` has the fork's entire file and its code. Otherwise it holds only the changes."""
     require_contents(principal, original.project)  # or a fork in another project would copy its variables there
     changes = parse_document(spec.config)
     document = deepcopy(changes) if is_whole else apply_changes(document_with_current_names(original), changes)
@@ -29,7 +29,7 @@ def spec_for_fork(principal: Principal, original: Experiment, spec: ForkSpec, *,
         if principal.account != original.requester:
             raise Invalid.at("data.secrets", f"These are {original.requester.name}'s. Give your own, or null.")
         data[key] = original.secrets()
-    code = spec.code or (original.code.key if original.code else None)
+    code = spec.code or (original.code.key if original.code and not is_whole else None)
     return ExperimentSpec(config=document, project=spec.project or original.project.name, code=code)
 
 

@@ -6,22 +6,18 @@ from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 
-from core.http.form_fields import MultilineField, SelectField, TextField, YamlField
+from core.http.form_fields import CheckboxListField, MultilineField, SelectField, TextField, YamlField
 from experiments.models import Experiment
 from experiments.services import creation, forks
 from experiments.specs.experiments import ExperimentSpec, ForkSpec
 from experiments.views.experiments import fetch_experiment
-from quotas.models import Pool
 from tenants.auth.callers import principal_of
 from tenants.auth.contents import require_contents
-from tenants.auth.roles import Permission
-from tenants.models import Scope
-from tenants.models.owned import distinct_names
-from tenants.views.forms import SpecForm, handle_form
+from tenants.views.forms import describe_path, handle_form
 from turnwell.documents import write_document
 from turnwell.errors import FieldErrors, Invalid
 from turnwell.experiments.config import apply_changes
-from workloads.models import Environment
+from workloads.views.project_form import ProjectForm
 
 _SEARCHERS = [
     ("adaptive_asha", "Adaptive ASHA: stops weak trials early"),
@@ -38,6 +34,7 @@ _POPULATION_DEFAULTS = {
     "replace_function": {"truncate_fraction": 0.25},
     "explore_function": {"resample_probability": 0.2, "perturb_factor": 0.2},
 }
+_TICKED = "data_sources", "credentials"
 _SEARCHERS_BY_FIELD = {
     "max_trials": ("adaptive_asha", "bayesian", "random"),
     "max_time": ("adaptive_asha",),
@@ -47,23 +44,11 @@ _SEARCHERS_BY_FIELD = {
 }
 
 
-class BaseExperimentForm(SpecForm):
-    project = SelectField("Project")
-    code = TextField("Code", widget=forms.HiddenInput)
-
-    def __init__(self, request: HttpRequest, initial: dict[str, Any] | None = None) -> None:
-        principal = principal_of(request)
-        principal.require_somewhere(Permission.SUBMIT)
-        super().__init__(request, initial)
-        projects = Scope.objects.allowing(principal, Permission.SUBMIT).projects().filter(archived=False)
-        self.fields["project"].widget.choices = list(projects.order_by("name").values_list("name", "name"))
-
-
-class FileForm(BaseExperimentForm):
+class FileForm(ProjectForm):
     config = MultilineField("The experiment's file", "In Determined's format.", rows=22, strip=False, required=True)
 
 
-class FieldsForm(BaseExperimentForm):
+class FieldsForm(ProjectForm):
     name = TextField("Name", example="learning-rate")
     entrypoint = MultilineField(
         "Command",
@@ -75,6 +60,10 @@ class FieldsForm(BaseExperimentForm):
     image = TextField("Or an image", path="environment.image", code=True)
     pool = SelectField("Pool", path="resources.resource_pool")
     slots = TextField("GPUs for each trial", path="resources.slots_per_trial", example="1")
+    data_sources = CheckboxListField("Data sources", path="turnwell.data", widget=forms.CheckboxSelectMultiple)
+    credentials = CheckboxListField(
+        "Credentials", "Given as variables.", path="turnwell.credentials", widget=forms.CheckboxSelectMultiple
+    )
     hyperparameters = YamlField(
         "Hyperparameters", "A plain value is a constant.", rows=5, example=_EXAMPLE_HYPERPARAMETERS, typed=True
     )
@@ -91,12 +80,14 @@ class FieldsForm(BaseExperimentForm):
 
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(request)
-        principal = principal_of(request)
-        environments = list(Environment.objects.visible_to(principal).select_related("scope").order_by("name", "pk"))
-        pools = Pool.objects.visible_to(principal).in_use().order_by("name").values_list("name", "name")
-        names = distinct_names(environments)
-        self.fields["environment"].widget.choices = [("", "The default"), *((name, name) for name in names)]
-        self.fields["pool"].widget.choices = [("", "Any of the project's"), *pools]
+        self.offer(
+            {
+                "environment": [("", "The default"), *self.choices.environments()],
+                "pool": [("", "Any of the project's"), *self.choices.pools()],
+                "data_sources": self.choices.data_sources(),
+                "credentials": self.choices.credentials(),
+            }
+        )
 
     def document(self) -> dict[str, Any]:
         config = super().document()
@@ -131,9 +122,9 @@ def fork_experiment(request: HttpRequest, key: str) -> HttpResponse:
     return _handle_experiment_form(request, FileForm(request, initial), original)
 
 
-def _handle_experiment_form(
-    request: HttpRequest, form: BaseExperimentForm, original: Experiment | None
-) -> HttpResponse:
+def _handle_experiment_form(request: HttpRequest, form: ProjectForm, original: Experiment | None) -> HttpResponse:
+    if form.wants_project_parts:
+        return form.render_project_parts()
     principal = principal_of(request)
     template = "experiments/new.html"
 
@@ -152,18 +143,22 @@ def _handle_experiment_form(
     return handle_form(request, form, submit, template, original=original)
 
 
-def _assign_errors_to_fields(invalid: Invalid, form: BaseExperimentForm) -> Invalid:
+def _assign_errors_to_fields(invalid: Invalid, form: ProjectForm) -> Invalid:
     """An error about a path that has no field of its own goes to the YAML field that holds it, and names the path."""
-    field_paths = {field.path or name for name, field in form.fields.items()}
+    ticked_paths = {field.path for name, field in form.fields.items() if name in _TICKED and form[name].value()}
+    field_paths = {field.path or name for name, field in form.fields.items() if name not in _TICKED}
     problems = FieldErrors()
     for path, messages in invalid.errors.items():
-        if path in field_paths:
+        list_path = ".".join(path.split(".")[:2])  # turnwell.data.0 is an entry of turnwell.data
+        prefix = ""
+        if path in field_paths or list_path in ticked_paths:
             field_path = path
-        elif "config" in field_paths:
-            field_path = "config"
         else:
-            field_path = "hyperparameters" if path.startswith("hyperparameters") else "more"
-        prefix = f"{path}: " if path and path != field_path else ""
+            if "config" in field_paths:
+                field_path = "config"
+            else:
+                field_path = "hyperparameters" if path.startswith("hyperparameters") else "more"
+            prefix = f"{describe_path(path)}: " if path else ""
         for message in messages:
             problems.add(field_path, prefix + message)
     return Invalid(problems.errors)

@@ -79,6 +79,15 @@
     fields[`${target.name}_shown`].value = target.value;
   });
 
+  // A project's choices arrive a moment after it was chosen. What the reader has picked meanwhile stays picked.
+  document.addEventListener("htmx:oobBeforeSwap", ({ detail: { target, fragment } }) => {
+    if (!("keepsChoice" in target.dataset)) return;
+    const picked = [...target.querySelectorAll(":checked")].map((choice) => choice.value);
+    for (const box of fragment.querySelectorAll("input")) box.checked = picked.includes(box.value);
+    const option = [...fragment.querySelectorAll("option")].find(({ value }) => picked.includes(value));
+    if (option) option.selected = true;
+  });
+
   // What a chosen environment or preset gives to the fields that are left empty.
   document.addEventListener("htmx:afterSwap", () => {
     for (const hint of document.querySelectorAll("[data-hints]")) hint.closest("form").elements[hint.dataset.hints].placeholder = hint.value;

@@ -5,6 +5,7 @@ and the form shows their errors beside the fields that they name.
 """
 
 import json
+import re
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from typing import Any
@@ -15,7 +16,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils.text import capfirst
 
-from core.http.form_fields import MultilineSecretField, SecretField, SelectField, TextField, WordListField
+from core.http.form_fields import MultilineSecretField, SecretField, SelectField, TextField, WordListField, YamlField
 from tenants.auth.callers import audit_refusal
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
@@ -130,13 +131,23 @@ class SpecForm(forms.Form):
                 return action(self.document())
         except Invalid as invalid:
             for path, messages in invalid.errors.items():
-                self.add_error(self._field_at(path), forms.ValidationError(messages))
+                name = self._field_at(path)
+                worded = [self.word_error(message, name, path) for message in messages]
+                self.add_error(name, forms.ValidationError(worded))
         except Refusal as refusal:
             if saves:
                 audit_refusal(self.request, refusal)
             self.add_error(None, detail_for_page(self.request, refusal))
             self.status = 403 if refusal.status == 403 else 400
         return None
+
+    def word_error(self, message: str, name: str | None, path: str) -> str:
+        """The text that the field `name` shows for an error at `path`. A YAML field adds the place within it."""
+        field = self.fields.get(name or "")
+        if not isinstance(field, YamlField):
+            return message
+        inner_path = path.removeprefix(field.path or name or "").lstrip(".")
+        return f"{describe_path(inner_path)}: {message}" if inner_path else message
 
     def _field_at(self, path: str) -> str | None:
         """The name of the field for this path, or for its nearest parent that has one."""
@@ -154,6 +165,11 @@ def handle_form(
     if response:
         return response
     return render(request, template, {"form": form, **context}, status=form.status if form.errors else 200)
+
+
+def describe_path(path: str) -> str:
+    """A place in a file, with the entries of lists counted as people count them: `data.0` is "data, entry 1"."""
+    return re.sub(r"\.([0-9]{1,6})(\.|$)", lambda match: f", entry {int(match[1]) + 1}{match[2] and ', '}", path)
 
 
 def _is_secret(field: forms.Field) -> bool:

@@ -4,6 +4,7 @@ import re
 import shutil
 from contextlib import contextmanager
 
+from django.conf import settings
 from playwright.sync_api import expect, sync_playwright
 
 from tests.support.waiting import service
@@ -29,6 +30,18 @@ def new_page(chromium, portal, link=None):
     page.on("dialog", lambda dialog: dialog.accept())
     page.goto(link or "/")
     return page
+
+
+@contextmanager
+def signed_in_page(caller, live_server, address):
+    """A page of pytest's `live_server`, as one of the cast. Playwright's event loop ends with the block."""
+    cookie = caller.browser.cookies[settings.SESSION_COOKIE_NAME]
+    with launched() as browser:
+        context = browser.new_context(base_url=live_server.url)
+        context.add_cookies([{"name": cookie.key, "value": cookie.value, "url": live_server.url}])
+        page = context.new_page()
+        page.goto(address)
+        yield page
 
 
 def follow(page, *links):

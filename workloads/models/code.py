@@ -18,6 +18,8 @@ class CodeArchive(models.Model):
     digest = models.CharField(max_length=64, default="", db_default="")  # SHA-256 of the tar. Empty on old rows
     created_at = models.DateTimeField(default=timezone.now)  # when it was last sent
 
+    unwrapped_folder = ""  # set by an upload: the folder that held all of the archive, and was left out
+
     class Meta:
         indexes = [models.Index(fields=["project", "digest"], name="code_by_digest")]
 

@@ -9,8 +9,9 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from io import BufferedIOBase
+from itertools import islice
 from tempfile import TemporaryFile
 from typing import IO, Any
 
@@ -24,6 +25,9 @@ _MAX_TAR_HEADER_BYTES = 64 * 1024  # of one member
 _MAX_HEADER_BYTES = MAX_ENTRIES * 2048  # of all members
 _MAX_ZIP_DIRECTORY_BYTES = 12 * 2**20
 _MAX_XZ_MEMORY_BYTES = 70 * 2**20  # enough for xz -9
+_MAX_LISTED_ENTRIES = 2000
+_MAX_LISTED_BYTES = 32 * 2**20  # unpacked
+_MACOS_LITTER = "._", ".DS_Store"  # how the names start that macOS adds beside a folder when it packs one
 _FORMAT_ERRORS = (
     tarfile.TarError,
     zipfile.BadZipFile,
@@ -38,8 +42,11 @@ _FORMAT_ERRORS = (
 HeaderAndContent = tuple[tarfile.TarInfo, IO[bytes] | None]
 
 
-def repack(source: IO[bytes], target: IO[bytes], limit: int) -> int:
-    """Writes the code to `target` as a gzipped tar, and returns how many files it has. `limit` is in bytes."""
+def repack(source: IO[bytes], target: IO[bytes], limit: int, drops_top_folder: bool = False) -> int:
+    """Writes the code to `target` as a gzipped tar, and returns how many files it has. `limit` is in bytes.
+
+    `drops_top_folder` is for an archive that has a `sole_folder`.
+    """
     max_unpacked_size = limit * MAX_GROWTH
     types_by_hash: dict[int, bytes] = {}  # of every path so far, the folders that are only implied included
     size = 0
@@ -54,6 +61,8 @@ def repack(source: IO[bytes], target: IO[bytes], limit: int) -> int:
                 if size > max_unpacked_size:
                     shown_limit = format_file_size(max_unpacked_size)
                     raise TooLarge(f"Unpacked, the code is larger than the limit of {shown_limit}.")
+                if drops_top_folder:
+                    member.name = "/".join(_segments_of(member)[1:])
                 header = _safe_header(member, types_by_hash)
                 if header:
                     packed.addfile(header, content)
@@ -65,6 +74,45 @@ def repack(source: IO[bytes], target: IO[bytes], limit: int) -> int:
     if not file_count:
         raise Invalid.at("", "The archive holds no files.")
     return file_count
+
+
+def sole_folder(source: IO[bytes], limit: int) -> str:
+    """The name of the folder that holds all of an archive, as when a folder is zipped. Empty if there is none.
+
+    It is also empty for an archive that `repack` will refuse as unreadable or too large.
+    """
+    names = set()
+    size = 0
+    with suppress(*_FORMAT_ERRORS):
+        for count, (member, _) in enumerate(_read_members(source, limit * MAX_GROWTH), start=1):
+            segments = _segments_of(member)
+            size += member.size
+            if count > MAX_ENTRIES or size > limit * MAX_GROWTH or member.name.startswith("/") or ".." in segments:
+                return ""
+            is_at_top = len(segments) == 1
+            if not segments or (is_at_top and segments[0].startswith(_MACOS_LITTER)):
+                continue
+            names.add(segments[0])
+            if len(names) > 1 or (is_at_top and not member.isdir()):
+                return ""
+        return next(iter(names), "")
+    return ""
+
+
+def first_paths(packed: IO[bytes]) -> list[str]:
+    """The paths of the files in what `repack` wrote, as far as they can be read quickly."""
+    paths = []
+    with tarfile.open(fileobj=packed, mode="r|gz") as archive:
+        for member in islice(archive, _MAX_LISTED_ENTRIES):
+            if not member.isdir():
+                paths.append(member.name)
+            if member.offset_data + member.size > _MAX_LISTED_BYTES:
+                break
+    return paths
+
+
+def _segments_of(member: tarfile.TarInfo) -> list[str]:
+    return [segment for segment in member.name.split("/") if segment not in ("", ".")]
 
 
 class _HeaderLimitingReader:
@@ -175,7 +223,7 @@ def _read_zip(source: IO[bytes]) -> Iterator[HeaderAndContent]:
 
 def _safe_header(member: tarfile.TarInfo, types_by_hash: dict[int, bytes]) -> tarfile.TarInfo | None:
     """Checks a member, records its path, and returns a new header for it. None means that there is nothing to add."""
-    segments = [segment for segment in member.name.split("/") if segment not in ("", ".")]
+    segments = _segments_of(member)
     name = "/".join(segments)
     points_outside = f"{quoted(member.name)} points outside the code's folder."
     if member.name.startswith("/") or ".." in segments:

@@ -20,6 +20,8 @@ from workloads.views.workload_form import WorkloadForm
 
 def new_workload(request: HttpRequest) -> HttpResponse:
     form = WorkloadForm(request)
+    if form.wants_project_parts:
+        return form.render_project_parts()
 
     def submit_or_preview(document: dict[str, Any]) -> HttpResponse:
         if "dry_run" in request.POST:
@@ -45,8 +47,10 @@ def preview(request: HttpRequest) -> HttpResponse:
 @require_POST
 @refusals_as_json
 def upload_code(request: HttpRequest) -> HttpResponse:
-    code = receive_code(principal_of(request), request.GET.get("project", ""), Upload(request))
-    return JsonResponse({"id": code.key, "files": code.files})
+    """People zip a folder rather than its files, so the form unwraps one unless it is told to keep it."""
+    project = request.GET.get("project", "")
+    code = receive_code(principal_of(request), project, Upload(request), unwrap="keep_folder" not in request.GET)
+    return JsonResponse({"id": code.key, "files": code.files, "folder": code.unwrapped_folder})
 
 
 def _preview_context(form: WorkloadForm, document: dict[str, Any]) -> dict[str, Any]:

@@ -1,25 +1,20 @@
 """The form for a new workload. It gathers a workload file, which is then validated like any other."""
 
-from collections.abc import Collection
 from typing import Any, TypeVar
 
 from django import forms
 from django.contrib import messages
-from django.db.models import QuerySet
+from django.db.models import F
 from django.http import HttpRequest
 
 from core.http.form_fields import CheckboxListField, KeyValueField, MultilineField, SelectField, TextField
-from quotas.models import Pool
 from tenants.auth.callers import principal_of
 from tenants.auth.contents import require_contents
 from tenants.auth.roles import Permission
-from tenants.models import Scope
 from tenants.models.owned import distinct_names
-from tenants.views.forms import SpecForm
-from turnwell.quantities import format_count, format_cpu, format_memory
-from turnwell.references import bare_name
+from turnwell.errors import NotFound
 from workloads.backends.plans import MPI, TORCH
-from workloads.models import Credential, DataSource, Environment, Preset, Template, Workload
+from workloads.models import Environment, Preset, Template, Workload
 from workloads.models.workloads import JUPYTER, Priority, WorkloadKind
 from workloads.selectors.earlier_requests import EarlierRequest, program_in
 from workloads.selectors.environments import LAUNCHER, WORKERS, inherited_values
@@ -28,12 +23,14 @@ from workloads.specs.workloads import TRAINING_ONLY_FIELDS
 from workloads.storage.lost_pins import lost_pins
 from workloads.storage.pins import mounted_source, pinned_fields
 from workloads.views.fields import CommandLineField, GlobListField
+from workloads.views.project_choices import Choices
+from workloads.views.project_form import ProjectForm
 
-Choices = list[tuple[str, str]]
-CatalogItem = TypeVar("CatalogItem", Environment, Preset, DataSource)
+Item = TypeVar("Item", Environment, Preset)
 
+_MAX_TEMPLATES_SHOWN = 8
 # The page shows these one below the other, at the end of its options. A field that is listed here needs no HTML.
-_LAST_OPTIONS = "no_output_timeout", "checkpoints", "share"
+_LAST_OPTIONS = "no_output_timeout", "share"
 # The fields in each of the page's sections that start collapsed.
 _COLLAPSED_SECTIONS = {
     "size": ["pool", "cpu", "memory"],
@@ -41,7 +38,7 @@ _COLLAPSED_SECTIONS = {
     "data": ["code", "data_sources", "credentials", "outputs", "resume_from"],
     "options": [
         *("env", "working_dir", "priority", "preemptible", "time_limit", "max_restarts", "grace_period"),
-        *_LAST_OPTIONS,
+        *("checkpoints", *_LAST_OPTIONS),
     ],
 }
 _TRAINING_ONLY = "framework", "workers", "processes", "checkpoints", *TRAINING_ONLY_FIELDS
@@ -61,14 +58,13 @@ _REPLACES = {
 }
 
 
-class WorkloadForm(SpecForm):
+class WorkloadForm(ProjectForm):
     aliases = {"resources": "preset", "launcher": "launcher_command", "launcher.resources": "launcher_preset"}
 
     earlier_workload: Workload | None = None  # the workload that the form is filled in from, if any
     earlier_request: EarlierRequest | None = None
 
     kind = TextField("Kind", widget=forms.RadioSelect(choices=WorkloadKind.choices), initial=WorkloadKind.TRAINING)
-    project = SelectField("Project")
     name = TextField("Name", example="nccl-test")
     environment = SelectField("Environment")
     image = TextField("Or an image", example="nvcr.io/nvidia/nemo:25.02", code=True)
@@ -109,7 +105,6 @@ class WorkloadForm(SpecForm):
     idle_timeout = TextField("Stop when idle for", example="the pool's time")
     data_sources = CheckboxListField("Data sources", path="data", widget=forms.CheckboxSelectMultiple)
     credentials = CheckboxListField("Credentials", "Given as variables.", widget=forms.CheckboxSelectMultiple)
-    code = TextField("Code", widget=forms.HiddenInput)
     outputs = GlobListField(
         "Outputs to keep",
         "Paths or globs in the working folder, one to a line. [] keeps nothing.",
@@ -144,30 +139,34 @@ class WorkloadForm(SpecForm):
     def __init__(self, request: HttpRequest) -> None:
         self.principal = principal_of(request)
         self.principal.require_somewhere(Permission.SUBMIT)
-        self.templates = Template.objects.visible_to(self.principal).select_related("scope").order_by("name", "pk")
+        self.is_origin_gone = False
         self.origin, document = self._starting_point(request)
         super().__init__(request, self._initial_from(document))
 
-        projects = Scope.objects.allowing(self.principal, Permission.SUBMIT).projects().filter(archived=False)
-        project_names = list(projects.order_by("name").values_list("name", flat=True))
-        own_workloads = Workload.objects.filter(requester=self.principal.account).order_by("-pk")
-        last_project = own_workloads.values_list("project__name", flat=True).first()
-        self.initial.setdefault("project", last_project if last_project in project_names else None)
-        self.has_projects = bool(project_names)
-        self.environments = _by_name(Environment.objects.visible_to(self.principal).order_by("name", "pk"))
-        self.presets = _by_name(Preset.objects.visible_to(self.principal).order_by("gpus", "name", "pk"))
-
-        choices = self._load_choices(project_names)
+        choices = self._load_choices()
         self._offer_original_environments(choices)
-        for name, offered in choices.items():
-            self._set_choices(name, offered)
+        self.offer(choices)
         for name, replaced in _REPLACES.items():
             self.fields[name].widget.attrs["data-replaces"] = " ".join(replaced)
         self.may_resume = bool(self.earlier_workload and self.earlier_workload.is_final)
         self.resumes = self.may_resume and "resume" in request.POST
 
     def _starting_point(self, request: HttpRequest) -> tuple[str, dict[str, Any]]:
-        """What the form is filled in from: its description, and its workload file."""
+        """What the form is filled in from: its description, and its workload file.
+
+        A form that is sent holds all of its values, so it still works if its origin was deleted after it was opened.
+        """
+        try:
+            return self._read_origin(request)
+        except NotFound as missing:
+            if request.method != "POST" and request.GET.get("from"):
+                raise
+            if request.method != "POST":
+                messages.warning(request, f"The form is empty. {missing.detail}")
+            self.is_origin_gone = True
+            return "", {}
+
+    def _read_origin(self, request: HttpRequest) -> tuple[str, dict[str, Any]]:
         if request.GET.get("from"):
             workload = Workload.objects.visible_to(self.principal).fetch(request.GET["from"])
             require_contents(self.principal, workload.project)
@@ -181,7 +180,7 @@ class WorkloadForm(SpecForm):
             document["data"] = _without_default_paths(workload, document.get("data", []))
             return f"workload {workload.name}", document
         if request.GET.get("template"):
-            template = self.templates.fetch(request.GET["template"])
+            template = Template.objects.visible_to(self.principal).fetch(request.GET["template"])
             require_contents(self.principal, template.scope)
             document = {"project": template.scope.name_if("project"), **template.workload}
             document["data"] = [format_mount(mount) for mount in document.get("data", [])]
@@ -201,28 +200,17 @@ class WorkloadForm(SpecForm):
                 initial[name] = str(value).lower() if isinstance(value, bool) else value
         return initial
 
-    def _load_choices(self, project_names: list[str]) -> dict[str, Choices]:
-        principal = self.principal
-        sources = _by_name(DataSource.objects.visible_to(principal).filter(home_of=None).order_by("name", "pk"))
-        stores = [(name, name) for name, source in sources.items() if source.is_writable]
-        credentials = list(Credential.objects.visible_to(principal).nameable().select_related("scope"))
-        pools = Pool.objects.visible_to(principal).in_use().order_by("pk")
-        environments = [(name, _label_with_title(name, row)) for name, row in self.environments.items()]
-        presets = [(name, _label_with_size(name, preset)) for name, preset in self.presets.items()]
-        presets_without_gpus = [(name, label) for name, label in presets if not self.presets[name].gpus]
+    def _load_choices(self) -> dict[str, Choices]:
+        environments = self.choices.environments()
         return {
-            "data_sources": [(name, f"{name}: {row.default_path or row.bucket_url}") for name, row in sources.items()],
-            "checkpoints": [("", "The portal's storage"), *stores],
-            "credentials": _credential_choices(credentials),
-            "project": [(name, name) for name in project_names],
+            "data_sources": self.choices.data_sources(),
+            "checkpoints": [("", "The portal's storage"), *self.choices.checkpoint_stores()],
+            "credentials": self.choices.credentials(),
             "environment": [("", "None"), *environments],
-            "preset": [("", "None"), *presets],
-            "pool": [
-                ("", "Any of the project's"),
-                *((pool.name, _label_with_title(pool.name, pool)) for pool in pools),
-            ],
+            "preset": [("", "None"), *self.choices.presets()],
+            "pool": [("", "Any of the project's"), *self.choices.pools()],
             "launcher_environment": [("", "The workers'"), *environments],
-            "launcher_preset": [("", "None"), *presets_without_gpus],
+            "launcher_preset": [("", "None"), *self.choices.presets(with_gpus=False)],
         }
 
     def _offer_original_environments(self, choices: dict[str, Choices]) -> None:
@@ -234,31 +222,25 @@ class WorkloadForm(SpecForm):
                 choices[name].insert(1, (_AS_IT_WAS, f"{label}, as the earlier workload had it"))
                 self.initial[name] = _AS_IT_WAS
 
-    def _set_choices(self, name: str, offered: Choices) -> None:
-        """The initial value is always offered, because a browser would silently send another choice in its place."""
-        labels = dict(offered)
-        spellings = {value.lower(): value for value in labels}
-        initial = self.initial.get(name) or []
-        if isinstance(initial, list):
-            ticked: list[str] = [spellings.get(value.lower()) or value for value in initial]
-            self.initial[name] = ticked or None
-            # Browsers send ticked boxes in the page's order, and the order of buckets and credentials matters.
-            labels = {value: _label_for_ticked(value, labels) for value in ticked} | labels
-        else:
-            chosen = spellings.get(initial.lower(), initial)
-            self.initial[name] = chosen
-            labels.setdefault(chosen, _label_for_other(chosen, labels))
-        self.fields[name].widget.choices = list(labels.items())
-
     def clean(self) -> None:
         """Without JavaScript, the previous choice's image or sizes come back beside a new choice. They are dropped."""
         super().clean()
+        if self.is_origin_gone:
+            self._refuse_what_needs_the_origin()
         for name, shown in self.choices_shown().items():
             if self.cleaned_data.get(name) in ("", shown):
                 continue
             for replaced in _REPLACES[name]:
                 if self.cleaned_data.get(replaced) == str(self.initial.get(replaced)):
                     self.cleaned_data[replaced] = ""
+
+    def _refuse_what_needs_the_origin(self) -> None:
+        gone = "The workload that this form was filled in from has been deleted"
+        if "resume" in self.data:
+            self.add_error(None, f"{gone}, with its files. Submit again to start from the beginning.")
+        for name in _ENVIRONMENT_FIELDS.values():
+            if self.cleaned_data.get(name) == _AS_IT_WAS:
+                self.add_error(name, f"{gone}, with its copy of the environment. Choose another, or give an image.")
 
     def document(self) -> dict[str, Any]:
         """The workload file, without the fields that the page hides for the chosen kind and framework."""
@@ -291,8 +273,15 @@ class WorkloadForm(SpecForm):
         """Each field, with whether the page hides it for a workspace."""
         return [(self[name], name in _TRAINING_ONLY) for name in _LAST_OPTIONS]
 
-    def template_names(self) -> list[str]:
-        return distinct_names(list(self.templates))
+    def templates_shown(self) -> list[tuple[str, str]]:
+        """The label and the exact name of the first templates. The reader's own come first, and one more is last."""
+        visible = Template.objects.visible_to(self.principal).filter(scope__archived=False).select_related("scope")
+        rows = list(visible.order_by(F("owner").asc(nulls_last=True), "name", "pk")[: _MAX_TEMPLATES_SHOWN + 1])
+        named = zip(distinct_names(rows), rows, strict=True)
+        return [(label, row.exact_name) for label, row in named if self.principal.can_read_contents(row.scope)]
+
+    def may_make_projects(self) -> bool:
+        return self.principal.can_somewhere(Permission.ORGANISE)
 
     def choices_shown(self) -> dict[str, str]:
         """For each environment and preset, the choice that the fields beside it belong to. forms.js updates this."""
@@ -315,8 +304,7 @@ class WorkloadForm(SpecForm):
             own_fields = {"kind": kind, variant: self[variant].value(), "code": self["code"].value()}
             for name, value in inherited_values(environment, own_fields, WORKERS).items():
                 hints[name] = str(self.fields[name].prepare_value(value))
-        preset_name = self["preset"].value()
-        preset = self.presets.get(preset_name) or self._find_in_project(Preset, preset_name)
+        preset = self._find_in_project(Preset, "preset")
         if preset:
             hints |= {"gpus": str(preset.gpus), **format_resources(preset.cpu, preset.memory)}
         return hints
@@ -326,16 +314,12 @@ class WorkloadForm(SpecForm):
         name = self["environment"].value()
         if self.earlier_request and name == _AS_IT_WAS:
             return self.earlier_request.original_environment(WORKERS)
-        environment = self.environments.get(name) or self._find_in_project(Environment, name)
+        environment = self._find_in_project(Environment, "environment")
         return environment if environment and self.principal.can_read_contents(environment.scope) else None
 
-    def _find_in_project(self, model: type[CatalogItem], name: str | None) -> CatalogItem | None:
-        """Resolves a name that several rows share, as the chosen project would."""
-        project_name = self["project"].value() or ""
-        if not name or not f"{name}{project_name}".isprintable():
-            return None
-        project = Scope.objects.visible_to(self.principal).projects().called(project_name).first()
-        return model.objects.usable_in(project).called(name).first() if project else None
+    def _find_in_project(self, model: type[Item], field_name: str) -> Item | None:
+        name = self.printable_value(field_name)
+        return model.objects.usable_by(self.principal.account, self.scope).called(name).first() if name else None
 
 
 def _hidden_fields(document: dict[str, Any]) -> set[str]:
@@ -348,26 +332,6 @@ def _hidden_fields(document: dict[str, Any]) -> set[str]:
     return hidden
 
 
-def _by_name(queryset: QuerySet[CatalogItem]) -> dict[str, CatalogItem]:
-    """Rows that share a name are told apart as OWNER.NAME."""
-    rows = list(queryset.select_related("scope"))
-    return dict(zip(distinct_names(rows), rows, strict=True))
-
-
-def _label_for_other(value: str, offered: Collection[str]) -> str:
-    """The label of an initial value that is not among the offered choices as it is written."""
-    if ", " in value:  # several pools
-        return value
-    if not any(bare_name(name).lower() == bare_name(value).lower() for name in offered):
-        return f"{value} (not available)"
-    return value if "." in value else f"{value} (the project's nearest)"
-
-
-def _label_for_ticked(value: str, offered: Collection[str]) -> str:
-    has_namesakes = "." not in value and any(name.lower().endswith(f".{value.lower()}") for name in offered)
-    return _label_for_other(value, offered) if has_namesakes else value
-
-
 def _without_default_paths(workload: Workload, written: list[str]) -> list[str]:
     """Drops a mount's path where that is the source's default, so that the mount ticks the source's own box."""
     mounts = []
@@ -375,31 +339,3 @@ def _without_default_paths(workload: Workload, written: list[str]) -> list[str]:
         source = mounted_source(workload.project, mount)
         mounts.append(text.removesuffix(f":{source.default_path}") if source else text)
     return mounts
-
-
-def _credential_choices(credentials: list[Credential]) -> Choices:
-    """Credentials that share a name are all offered, each under a reference that matches no other."""
-    own = [credential for credential in credentials if credential.is_personal]
-    shared = [credential for credential in credentials if not credential.is_personal]
-    own_names = {credential.name.lower() for credential in own}
-    shared_names = {credential.name.lower() for credential in shared}
-    choices = []
-    for credential in own:
-        has_namesake = credential.name.lower() in shared_names
-        choices.append((credential.reference if has_namesake else credential.name, f"{credential.name} (yours)"))
-    for credential, name in zip(shared, distinct_names(shared), strict=True):
-        choices.append((credential.reference if name.lower() in own_names else name, f"{name} (shared)"))
-    return sorted(choices, key=lambda choice: bare_name(choice[0]).lower())
-
-
-def _label_with_title(name: str, row: Environment | Pool) -> str:
-    return f"{name}: {row.title}" if row.title else name
-
-
-def _label_with_size(name: str, preset: Preset) -> str:
-    parts = [format_count(preset.gpus, "GPU")]
-    if preset.cpu:
-        parts.append(f"{format_cpu(preset.cpu)} CPU")
-    if preset.memory:
-        parts.append(format_memory(preset.memory))
-    return f"{name}: {', '.join(parts)}"

@@ -61,7 +61,7 @@ def test_refusals_dry_runs_and_uploads_are_not_remembered(cast, monkeypatch):
     cast.admin.expect(400, "POST", "presets/", {"name": "new", "project": "later"}, KEY)
     cast.admin.expect(200, "POST", "workloads/dry-run/", WORKLOAD, KEY)
     cast.admin.expect(200, "POST", "site/?dry_run=true", {"projects": [{"name": "later"}]}, KEY)
-    monkeypatch.setattr(code, "repack", lambda received, packed, limit: packed.write(gzip.compress(os.urandom(8))))
+    monkeypatch.setattr(code, "repack", lambda received, packed, *_: packed.write(gzip.compress(os.urandom(8))))
     for content in "a", "b":
         cast.admin.expect(201, "POST", "code/?project=llm", content, KEY)
     assert (IdempotencyRecord.objects.count(), CodeArchive.objects.count()) == (0, 2)

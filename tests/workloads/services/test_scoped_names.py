@@ -199,8 +199,9 @@ def test_the_pages_tell_namesakes_apart(cast, equip):
     assert "taken in project llm" in browser.post("/presets/vision.small/edit/", {"scope": "project:llm"}).text
     assert browser.get("/data-sources/project.llm.scratch/").status_code == 200
 
+    equip(cast.head, department="research")
     form = browser.get("/workloads/new/").text
-    for offered in "llm.scratch", "vision.wandb", "vision.train", "llm.small":
+    for offered in "llm.scratch", "research.wandb", "research.train", "llm.small":
         assert f'value="{offered}"' in form
     cast.head.expect(200, "PATCH", "templates/llm.nightly/", {"workload": {"environment": "train"}})
     assert "train (the project&#x27;s nearest)" in browser.get("/workloads/new/?template=llm.nightly").text

@@ -72,7 +72,7 @@ def test_the_file_and_the_command_that_it_shows_ask_for_what_it_submits(cast, ty
 def test_it_starts_short_with_the_last_project_and_hints_from_the_environment_and_preset(cast):
     cast.owner.submit(project="vision")
     page = cast.owner.browser.get("/workloads/new/")
-    assert (page.context["form"]["project"].value(), " open>" in page.text) == ("vision", False)
+    assert (page.context["form"]["project"].value(), " open>" in page.text.partition("<main")[2]) == ("vision", False)
     hints = preview(cast.owner, environment="nemo", preset="h100-8g").context["form"].hints()
     assert [hints[each] for each in ("image", "command", "gpus", "memory")] == [
         "nvcr.io/nvidia/nemo:25.02",
