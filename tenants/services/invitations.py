@@ -58,8 +58,8 @@ def invite_again(principal: Principal, person: Account) -> None:
 
 def replace_invitation(principal: Principal, person: Account) -> None:
     """Also for a corrected address: whoever got the email at the wrong one must not be able to use its link."""
+    invite(principal, [person])  # first, since it waits for a sender that is just making a link
     SignInLink.objects.filter(account=person).delete()
-    invite(principal, [person])
 
 
 def way_in(person: Account, *, may_email_link: bool) -> WayIn:

@@ -1,9 +1,8 @@
 import pytest
-from django.conf import settings
 from playwright.sync_api import expect
 
 from portal.views.pages import PAGES
-from tests.support.browsing import launched
+from tests.support.browsing import signed_in_page
 
 
 def menu_of(caller, address="/"):
@@ -35,12 +34,8 @@ def test_every_page_that_is_offered_opens(cast, name):
 @pytest.mark.browser
 def test_the_search_box_and_the_menu_work_by_keyboard_and_on_a_phone(cast, live_server):
     key = cast.owner.submit(name="train-zebra")
-    cookie = cast.owner.browser.cookies[settings.SESSION_COOKIE_NAME].value
-    with launched() as browser:
-        context = browser.new_context(base_url=live_server.url, viewport={"width": 360, "height": 740})
-        context.add_cookies([{"name": settings.SESSION_COOKIE_NAME, "value": cookie, "url": live_server.url}])
-        page = context.new_page()
-        page.goto("/presets/")
+    with signed_in_page(cast.owner, live_server, "/presets/") as page:
+        page.set_viewport_size({"width": 360, "height": 740})
         expect(page.get_by_role("link", name="API tokens")).to_be_hidden()
         page.get_by_role("button", name="Menu").click()
         page.get_by_role("link", name="API tokens").click()
@@ -49,6 +44,7 @@ def test_the_search_box_and_the_menu_work_by_keyboard_and_on_a_phone(cast, live_
         page.keyboard.press("/")
         page.keyboard.type("zebra")
         expect(page.get_by_role("link", name="train-zebra")).to_be_visible()
+        expect(page.get_by_role("link", name="All results")).to_be_in_viewport()
         page.keyboard.press("ArrowDown")
         expect(page.locator(":focus")).to_have_attribute("href", f"/workloads/{key}/")
         page.keyboard.press("Escape")

@@ -3,11 +3,10 @@
 from datetime import UTC, datetime
 
 import pytest
-from django.conf import settings
 from playwright.sync_api import expect
 
 from tenants.models import Token
-from tests.support.browsing import fill, launched
+from tests.support.browsing import fill, signed_in_page
 from tests.support.cast import Caller
 from tests.support.in_process_cli import run_cli
 
@@ -41,13 +40,8 @@ def test_every_secret_that_is_shown_once_has_a_copy_button(cast):
 
 @pytest.mark.browser
 def test_a_token_is_copied_on_plain_http_where_the_browser_offers_no_clipboard(cast, live_server):
-    cookie = cast.owner.browser.cookies[settings.SESSION_COOKIE_NAME].value
-    with launched() as browser:
-        context = browser.new_context(base_url=live_server.url)
-        context.add_cookies([{"name": settings.SESSION_COOKIE_NAME, "value": cookie, "url": live_server.url}])
-        context.add_init_script("delete Navigator.prototype.clipboard")
-        page = context.new_page()
-        page.goto("/tokens/")
+    with signed_in_page(cast.owner, live_server, "/tokens/") as page:
+        page.add_init_script("delete Navigator.prototype.clipboard")
         fill(page, "Create token", {"Name": "laptop"})
         page.get_by_role("button", name="Copy the token").click()
         expect(page.get_by_role("button", name="Copy the token")).to_have_text("Copied")

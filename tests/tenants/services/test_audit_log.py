@@ -1,6 +1,7 @@
 import csv
 from datetime import UTC, datetime, timedelta
 
+import pytest
 from django.db import connection
 from django.db.models import Sum
 from django.utils import timezone
@@ -9,6 +10,7 @@ from core.http import csv_exports
 from tenants.auth import rate_limits
 from tenants.models import AuditEntry
 from tenants.services import audit
+from tests.support.browsing import signed_in_page
 from tests.support.cast import Caller
 from tests.support.experiments import create
 
@@ -97,3 +99,11 @@ def test_a_flood_of_refusals_is_counted_in_few_entries_and_they_expire(cast, mon
     audit.expire_refusals()
     assert [entry.target for entry in refusals] == ["other requests"]
     assert AuditEntry.objects.count() == changes + 1
+
+
+@pytest.mark.browser
+def test_the_change_has_the_widest_column(cast, live_server):
+    cast.owner.submit(name="a-long-name-" * 10)
+    with signed_in_page(cast.admin, live_server, "/audit/") as page:
+        widths = {cell.inner_text(): cell.bounding_box()["width"] for cell in page.locator("thead th").all()}
+    assert widths["Change"] > 0.45 * sum(widths.values())
