@@ -8,6 +8,6 @@ class EventsConfig(AppConfig):
 
     def ready(self) -> None:
         # Importing these modules connects their receivers.
-        from events.notifying import notifications  # noqa: F401
+        from events.notifying import links, notifications  # noqa: F401
         from events.recording import experiments, quotas, workloads  # noqa: F401
         from events.services import scope_deletion  # noqa: F401

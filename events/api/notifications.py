@@ -1,9 +1,11 @@
 """The endpoints for the caller's own notifications and preferences."""
 
+from functools import cached_property
 from typing import Any
 
 from django.conf import settings
 from django.db.models import Q
+from django.urls import reverse
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.decorators import action
@@ -11,9 +13,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core.api import BaseAPIView
-from core.http.serializers import string_list_field
+from core.http.serializers import serialized_instances, string_list_field
 from events.models import Notification
 from events.models.notifications import NotificationKind
+from events.notifying.links import dead_pages
 from events.services.notifications import lock_preferences, mark_read, preferences_of, save_preferences
 from events.specs.notifications import PreferencesSpec, ReadSpec
 from tenants.api.base import ListViewSet
@@ -25,12 +28,21 @@ class NotificationSerializer(serializers.Serializer[Notification]):
     id = serializers.CharField()
     kind = serializers.CharField(help_text=f"One of {', '.join(NotificationKind.values)}.")
     detail = serializers.CharField()
-    url = serializers.SerializerMethodField()
+    url = serializers.SerializerMethodField(help_text="Its subject's page or, if that is gone, your notifications.")
+    subject_gone = serializers.SerializerMethodField(help_text="Its subject was deleted, or you may no longer see it.")
     created_at = serializers.DateTimeField()
     read = serializers.BooleanField()
 
+    @cached_property
+    def dead_pages(self) -> set[str]:
+        return dead_pages(principal_of(self.context["request"]), (row.page for row in serialized_instances(self)))
+
     def get_url(self, notification: Notification) -> str:
-        return settings.PUBLIC_URL + notification.page
+        page = reverse("notifications") if self.get_subject_gone(notification) else notification.page
+        return settings.PUBLIC_URL + page
+
+    def get_subject_gone(self, notification: Notification) -> bool:
+        return notification.page in self.dead_pages
 
 
 class MarkedSerializer(serializers.Serializer[Any]):

@@ -76,7 +76,7 @@ class NotificationQuerySet(models.QuerySet["Notification"]):
 class Notification(BaseMessage):
     account = models.ForeignKey(Account, models.CASCADE, related_name="+", db_index=False)
     read = models.BooleanField(default=False)
-    # If this is a summary of requests that await approval, the pages of those that are still undecided.
+    # If this is a summary of requests that await approval, their pages.
     request_pages = models.JSONField(null=True, default=None)
 
     objects = NotificationQuerySet.as_manager()

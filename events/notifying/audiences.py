@@ -18,7 +18,9 @@ from workloads.models import Attempt, Workload
 
 _KIND_BY_WORKLOAD_EVENT = {
     "workload.running": NotificationKind.STARTED,
+    "workload.succeeded": NotificationKind.SUCCEEDED,
     "workload.failed": NotificationKind.FAILED,
+    event_types.WORKLOAD_STOPPED_BY_OTHER: NotificationKind.STOPPED,
     event_types.PREEMPTED: NotificationKind.PREEMPTED,
     event_types.MOVED: NotificationKind.MOVED,
     event_types.ABOUT_TO_TIME_OUT: NotificationKind.ABOUT_TO_TIME_OUT,
@@ -45,7 +47,11 @@ def notification_kind(event: Event) -> NotificationKind | None:
         case "experiment.failed":
             return NotificationKind.FAILED
         case "experiment.succeeded":
-            return NotificationKind.FAILED if event.data.get("failed_trials") else None
+            return NotificationKind.FAILED if event.data.get("failed_trials") else NotificationKind.SUCCEEDED
+        case event_types.EXPERIMENT_STOPPED_BY_OTHER:
+            return NotificationKind.STOPPED
+        case event_types.WORKLOAD_STOPPED_BY_OTHER if "actor" in event.data:
+            return NotificationKind.STOPPED  # A person has picked it out, even if it is a trial.
     if event.type in event_types.TYPE_BY_BUDGET_STATE.values():
         return NotificationKind.BUDGET
     return None if event.experiment else _KIND_BY_WORKLOAD_EVENT.get(event.type)

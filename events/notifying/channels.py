@@ -27,6 +27,7 @@ class MessageFields(TypedDict):
 class AddressedMessage(NamedTuple):
     account: Account
     fields: MessageFields
+    request_pages: list[str] | None = None  # as in `Notification`
 
 
 class _OutgoingMessage(NamedTuple):
@@ -58,10 +59,10 @@ def save_messages(messages: Sequence[AddressedMessage]) -> None:
     channels = {pk: usable_channels(account, preferences.get(pk) or Preferences()) for pk, account in accounts.items()}
     notifications = []
     outgoing = []
-    for account, fields in messages:
+    for account, fields, request_pages in messages:
         for channel in channels[account.pk][fields["kind"]]:
             if channel == ChannelType.PORTAL:
-                notifications.append(Notification(account=account, **fields))
+                notifications.append(Notification(account=account, request_pages=request_pages, **fields))
             else:
                 outgoing.append(_OutgoingMessage(account.pk, channel, fields))
     Notification.objects.bulk_create(notifications, batch_size=500)

@@ -27,7 +27,9 @@ _SUMMARY_PHRASES = {
     NotificationKind.PREEMPTED: "are preempted",
     NotificationKind.MOVED: "are being moved to other nodes",
     NotificationKind.NO_PROGRESS: "are preempted again and again without progress",
+    NotificationKind.SUCCEEDED: "have succeeded",
     NotificationKind.FAILED: "have failed",
+    NotificationKind.STOPPED: "were stopped",
     NotificationKind.ABOUT_TO_TIME_OUT: "are about to reach their time limits",
 }
 
@@ -39,6 +41,7 @@ class _GroupKey(NamedTuple):
     kind: NotificationKind
     scope: Scope | None  # None for guarantees, since one cause can touch every project at once
     has_expired: bool
+    stop_reason: str  # who stopped the work, and why
 
 
 def notify_of_events(events: Sequence[Event]) -> None:
@@ -51,7 +54,7 @@ def notify_of_events(events: Sequence[Event]) -> None:
     for key, group in groups.items():
         if key.account_id in accounts:
             visible = _visible_events(principals[key.account_id], key, group)
-            messages += [AddressedMessage(accounts[key.account_id], fields) for fields in _compose(key, visible)]
+            messages += _compose(accounts[key.account_id], key, visible)
     save_messages(messages)
 
 
@@ -71,8 +74,9 @@ def _group_by_recipient(events: Sequence[Event]) -> dict[_GroupKey, list[Event]]
             continue
         has_expired = event.data.get("decision") == "expired"
         scope = None if kind is NotificationKind.GUARANTEE else event.scope
+        stop_reason = event.data["reason"] if kind is NotificationKind.STOPPED else ""
         for account_id in audiences.recipient_ids(event, kind):
-            groups[_GroupKey(account_id, kind, scope, has_expired)].append(event)
+            groups[_GroupKey(account_id, kind, scope, has_expired, stop_reason)].append(event)
     return groups
 
 
@@ -87,13 +91,16 @@ def _visible_events(principal: Principal, key: _GroupKey, events: list[Event]) -
     return [event for event in events if not event_types.may_quote_logs(event.type)]
 
 
-def _compose(key: _GroupKey, events: Sequence[Event]) -> list[MessageFields]:
+def _compose(account: Account, key: _GroupKey, events: Sequence[Event]) -> list[AddressedMessage]:
     if len(events) > MAX_SEPARATE_MESSAGES and key.kind in _SUMMARY_PHRASES:
-        return [_summarise(key, events)]
+        request_pages = [event.page for event in events] if key.kind is NotificationKind.APPROVAL_WANTED else None
+        return [AddressedMessage(account, _summarise(key, events), request_pages)]
     if len(events) > MAX_SEPARATE_MESSAGES and key.kind is NotificationKind.GUARANTEE:
-        return [_summarise_guarantees(events)]
+        return [AddressedMessage(account, _summarise_guarantees(events))]
     return [
-        MessageFields(kind=key.kind, scope=event.scope, detail=event.data["detail"], page=event.page)
+        AddressedMessage(
+            account, MessageFields(kind=key.kind, scope=event.scope, detail=event.data["detail"], page=event.page)
+        )
         for event in events
     ]
 
@@ -103,7 +110,7 @@ def _summarise(key: _GroupKey, events: Sequence[Event]) -> MessageFields:
     is_approval = key.kind in (NotificationKind.APPROVAL_WANTED, NotificationKind.APPROVAL_DECIDED)
     noun = "requests" if is_approval else "workloads"
     phrase = "have expired, since nobody decided them" if key.has_expired else _SUMMARY_PHRASES[key.kind]
-    detail = f"{len(events):,} {noun} in {scope.label} {phrase}: {_first_names(events)}."
+    detail = f"{len(events):,} {noun} in {scope.label} {phrase}: {_first_names(events)}. {key.stop_reason}".strip()
     if key.kind is NotificationKind.APPROVAL_WANTED:
         page = reverse("approvals")
     else:

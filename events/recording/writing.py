@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from datetime import datetime
 
-from django.db import connection
+from django.db import connection, transaction
 
 from core.db.sql import append_instances
 from events.models import Event
+from events.notifying.approvals import mark_decided_as_read
+from events.specs import event_types
 from workloads.specs.states import State
 
 _STATE_PHRASES: dict[str, str] = {
@@ -20,7 +22,11 @@ _STATE_PHRASES: dict[str, str] = {
 
 def record_events(events: Iterable[Event]) -> None:
     assert connection.in_atomic_block, "an event is written in the transaction of its change"
-    append_instances(list(events))
+    events = list(events)
+    append_instances(events)
+    decided_in = {event.scope_id for event in events if event.type == event_types.APPROVAL_DECIDED}
+    if decided_in:  # at once, so that the approver's next page does not count it as unread
+        transaction.on_commit(lambda: mark_decided_as_read(decided_in), robust=True)
 
 
 def state_phrase(state: str) -> str:

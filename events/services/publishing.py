@@ -12,14 +12,17 @@ from django.utils import timezone
 from core.db import locks
 from core.db.sql import fetch_related
 from events.models import Delivery, Event, Feed, Webhook
+from events.notifying.approvals import mark_decided_as_read
 from events.notifying.audiences import notification_kind
 from events.notifying.notifications import notify_of_events
 from events.services.enqueueing import enqueue_deliveries, enqueue_messages, enqueue_publishing
 from events.services.positions import assign_positions
 from events.specs import event_types
+from workloads.specs.states import FINAL
 
 PUBLISHING_LOCK = "publishing"  # also held while a webhook is changed
 BATCH_SIZE = 2000
+_REQUEST_ENDING_TYPES = {event_types.APPROVAL_DECIDED, *(f"workload.{state}" for state in FINAL)}
 
 
 def publish_events() -> None:
@@ -30,6 +33,8 @@ def publish_events() -> None:
         unpublished = Event.objects.filter(position__gt=feed.published, position__lte=feed.numbered)
         events = list(unpublished.order_by("position")[:BATCH_SIZE])
         _publish(events)
+        # A decision has done this too, but could not see a notification that was being published at that moment.
+        mark_decided_as_read({event.scope_id for event in events if event.type in _REQUEST_ENDING_TYPES})
         is_full_batch = len(events) == BATCH_SIZE
         last_position = events[-1].position if is_full_batch else feed.numbered
         Feed.objects.update(published=last_position, check_at=timezone.now())

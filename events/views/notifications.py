@@ -12,6 +12,7 @@ from core.http.form_fields import CheckboxListField, SecretField
 from core.http.pagination import newest_first_page
 from events.models import Notification
 from events.models.notifications import ChannelType, NotificationKind
+from events.notifying.links import dead_pages
 from events.services.notifications import mark_read, preferences_of, save_preferences
 from events.specs.notifications import PreferencesSpec, ReadSpec
 from tenants.auth.callers import principal_of
@@ -63,21 +64,29 @@ class PreferencesForm(SpecForm):
 
 
 def notification_list(request: HttpRequest) -> HttpResponse:
-    own = Notification.objects.visible_to(principal_of(request))
+    principal = principal_of(request)
+    own = Notification.objects.visible_to(principal)
     shown = own.unread() if request.GET.get("unread") else own
     page = newest_first_page(request, shown.select_related("scope"))
-    return render(request, "events/notifications.html", page | {"has_unread": own.unread().exists()})
+    dead = dead_pages(principal, (notification.page for notification in page["rows"]))
+    return render(
+        request, "events/notifications.html", page | {"has_unread": own.unread().exists(), "dead_pages": dead}
+    )
 
 
 @require_POST
 def read_notifications(request: HttpRequest) -> HttpResponse:
-    """Marks all notifications as read. With `open`, marks only that one, and redirects to its subject."""
+    """Marks all notifications as read. With `read`, marks only that one. So does `open`, which goes to its subject."""
     principal = principal_of(request)
     opened_id = request.POST.get("open")
-    spec = ReadSpec.parse({"ids": [opened_id]} if opened_id else {})
-    mark_read(principal, spec)
-    opened = Notification.objects.visible_to(principal).filter(pk__in=spec.ids or []).first()
-    return redirect(opened.page if opened else "notifications")
+    chosen_id = opened_id or request.POST.get("read")
+    mark_read(principal, ReadSpec.parse({"ids": [chosen_id]} if chosen_id else {}))
+    opened = Notification.objects.visible_to(principal).filter(pk=opened_id).first() if opened_id else None
+    if opened and not dead_pages(principal, [opened.page]):
+        return redirect(opened.page)
+    if opened:
+        messages.warning(request, "What that notification was about has been deleted, or you may no longer see it.")
+    return redirect("notifications")
 
 
 def edit_preferences(request: HttpRequest) -> HttpResponse:

@@ -53,6 +53,7 @@ class Notification(Record):
     kind: str
     detail: str
     url: str
+    subject_gone: bool
     created_at: datetime
     read: bool
 
@@ -64,7 +65,9 @@ class Preferences(Record):
     preempted: list[str]
     moved: list[str]
     no_progress: list[str]
+    succeeded: list[str]
     failed: list[str]
+    stopped: list[str]
     about_to_time_out: list[str]
     storage_problem: list[str]
     budget: list[str]

@@ -72,6 +72,11 @@ def program_text(command: list[str], script: str, args: list[str]) -> str:
     return script.strip("\n") + arguments
 
 
+def workload_url(key: str) -> str:
+    """The route `workload`. Every event has this address, and `reverse` would have a worker import every view."""
+    return f"/workloads/{key}/"
+
+
 class WorkloadQuerySet(models.QuerySet["Workload"]):
     def visible_to(self, principal: Principal) -> Self:
         return self.filter(principal.where(Permission.VIEW, "project"), deleted_at=None)
@@ -240,8 +245,7 @@ class Workload(models.Model):
 
     @property
     def url(self) -> str:
-        """The route `workload`. Every event has this address, and `reverse` would have a worker import every view."""
-        return f"/workloads/{self.key}/"
+        return workload_url(self.key)
 
     @property
     def all_attempts(self) -> list["Attempt"]:
