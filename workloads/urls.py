@@ -85,6 +85,7 @@ pages = [
     path("data-sources/<name>/", files.browse, name="data-source"),
     path("data-sources/<name>/preview/", files.preview, name="data-source-preview"),
     path("data-sources/<name>/file/", files.transfer, name="data-source-file"),
+    path("data-sources/<name>/archive/", files.download_folder, name="data-source-archive"),
     re_path(
         f"^data-sources/{NAME}/files/(?P<action>folder|rename|delete)/$", files.file_action, name="data-source-action"
     ),

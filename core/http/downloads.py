@@ -22,11 +22,15 @@ def image_content_type(path: str) -> str | None:
     return IMAGE_TYPES.get(posixpath.splitext(path)[1].lower())
 
 
-def download_response(request: HttpRequest, path: str, size: int, chunks: Iterator[bytes]) -> StreamingHttpResponse:
+def download_response(
+    request: HttpRequest, path: str, size: int | None, chunks: Iterator[bytes]
+) -> StreamingHttpResponse:
+    """`size` is None for content that is made while it is sent."""
     name = "".join(character if character.isprintable() else "_" for character in posixpath.basename(path))
     headers = {
-        "Content-Length": str(size),
         "Content-Disposition": content_disposition_header(as_attachment=True, filename=name),
         "Content-Security-Policy": "sandbox; default-src 'none'",
     }
+    if size is not None:
+        headers["Content-Length"] = str(size)
     return streaming_response(request, chunks, image_content_type(path) or "application/octet-stream", headers)

@@ -4,6 +4,8 @@
 
 (() => {
   const list = document.getElementById("transfers");
+  const LIST_AFTER = 5000; // milliseconds between two refreshes of the list, while many files are sent
+  let listedAt = Date.now();
   let underWay = 0;
 
   // Resolves to the portal's answer, or to null once the failure is shown.
@@ -15,7 +17,11 @@
     Object.assign(stop, { type: "button", className: "button small", textContent: "Cancel" });
     list.append(row);
     const request = new XMLHttpRequest();
-    stop.addEventListener("click", () => request.abort());
+    let brokenOff = "It broke off, and nothing was saved.";
+    stop.addEventListener("click", () => {
+      brokenOff = "Cancelled.";
+      request.abort();
+    });
     request.upload.addEventListener("progress", ({ loaded, total }) => {
       bar.value = total ? loaded / total : 1;
       status.textContent = loaded < total ? `${Math.floor(100 * bar.value)}%` : "Saving";
@@ -31,7 +37,7 @@
         bar.remove();
         stop.remove();
         const isSaved = request.status === 204 || Boolean(request.response?.id);
-        const cause = request.status ? `It was not saved (${request.status}). You may be signed out.` : "It broke off, and nothing was saved.";
+        const cause = request.status ? `It was not saved (${request.status}). You may be signed out.` : brokenOff;
         status.textContent = isSaved ? "Sent" : (request.response?.detail ?? cause);
         status.className = isSaved ? "muted" : "error";
         resolve(isSaved ? (request.response ?? {}) : null);
@@ -40,18 +46,24 @@
     });
   }
 
+  // Only the list is replaced, so that what became of each upload can still be read.
+  function refreshListing(url) {
+    listedAt = Date.now();
+    return htmx.ajax("GET", url, { source: "#listing", target: "#listing", select: "#listing", swap: "outerHTML" }).catch(() => {});
+  }
+
   document.getElementById("upload")?.addEventListener("change", async ({ target }) => {
-    const present = new Set([...document.querySelectorAll("tr[data-name]")].map((row) => row.dataset.name));
-    let allWent = true;
-    for (const file of [...target.files]) {
-      const overwrite = present.has(file.name);
-      if (overwrite && !confirm(`Replace ${file.name}?`)) continue;
-      const query = new URLSearchParams({ path: target.dataset.folder + file.name, overwrite });
-      allWent = (await send(file, `${target.dataset.url}?${query}`)) && allWent;
-    }
+    const files = [...target.files];
     target.value = "";
-    const here = `${target.dataset.url.replace(/file\/$/, "")}?${new URLSearchParams({ path: target.dataset.folder })}`;
-    if (allWent && !underWay) location.assign(here);
+    for (const file of files) {
+      const url = `${target.dataset.url}?path=${target.dataset.folder}${encodeURIComponent(file.name)}`;
+      // The portal is asked, since the page may show only a part of the folder, or an older state of it.
+      const overwrite = await fetch(url, { method: "HEAD" }).then((answer) => answer.ok && !answer.redirected, () => false);
+      if (overwrite && !confirm(`Replace ${file.name}?`)) continue;
+      await send(file, `${url}&overwrite=${overwrite}`);
+      if (Date.now() - listedAt > LIST_AFTER) await refreshListing(target.dataset.listing);
+    }
+    await refreshListing(target.dataset.listing);
   });
 
   document.getElementById("config-file")?.addEventListener("change", ({ target }) => {

@@ -124,6 +124,7 @@ API = {
     "data-sources/own/": {"GET": MEMBERS, "PATCH": (LEAD, TITLE), "DELETE": LEAD},
     "data-sources/own/files/": {"GET": SUBMITTERS},
     "data-sources/own/file/?path=a": {"GET": SUBMITTERS, "PUT": (SUBMITTERS, "x"), "DELETE": SUBMITTERS},
+    "data-sources/own/archive/": {"GET": SUBMITTERS},
     "data-sources/own/folder/?path=b": {"POST": SUBMITTERS},
     "data-sources/own/rename/": {"POST": (SUBMITTERS, {"path": "a", "to": "b"})},
     "code/?project=llm": {"POST": (SUBMITTERS, "x")},
@@ -314,6 +315,7 @@ PAGES = {
     "data-sources/own/": {"GET": SUBMITTERS},
     "data-sources/own/preview/?path=a": {"GET": SUBMITTERS},
     "data-sources/own/file/?path=a": {"GET": SUBMITTERS, "POST": SUBMITTERS},
+    "data-sources/own/archive/": {"GET": SUBMITTERS},
     "data-sources/own/files/delete/": {"POST": (SUBMITTERS, {"name": "a"})},
     "credentials/": {"GET": SIGNED_IN},
     "new/credential/ngc/": {

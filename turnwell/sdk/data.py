@@ -6,7 +6,7 @@ from pathlib import Path
 from turnwell.errors import Refusal, quoted
 from turnwell.records import DataSource, File
 from turnwell.sdk.resources import Owned
-from turnwell.sdk.transfers import LocalPath, build_upload, download, fetch, list_files, open_for_upload
+from turnwell.sdk.transfers import LocalPath, build_upload, download, fetch, list_files, open_for_upload, save_file
 
 
 class DataSources(Owned[DataSource]):
@@ -59,6 +59,17 @@ class DataSources(Owned[DataSource]):
             elif file.kind == "file":
                 downloaded.append(self.download(key, remote_path, f"{local_folder}/", overwrite=overwrite))
         return downloaded
+
+    def read_archive(self, key: str | DataSource, path: str = "") -> Iterator[bytes]:
+        """A folder as one tar, which the portal makes while it sends it."""
+        return fetch(self._connection, self._path(key, "archive"), {"path": path}, path)
+
+    def download_archive(
+        self, key: str | DataSource, path: str = "", target: LocalPath = ".", *, overwrite: bool = False
+    ) -> Path:
+        """Saves a folder as one tar. `target` is a file, or the folder to put it in."""
+        name = path.strip("/").rpartition("/")[2] or (key if isinstance(key, str) else key.name)
+        return save_file(self.read_archive(key, path), f"{name}.tar", target, overwrite=overwrite)
 
     def make_folder(self, key: str | DataSource, path: str) -> None:
         self._connection.call("POST", self._path(key, "folder"), path=path)

@@ -84,6 +84,11 @@ def download(connection: Connection, route: str, path: str, destination: LocalPa
     name = posixpath.basename(path.rstrip("/"))
     if name in ("", ".", ".."):
         raise Refusal(f"{quoted(path)} is not a file's path. Name a file, or download it as a folder.")
+    return save_file(fetch(connection, route, {"path": path}, path), name, destination, overwrite=overwrite)
+
+
+def save_file(chunks: Iterator[bytes], name: str, destination: LocalPath, *, overwrite: bool) -> Path:
+    """`destination` is a file, or the folder in which to save it as `name`."""
     is_folder = os.path.isdir(destination) or os.fspath(destination).endswith(("/", os.sep))
     target = Path(destination, name) if is_folder else Path(destination)
     if os.path.exists(target) and not overwrite:
@@ -96,7 +101,7 @@ def download(connection: Connection, route: str, path: str, destination: LocalPa
         if is_folder:
             target.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
-            file.writelines(fetch(connection, route, {"path": path}, path))
+            file.writelines(chunks)
         return partial.replace(target)
     except OSError as error:
         raise Refusal(f"{target} cannot be written: {error.strerror}.") from None

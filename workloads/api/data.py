@@ -190,6 +190,18 @@ class DataSourceViewSet(OwnedViewSet):
         files.delete_file(self.principal, self.get_object(), self.query.path, recursive=self.query.recursive)
         return Response(status=204)
 
+    @extend_schema(
+        summary="Download a folder as a tar",
+        parameters=[_PATH_PARAMETER],
+        responses={(200, "application/octet-stream"): bytes},
+    )
+    @action(detail=True)
+    @calls_out
+    def archive(self, request: Request, name: str) -> StreamingHttpResponse:
+        """It has no `Content-Length`. What cannot be read is left out, and named in `TURNWELL-LEFT-OUT.txt`."""
+        file_name, chunks = files.read_archive(self.principal, self.get_object(), self.query.path)
+        return download_response(request, file_name, None, chunks)
+
     @extend_schema(summary="Make a folder", parameters=[_PATH_PARAMETER], request=None, responses={204: None})
     @action(detail=True, methods=["post"])
     @calls_out

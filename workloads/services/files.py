@@ -1,5 +1,6 @@
 """What people do to the files of a volume or a bucket. Each change is in the audit log."""
 
+import posixpath
 from collections.abc import Iterator
 
 from django.conf import settings
@@ -12,9 +13,11 @@ from tenants.services import audit
 from tenants.services.dependents import require_no_dependents
 from tenants.services.ownership import run_as_within
 from turnwell.errors import Conflict, Forbidden, Invalid, TooLarge, quoted
+from turnwell.file_names import name_for_os
 from turnwell.quantities import format_file_size
 from workloads.models import DataSource, Run
 from workloads.selectors.dependents import StoredFiles
+from workloads.storage.files.archives import tar_chunks
 from workloads.storage.files.protocol import FileListing, FileStore
 from workloads.storage.files.sources import open_store
 
@@ -34,6 +37,12 @@ def read_file(
 ) -> tuple[int, Iterator[bytes]]:
     """The file's size, and its contents."""
     return _open(principal, source).read(_require_path(path), limit)
+
+
+def read_archive(principal: Principal, source: DataSource, path: str) -> tuple[str, Iterator[bytes]]:
+    """A folder as a tar: a name for that file, and its contents. The top folder is named after the data source."""
+    name = posixpath.basename(path) or source.name
+    return f"{name}.tar", tar_chunks(name_for_os(name), _open(principal, source).read_folder(path))
 
 
 def write_file(principal: Principal, source: DataSource, path: str, upload: Upload, *, overwrite: bool) -> None:

@@ -5,7 +5,7 @@ import posixpath
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import unquote, urlencode
 
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
@@ -17,6 +17,7 @@ from core.http.problems import problem_response
 from core.http.uploads import Upload
 from tenants.auth.callers import audit_refusal, principal_of
 from turnwell.errors import Refusal, Unavailable
+from turnwell.file_names import shown_name
 from workloads.models import DataSource
 from workloads.services import files
 from workloads.specs.data import FileQuery, Renaming
@@ -39,8 +40,7 @@ def refusals_as_json(view: Callable[..., HttpResponse]) -> Callable[..., HttpRes
 
 
 def browse(request: HttpRequest, name: str) -> HttpResponse:
-    query = _parse_query(request)
-    return _render_folder(request, _fetch_source(request, name), query.path, query.cursor)
+    return _render_folder(request, _fetch_source(request, name), _parse_query(request))
 
 
 def preview(request: HttpRequest, name: str) -> HttpResponse:
@@ -64,13 +64,19 @@ def preview(request: HttpRequest, name: str) -> HttpResponse:
 
 
 def transfer(request: HttpRequest, name: str) -> HttpResponseBase:
-    """GET downloads a file, and POST uploads one."""
+    """GET downloads a file, and POST uploads one. With HEAD, the page asks whether an upload would replace one."""
     source = _fetch_source(request, name)
     if request.method == "POST":
         return _upload(request, source)
     path = _parse_query(request).path
-    size, chunks = files.read_file(principal_of(request), source, path)
+    size, chunks = files.read_file(principal_of(request), source, path, 0 if request.method == "HEAD" else None)
     return download_response(request, path, size, chunks)
+
+
+def download_folder(request: HttpRequest, name: str) -> HttpResponseBase:
+    source = _fetch_source(request, name)
+    file_name, chunks = files.read_archive(principal_of(request), source, _parse_query(request).path)
+    return download_response(request, file_name, None, chunks)
 
 
 @refusals_as_json
@@ -83,21 +89,23 @@ def _upload(request: HttpRequest, source: DataSource) -> HttpResponse:
 @require_POST
 def file_action(request: HttpRequest, name: str, action: str) -> HttpResponse:
     source = _fetch_source(request, name)
-    folder = _parse_query(request).path
+    query = _parse_query(request)
     try:
-        _apply_action(request, source, folder, action)
+        _apply_action(request, source, query.path, action)
     except Refusal as refusal:
         audit_refusal(request, refusal)
         messages.error(request, refusal.detail)
-        response = _render_folder(request, source, folder)
+        response = _render_folder(request, source, query)
         response.status_code = refusal.status
         return response
-    return redirect(f"{source.files_url}?{urlencode({'path': folder})}")
+    return redirect(f"{source.files_url}?{_page_query(query)}")
 
 
 def _apply_action(request: HttpRequest, source: DataSource, folder: str, action: str) -> None:
     principal = principal_of(request)
-    path = posixpath.join(folder, request.POST.get("name", ""))
+    name = request.POST.get("name", "")
+    # A listed name comes percent-encoded, because a browser rewrites the line breaks in a form's values.
+    path = posixpath.join(folder, name if action == "folder" else unquote(name))
     if action == "rename":
         spec = Renaming.parse({"path": path, "to": posixpath.join(folder, request.POST.get("to", ""))})
         files.rename_file(principal, source, spec.path, spec.to)
@@ -119,12 +127,22 @@ def _parse_query(request: HttpRequest) -> FileQuery:
     return FileQuery.parse(request.GET.dict())
 
 
-def _render_folder(request: HttpRequest, source: DataSource, path: str, cursor: str = "") -> HttpResponse:
-    def list_folder() -> dict[str, Any]:
-        listing = files.list_files(principal_of(request), source, path, cursor)
-        return {"files": sorted(listing.results, key=lambda file: file.kind != "folder"), "cursor": listing.cursor}
+def _page_query(query: FileQuery) -> str:
+    """Leads back to the same page of the same folder."""
+    return urlencode({"path": query.path, "cursor": query.cursor} if query.cursor else {"path": query.path})
 
-    return _render_browser(request, "workloads/files.html", source, path, list_folder)
+
+def _render_folder(request: HttpRequest, source: DataSource, query: FileQuery) -> HttpResponse:
+    def list_folder() -> dict[str, Any]:
+        listing = files.list_files(principal_of(request), source, query.path, query.cursor)
+        return {
+            "files": sorted(listing.results, key=lambda file: file.kind != "folder"),
+            "cursor": listing.cursor,
+            "is_later_page": bool(query.cursor),
+            "query": _page_query(query),
+        }
+
+    return _render_browser(request, "workloads/files.html", source, query.path, list_folder)
 
 
 def _render_browser(
@@ -132,8 +150,15 @@ def _render_browser(
 ) -> HttpResponse:
     """`load` reads from the data source. If that is unavailable, the page is still shown, with the reason."""
     parts = path.split("/") if path else []
-    crumbs = [(part, "/".join(parts[: depth + 1])) for depth, part in enumerate(parts)]
-    context = {"source": source, "path": path, "folder": path and f"{path}/", "crumbs": crumbs, "typed": request.POST}
+    crumbs = [(shown_name(part), "/".join(parts[: depth + 1])) for depth, part in enumerate(parts)]
+    context = {
+        "source": source,
+        "files_url": source.files_url,
+        "path": path,
+        "folder": path and f"{path}/",
+        "crumbs": crumbs,
+        "typed": request.POST,
+    }
     try:
         return render(request, template, context | load())
     except Unavailable as refusal:

@@ -1,10 +1,15 @@
 """The file browser, on a folder and on a real S3 server."""
 
+import io
 import os
+import re
 import secrets
+import tarfile
 
 import pytest
 
+from tests.support.in_process_cli import run_cli
+from turnwell.errors import Unavailable
 from workloads.storage.files import buckets, volumes
 
 STORE = "data-sources/store"
@@ -129,3 +134,72 @@ def test_keys_are_tried_on_saving_and_a_workload_gets_them(cast, workers, s3):
     key = cast.owner.submit(data="store", command=["sh", "-c", f"echo {printed}"])
     workers.until(key, "succeeded")
     assert cast.owner.log(key) == f"s3://{bucket} {s3.endpoint} ******* st-id\n"
+
+
+def unpacked(response):
+    with tarfile.open(fileobj=io.BytesIO(b"".join(response.streaming_content))) as archive:
+        return {member.name: archive.extractfile(member).read() if member.isfile() else None for member in archive}
+
+
+def test_a_folder_is_downloaded_as_a_tar(cast, store, monkeypatch):
+    monkeypatch.setattr(buckets, "PAGE_SIZE", 2)
+    files = {"set/a": b"a\n", "set/deep/large": os.urandom(600_000), "set/deep/none": b""}
+    for path, content in (files | {"settings": b"x"}).items():
+        cast.owner.upload(f"{STORE}/file/?path={path}", content)
+    cast.owner.expect(204, "POST", f"{STORE}/folder/?path=set/empty")
+    response = cast.owner.browser.get(f"/{STORE}/archive/?path=set")
+    assert response["Content-Disposition"] == 'attachment; filename="set.tar"'
+    members = unpacked(response)
+    assert ({name: content for name, content in members.items() if content is not None}, members["set/empty"]) == (
+        files,
+        None,
+    )
+    assert unpacked(cast.owner.call("GET", f"{STORE}/archive/"))["store/settings"] == b"x"
+    assert "does not exist" in cast.owner.expect(404, "GET", f"{STORE}/archive/?path=se")["detail"]
+    assert "not a folder" in cast.owner.expect(409, "GET", f"{STORE}/archive/?path=settings")["detail"]
+
+
+def test_a_tar_follows_links_inside_the_volume_and_names_what_it_leaves_out(cast, folder, tmp_path, live_server):
+    (tmp_path / "secret").write_text("secret")
+    (folder / "other").write_text("fine")
+    (folder / "set").mkdir()
+    for name, target in {"inner": "../other", "outer": tmp_path / "secret", "self": "."}.items():
+        (folder / "set" / name).symlink_to(target)
+    os.mkfifo(folder / "set" / "pipe")
+    run_cli(live_server, cast.owner, "files", "download", "--tar", "store:set", str(tmp_path))
+    with tarfile.open(tmp_path / "set.tar") as archive:
+        assert archive.getnames() == ["set", "set/inner", "set/TURNWELL-LEFT-OUT.txt"]
+        assert archive.extractfile("set/inner").read() == b"fine"
+        assert archive.extractfile("set/TURNWELL-LEFT-OUT.txt").read().decode().splitlines() == [
+            "outer is a link that leads out of the volume, or lies under one.",
+            "pipe is not an ordinary file.",
+            "self is a link that leads in a circle.",
+        ]
+
+
+def test_a_tar_is_made_as_it_is_read_and_breaks_off_if_a_file_shrinks(cast, folder):
+    (folder / "large").write_bytes(bytes(8 * 2**20))
+    chunks = iter(cast.owner.call("GET", f"{STORE}/archive/").streaming_content)
+    assert len(next(chunks)) < 2**20
+    os.truncate(folder / "large", 0)
+    with pytest.raises(Unavailable):
+        list(chunks)
+
+
+def test_any_name_can_be_seen_and_deleted(cast, folder):
+    shown = {
+        b"two\nlines": r"two\nlines",
+        b"caf\xe9": r"caf\xe9",
+        "\uefe9".encode(): r"\xee\xbf\xa9",
+        b"100%41": "100%41",
+        b".turnwell-upload-0123456789abcdef": ".turnwell-upload-0123456789abcdef",
+    }
+    for name in shown:
+        (folder / os.fsdecode(name)).write_text("x")
+    browser = cast.owner.browser
+    page = browser.get(f"/{STORE}/").text
+    assert sorted(re.findall(r'data-confirm="Delete (.*)\? That', page)) == sorted(shown.values())
+    for value in set(re.findall(r'type="hidden"\s+name="name"\s+value="(.*?)"', page)):
+        assert cast.owner.download(f"{STORE}/file/?path={value}") == b"x"
+        assert browser.post(f"/{STORE}/files/delete/", {"name": value}).status_code == 302
+    assert list(folder.iterdir()) == []

@@ -11,10 +11,11 @@ from turnwell.cli.options import given_options, scope_options
 from turnwell.cli.output import Columns, format_owner, json_option, print_line, print_result, print_rows, time_column
 from turnwell.cli.portal import get_client
 from turnwell.cli.repeated_options import split_pairs, unique_pairs
+from turnwell.file_names import shown_name
 from turnwell.quantities import format_count, format_file_size
 
 FILE_COLUMNS: Columns = {
-    "NAME": lambda file: file.name + {"folder": "/", "link": "@"}.get(file.kind, ""),
+    "NAME": lambda file: shown_name(file.name) + {"folder": "/", "link": "@"}.get(file.kind, ""),
     "SIZE": lambda file: None if file.size is None else format_file_size(file.size),
     "CHANGED": time_column("modified_at"),
 }
@@ -135,22 +136,25 @@ def upload(file: Path, place: str, overwrite: bool) -> None:
 @click.argument("target", type=click.Path(allow_dash=True), default=".")
 @click.option("--overwrite", is_flag=True, help="Replace local files of the same name.")
 @click.option("-r", "--recursive", is_flag=True, help="Download a folder, with all that is in it.")
-def download(place: str, target: str, overwrite: bool, recursive: bool) -> None:
+@click.option("--tar", is_flag=True, help="Download a folder as one tar, which is quicker for many small files.")
+def download(place: str, target: str, overwrite: bool, recursive: bool, tar: bool) -> None:
     """Download the file or folder at SOURCE:PATH.
 
     TARGET is a file, the folder to put it in, or - for standard output. By default it is the current folder.
     """
-    if recursive and target == "-":
-        raise click.UsageError("A folder cannot go to standard output. Name a folder to put it in.")
+    if recursive and not tar and target == "-":
+        raise click.UsageError("A folder cannot go to standard output. Name a folder to put it in, or add --tar.")
     sources = get_client().data_sources
     source, path = _split_place(place)
-    if recursive:
+    if recursive and not tar:
         downloaded = sources.download_folder(source, path, target, overwrite=overwrite)
         print_line(f"Downloaded {format_count(len(downloaded), 'file')}.")
     elif target == "-":
-        sys.stdout.buffer.writelines(sources.read(source, path))
+        read = sources.read_archive if tar else sources.read
+        sys.stdout.buffer.writelines(read(source, path))
     else:
-        file = sources.download(source, path, target, overwrite=overwrite)
+        save = sources.download_archive if tar else sources.download
+        file = save(source, path, target, overwrite=overwrite)
         print_line(f"Downloaded {file}.")
 
 

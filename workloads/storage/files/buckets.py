@@ -1,7 +1,7 @@
 """Presents a bucket's objects as files in folders."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from functools import cache
 from typing import IO, Any
@@ -12,7 +12,7 @@ from core.outbound.ssrf import AddressNotAllowed
 from tenants.services.outbound import outbound_guard
 from turnwell.errors import Conflict, Forbidden, NotFound, Refusal, Unavailable, quoted
 from workloads.models import DataSource
-from workloads.storage.files.protocol import PAGE_SIZE, FileInfo, FileListing
+from workloads.storage.files.protocol import PAGE_SIZE, FileInfo, FileListing, FolderEntry, LeftOut
 
 CHUNK_SIZE = 256 * 1024
 MIN_PART_SIZE = 8 * 2**20
@@ -25,6 +25,7 @@ CREDENTIAL_ERRORS = {
     "SignatureDoesNotMatch": "the secret access key is wrong",
     "AccessDenied": "the store does not let these keys do that",
 }
+_UNREACHABLE_NAMES = {"", ".", ".."}  # A key can have these between its slashes, but a path cannot.
 _session_lock = threading.Lock()  # a boto3 session is not thread-safe, though its clients are
 
 
@@ -118,10 +119,12 @@ class Bucket:
         with suppress(Conflict, NotFound):  # the store has dropped the upload already
             self._call("abort_multipart_upload", path, Key=self._key(path), UploadId=upload_id)
 
-    def _list_keys(self, prefix: str, *, limit: int, after: str = "") -> list[str]:
+    def _list_objects(self, prefix: str, *, limit: int, after: str = "") -> list[dict[str, Any]]:
         start = {"StartAfter": after} if after else {}
-        page = self._call("list_objects_v2", "", Prefix=prefix, MaxKeys=limit, **start)
-        return [item["Key"] for item in page.get("Contents", [])]
+        return self._call("list_objects_v2", "", Prefix=prefix, MaxKeys=limit, **start).get("Contents", [])
+
+    def _list_keys(self, prefix: str, *, limit: int, after: str = "") -> list[str]:
+        return [item["Key"] for item in self._list_objects(prefix, limit=limit, after=after)]
 
     def list(self, path: str, cursor: str) -> FileListing:
         folder = self._folder_key(path)
@@ -132,7 +135,11 @@ class Bucket:
             entries.append(FileInfo(item["Key"][len(folder) :], "file", item["Size"], item["LastModified"]))
         if path and not entries and not cursor and not self._is_folder(path):
             raise _not_found(path)
-        named_entries = [entry for entry in entries if entry.name]  # the folder's own marker has no name
+        named_entries = [
+            FileInfo(entry.name, "link") if entry.name in _UNREACHABLE_NAMES else entry
+            for entry in entries
+            if entry.name  # the folder's own marker has no name
+        ]
         next_cursor = page.get("NextContinuationToken", "") if page.get("IsTruncated") else ""
         return FileListing(sorted(named_entries, key=lambda entry: entry.name), next_cursor)
 
@@ -154,6 +161,29 @@ class Bucket:
 
         chunks = size_then_bytes()
         return next(chunks), chunks
+
+    def read_folder(self, path: str) -> Generator[FolderEntry | LeftOut]:
+        folder = self._folder_key(path)
+        if not self._is_folder(path) and path:
+            raise Conflict(f"{quoted('/' + path)} is not a folder.") if self._is_file(path) else _not_found(path)
+        yield FolderEntry("")
+        after = ""
+        while objects := self._list_objects(folder, limit=PAGE_SIZE, after=after):
+            yield from (self._folder_entry(folder, item) for item in objects if item["Key"] != folder)
+            after = objects[-1]["Key"]
+
+    def _folder_entry(self, folder: str, item: dict[str, Any]) -> FolderEntry | LeftOut:
+        key = item["Key"]
+        path = key.removeprefix(folder).removesuffix("/")
+        if _UNREACHABLE_NAMES.intersection(path.split("/")):
+            return LeftOut(key.removeprefix(folder), "is a key that cannot be a file's path")
+        if key.endswith("/"):
+            return FolderEntry(path, modified_at=item["LastModified"])
+        try:
+            size, chunks = self.read(key.removeprefix(self.prefix))
+        except (Conflict, Forbidden, NotFound) as refusal:
+            return LeftOut(path, f"could not be read: {refusal.detail.removesuffix('.')}")
+        return FolderEntry(path, size, item["LastModified"], chunks=chunks)
 
     def write(self, path: str, upload: Upload, *, overwrite: bool) -> None:
         self._require_free(path, overwrite=overwrite)

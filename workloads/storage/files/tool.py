@@ -10,6 +10,7 @@ leads out of the volume, not even a link that a workload swaps in meanwhile.
 from __future__ import annotations
 
 import errno
+import fcntl
 import heapq
 import json
 import os
@@ -17,12 +18,13 @@ import signal
 import stat
 import sys
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 CHUNK_SIZE = 256 * 1024
 PARTIAL_PREFIX = ".turnwell-upload-"
 MAX_LINKS = 40
 _FOLDER_FLAGS = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_FILE_FLAGS = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK  # a pipe would block
 _ERRORS = {
     errno.ENOENT: (404, "does not exist"),
     errno.ENOTDIR: (409, "is not a folder, or lies under a file"),
@@ -40,6 +42,11 @@ _ERRORS = {
 def respond(**values: object) -> None:
     sys.stdout.buffer.write(json.dumps(values).encode() + b"\n")
     sys.stdout.buffer.flush()
+
+
+def describe_error(error: OSError) -> tuple[int, str]:
+    """An HTTP status, and the end of a sentence that starts with the path."""
+    return _ERRORS.get(error.errno or 0, (409, f"cannot be used: {error.strerror}"))
 
 
 def mode_of(folder: int, name: str) -> int:
@@ -101,6 +108,21 @@ def describe(root: int, path: str, listed_folder: int, name: str) -> dict[str, o
     return {"name": name, "kind": "link"}
 
 
+def is_being_uploaded(folder: int, name: str) -> bool:
+    """`write` holds a lock on its temporary file. Any other file with such a name is listed, and can be deleted."""
+    if not name.startswith(PARTIAL_PREFIX):
+        return False
+    try:
+        file = os.open(name, _FILE_FLAGS, dir_fd=folder)
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        finally:
+            os.close(file)
+    except OSError as error:
+        return isinstance(error, BlockingIOError | FileNotFoundError)
+    return False
+
+
 def list_folder(root: int, path: str, after: str, limit: int) -> None:
     folder, name = resolve(root, path)
     listed_folder = os.open(name, _FOLDER_FLAGS, dir_fd=folder)
@@ -108,7 +130,7 @@ def list_folder(root: int, path: str, after: str, limit: int) -> None:
     keys = (
         os.fsencode(entry.name).hex()
         for entry in os.scandir(listed_folder)
-        if not entry.name.startswith(PARTIAL_PREFIX)
+        if not is_being_uploaded(listed_folder, entry.name)
     )
     page = heapq.nsmallest(limit + 1, (key for key in keys if key > after))
     results = [describe(root, path, listed_folder, os.fsdecode(bytes.fromhex(key))) for key in page[:limit]]
@@ -117,17 +139,62 @@ def list_folder(root: int, path: str, after: str, limit: int) -> None:
 
 def read(root: int, path: str, limit: int | None, start: int) -> None:
     folder, name = resolve(root, path)
-    file = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)  # a pipe would block
+    file = os.open(name, _FILE_FLAGS, dir_fd=folder)
     file_stat = os.fstat(file)
     if not stat.S_ISREG(file_stat.st_mode):
         raise OSError(errno.EISDIR if stat.S_ISDIR(file_stat.st_mode) else errno.EINVAL, "")
     respond(size=file_stat.st_size)
     os.lseek(file, start, os.SEEK_SET)
-    bytes_left = file_stat.st_size if limit is None else min(limit, file_stat.st_size)
+    send_bytes(file, file_stat.st_size if limit is None else min(limit, file_stat.st_size))
+
+
+def send_bytes(file: int, bytes_left: int) -> bool:
+    """Returns whether all were sent."""
     with suppress(OSError):  # a response would now pass for the file's bytes, and the reader notices a short file
         while bytes_left and (data := os.read(file, min(CHUNK_SIZE, bytes_left))):
             bytes_left -= sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
+    return not bytes_left
+
+
+def read_folder(root: int, path: str) -> None:
+    """Responds for the folder and for all that is in it, and then once more, with nothing."""
+    folder, name = resolve(root, path)
+    os.close(os.open(name, _FOLDER_FLAGS, dir_fd=folder))  # so that this alone is refused, and not left out
+    send_entry(root, path, "", frozenset())
+    respond()
+
+
+def send_entry(root: int, top: str, path: str, ancestors: frozenset[tuple[int, int]]) -> None:
+    """`path` is from the folder `top`. A link is replaced by what it leads to, unless that is one of `ancestors`."""
+    with ExitStack() as descriptors:
+        try:
+            folder, name = resolve(root, f"{top}/{path}")
+            descriptors.callback(os.close, folder)
+            mode = mode_of(folder, name)
+            if mode and not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+                respond(path=path, left_out="is not an ordinary file")
+                return
+            opened = os.open(name, _FILE_FLAGS, dir_fd=folder)
+            descriptors.callback(os.close, opened)
+            status = os.fstat(opened)
+            identity = status.st_dev, status.st_ino
+            if identity in ancestors:
+                raise OSError(errno.ELOOP, "")
+            names = os.listdir(opened) if stat.S_ISDIR(status.st_mode) else None
+        except OSError as error:
+            respond(path=path, left_out=describe_error(error)[1])
+            return
+        if names is None:
+            is_executable = bool(status.st_mode & stat.S_IXUSR)
+            respond(path=path, modified=status.st_mtime, size=status.st_size, is_executable=is_executable)
+            if not send_bytes(opened, status.st_size):
+                sys.exit(1)
+            return
+        names = sorted(name for name in names if not is_being_uploaded(opened, name))
+    respond(path=path, modified=status.st_mtime)
+    for name in names:
+        send_entry(root, top, os.path.join(path, name), ancestors | {identity})
 
 
 def require_free(folder: int, name: str, *, overwrite: bool = False) -> None:
@@ -145,6 +212,8 @@ def write(root: int, path: str, size: int, overwrite: bool) -> None:
     temporary_name = PARTIAL_PREFIX + os.urandom(8).hex()
     try:
         with open(os.open(temporary_name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666, dir_fd=folder), "wb") as file:
+            with suppress(OSError):  # On a file system without locks, the file is listed meanwhile.
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             respond()
             while size:
                 data = sys.stdin.buffer.read(min(CHUNK_SIZE, size))
@@ -183,8 +252,8 @@ def remove(folder: int, name: str, recursive: bool) -> None:
         os.unlink(name, dir_fd=folder)
         return
     inside = os.open(name, _FOLDER_FLAGS, dir_fd=folder)
-    for child in os.listdir(inside):
-        if recursive or child.startswith(PARTIAL_PREFIX):
+    if recursive:
+        for child in os.listdir(inside):
             remove(inside, child, recursive)
     os.close(inside)
     os.rmdir(name, dir_fd=folder)
@@ -201,12 +270,12 @@ def main(folder: str, operation: str, arguments: str) -> None:
     for signal_number in signal.SIGHUP, signal.SIGTERM:
         signal.signal(signal_number, lambda *_: sys.exit(1))
     operations: dict[str, Callable[..., None]] = {
-        function.__name__: function for function in (list_folder, read, write, make_folder, rename, delete)
+        function.__name__: function for function in (list_folder, read, read_folder, write, make_folder, rename, delete)
     }
     try:
         operations[operation](os.open(folder, os.O_RDONLY | os.O_DIRECTORY), **json.loads(arguments))
     except OSError as error:
-        status, message = _ERRORS.get(error.errno or 0, (409, f"cannot be used: {error.strerror}"))
+        status, message = describe_error(error)
         respond(status=status, error=message)
 
 

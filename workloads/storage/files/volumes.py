@@ -1,7 +1,7 @@
 """Reaches a volume's files by running `tool.py` where the volume is mounted."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -11,9 +11,10 @@ from typing import Any
 from core.http.uploads import Upload
 from tenants.specs.accounts import RunAsSpec
 from turnwell.errors import Refusal, RetryLater, Unavailable, quoted
+from turnwell.file_names import name_as_text, name_for_os
 from workloads.backends.protocol import STDOUT, Denied, ExecSession
 from workloads.models import DataSource
-from workloads.storage.files.protocol import PAGE_SIZE, FileInfo, FileListing
+from workloads.storage.files.protocol import PAGE_SIZE, FileInfo, FileListing, FolderEntry, LeftOut
 from workloads.storage.files.tool import CHUNK_SIZE
 from workloads.storage.volume_plans import translate_backend_errors, volume_manager_for, volume_plan
 
@@ -43,6 +44,15 @@ class Volume:
         chunks = size_then_bytes()
         return next(chunks), chunks
 
+    def read_folder(self, path: str) -> Generator[FolderEntry | LeftOut]:
+        with closing(self._start("read_folder", path)) as tool:
+            while entry := tool.read_response():
+                if "left_out" in entry:
+                    yield LeftOut(entry["path"], entry["left_out"])
+                    continue
+                modified_at = _from_timestamp(entry.pop("modified"))
+                yield FolderEntry(**entry, modified_at=modified_at, chunks=tool.read_bytes(entry.get("size", 0)))
+
     def write(self, path: str, upload: Upload, *, overwrite: bool) -> None:
         with closing(self._start("write", path, size=upload.size, overwrite=overwrite)) as tool:
             tool.read_response()
@@ -55,7 +65,7 @@ class Volume:
         self._call("make_folder", path)
 
     def rename(self, path: str, to: str) -> None:
-        self._call("rename", to, source=path)
+        self._call("rename", to, source=name_for_os(path))
 
     def delete(self, path: str, *, recursive: bool) -> None:
         self._call("delete", path, recursive=recursive)
@@ -66,7 +76,7 @@ class Volume:
 
     def _start(self, operation: str, path: str, **arguments: object) -> "_RunningTool":
         subject = f"The files of {self.name} cannot be reached"
-        args = [operation, json.dumps({"path": path, **arguments})]
+        args = [operation, json.dumps({"path": name_for_os(path), **arguments})]
         with translate_backend_errors(subject):
             try:
                 return _RunningTool(self.manager.run(self.plan, _TOOL_SOURCE, args), path)
@@ -85,21 +95,24 @@ class _RunningTool:
     def read_response(self) -> dict[str, Any]:
         """Reads one line of JSON, and raises the `Refusal` that it describes, if any."""
         while b"\n" not in self.stdout:
-            channel, data = next(self.output, (None, b""))
-            if channel is None:
-                last_line = self.stderr_tail.decode(errors="replace").strip().rpartition("\n")[2]
-                raise Unavailable(f"The volume did not answer: {last_line or 'the connection broke'}.")
-            if channel == STDOUT:
-                self.stdout += data
-            else:
-                self.stderr_tail = (self.stderr_tail + data)[-1000:]
+            self._receive()
         line, _, self.stdout = self.stdout.partition(b"\n")
         response = json.loads(line)
         if "error" in response:
-            refusal = Refusal(f"{quoted('/' + response.get('path', self.path))} {response['error']}.")
+            path = name_as_text(response["path"]) if "path" in response else self.path
+            refusal = Refusal(f"{quoted('/' + path)} {response['error']}.")
             refusal.status = response["status"]
             raise refusal
         return response
+
+    def read_bytes(self, bytes_left: int) -> Iterator[bytes]:
+        while bytes_left:
+            if not self.stdout:
+                self._receive()
+            chunk = self.stdout[:bytes_left]
+            self.stdout = self.stdout[bytes_left:]
+            bytes_left -= len(chunk)
+            yield chunk
 
     def read_rest(self) -> Iterator[bytes]:
         yield self.stdout
@@ -109,7 +122,20 @@ class _RunningTool:
         self.session.end_input()
         self.session.close()
 
+    def _receive(self) -> None:
+        channel, data = next(self.output, (None, b""))
+        if channel is None:
+            last_line = self.stderr_tail.decode(errors="replace").strip().rpartition("\n")[2]
+            raise Unavailable(f"The volume did not answer: {last_line or 'the connection broke'}.")
+        if channel == STDOUT:
+            self.stdout += data
+        else:
+            self.stderr_tail = (self.stderr_tail + data)[-1000:]
+
 
 def _file_info(name: str, kind: str, size: int | None = None, modified: float = 0) -> FileInfo:
-    modified_at = datetime.fromtimestamp(modified, UTC) if 0 < modified < _MAX_TIMESTAMP else None
-    return FileInfo(name.encode(errors="replace").decode(), kind, size, modified_at)
+    return FileInfo(name_as_text(name), kind, size, _from_timestamp(modified))
+
+
+def _from_timestamp(timestamp: float) -> datetime | None:
+    return datetime.fromtimestamp(timestamp, UTC) if 0 < timestamp < _MAX_TIMESTAMP else None
