@@ -5,7 +5,7 @@ from math import inf
 
 from quotas.scheduler.admission import Preemption, PreemptionCause
 from quotas.scheduler.holds import HoldAccess, HoldRules
-from quotas.scheduler.limits import MUST_STRAND_NO_GPU, over_quota_reason
+from quotas.scheduler.limits import MUST_STRAND_NO_GPU, fits_limits, over_quota_reason
 from quotas.scheduler.obstacles import ObstacleFinder
 from quotas.scheduler.pinned_work import is_pinned
 from quotas.scheduler.placement import find_placement
@@ -96,7 +96,7 @@ class _Explainer:
     def explain_request(self, request: SchedulingRequest, size: Size) -> str:
         pool = self.pool
         reason = (
-            over_quota_reason(pool, request, size)
+            self._explain_quota(request, size)
             or self._explain_held_room(request, size)
             or self._explain_lack_of_spare_room(request, size)
         )
@@ -112,6 +112,18 @@ class _Explainer:
         if project.unmanaged and size.charge:
             reason += f" Pods that others started in its namespace count as {project.unmanaged} for {project.name}."
         return reason
+
+    def _explain_quota(self, request: SchedulingRequest, size: Size) -> str | None:
+        reason = over_quota_reason(self.pool, request, size)
+        if not reason:
+            return None
+        if not size.charge:
+            remedy = "ask for less CPU and memory"
+        elif fits_limits(self.pool.branches[request.project], size):
+            remedy = "make this preemptible"
+        else:
+            remedy = "ask for more quota"
+        return f"{reason} To start sooner, stop some of that work, or {remedy}."
 
     def _explain_held_room(self, request: SchedulingRequest, size: Size) -> str | None:
         """The reason of a request that would fit, but for holds that bar it."""
@@ -183,11 +195,16 @@ class _Explainer:
         if not project.has_guarantee_for(size.charge) and project.load + size.charge > project.share:
             reason = (
                 f" {project.name} uses {project.load}, and {size.charge} more would pass its share of {project.share}, "
-                "so this may stop only its own project's work of lower priority."
+                "so it waits for other work to end."
             )
             if project.recent_borrowing >= _LEAST_BORROWING_MENTIONED:
                 reason += f" Of late it has borrowed {project.recent_borrowing:.1f} on average."
-            return reason
+            if not project.load:
+                return f"{reason} To start sooner, ask for more quota."
+            return (
+                f"{reason} To start sooner, stop other work of {project.name}, give this a higher priority than that "
+                "work, or ask for more quota."
+            )
         if not pool.running:
             return ""
         obstacle = self.obstacles.find(request)

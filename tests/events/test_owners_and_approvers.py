@@ -8,9 +8,8 @@ from tenants.models import Account
 from tests.portal.who_may import MORE
 from tests.support.cast import Caller
 from tests.support.clock import in_hours
-from tests.support.experiments import create
+from tests.support.experiments import Inside, create, trials
 from tests.support.memory_backend import MemoryBackend
-from tests.support.waiting import eventually
 from workloads.models import Attempt, Workload
 from workloads.services import approvals
 
@@ -40,11 +39,15 @@ def test_only_those_who_ask_hear_of_success(cast, workers, backend):
     assert details(cast.teammate, "succeeded") == []
 
 
-def test_a_search_tells_of_its_success_and_its_trials_do_not(cast, workers):
+def test_a_search_tells_of_its_success_and_its_trials_do_not(cast, workers, backend):
     cast.owner.expect(200, "PATCH", "notifications/preferences/", {"succeeded": ["portal"]})
-    report = """sh -c 'echo "{\\"step\\": 1, \\"loss\\": 1}" >> $TURNWELL_METRICS_FILE'"""
-    key = create(cast.owner, {"name": "random", "max_trials": 2}, entrypoint=report)
-    eventually(lambda: workers.look_at_everything() or cast.owner.get(f"experiments/{key}/")["ended_at"])
+    key = create(cast.owner, {"name": "random", "max_trials": 2, "max_concurrent_trials": 2})
+    backend.settle(workers)
+    for attempt in Attempt.objects.all():
+        Inside(attempt.workload.key).log(1, loss=1)
+        backend.end(attempt)
+    workers.look_at_everything()
+    assert [trial["state"] for trial in trials(cast.owner, key)] == ["completed"] * 2
     workers.send()
     [detail] = details(cast.owner, "succeeded")
     assert detail.startswith("Experiment ")
@@ -127,7 +130,10 @@ def test_a_deleted_workloads_notification_says_so(cast, workers, settings):
     browser = cast.owner.browser
     page = browser.get("/notifications/").text
     assert ("has been deleted" in page, 'name="open"' in page) == (True, False)
-    assert "What that notification was about" in browser.post("/notifications/read/", {"open": row["id"]}, follow=True).text
+    assert (
+        "What that notification was about"
+        in browser.post("/notifications/read/", {"open": row["id"]}, follow=True).text
+    )
     assert "This workload was deleted" in browser.get(f"/workloads/{key}/").text  # as from an email
     assert "deleted" not in cast.outsider.browser.get(f"/workloads/{key}/").text
 

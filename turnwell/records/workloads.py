@@ -121,6 +121,7 @@ class Workload(Work):
     approval: Approval | None
     revision: int
     retry_of: str | None
+    advice: str
     preemptions: int
     moves: int
     no_progress: NoProgress | None

@@ -27,6 +27,8 @@ from workloads.models.catalog import CatalogItem
 from workloads.models.relations import prefetch_relations
 from workloads.models.spec_columns import SPEC_COLUMNS
 from workloads.scheduling.queue_positions import QueuePosition, QueuePositions
+from workloads.selectors.borrowing import BorrowedPart, borrowed_parts
+from workloads.selectors.headlines import Headline, headline_of
 from workloads.selectors.reviews import Review, reviews_of
 from workloads.selectors.sharing import sharee_names_by_id, sharees_of
 from workloads.selectors.usage import BranchUsage
@@ -190,7 +192,8 @@ class WorkloadSerializer(CachedFieldsSerializer):
     id = serializers.CharField(source="key")
     name = serializers.CharField()
     state = serializers.ChoiceField(State.values)
-    reason = serializers.SerializerMethodField()
+    reason = serializers.SerializerMethodField(help_text="What is happening to it, and why.")
+    advice = serializers.SerializerMethodField(help_text="What its owner can do about that.")
     queue = serializers.SerializerMethodField()
     project = serializers.CharField(source="project.name")
     requester = serializers.CharField(source="requester.name")
@@ -254,9 +257,20 @@ class WorkloadSerializer(CachedFieldsSerializer):
         return fields if shows_contents(self.context, workload.project) else with_values_hidden(fields)
 
     def get_reason(self, workload: Workload) -> str:
+        reason = self._headline(workload).reason
         if workload.state != State.AWAITING_APPROVAL:
-            return workload.reason
-        return f"{workload.reason} {self.reviews[workload.key].deciders.sentence}"
+            return reason
+        return f"{reason} {self.reviews[workload.key].deciders.sentence}"
+
+    def get_advice(self, workload: Workload) -> str:
+        return self._headline(workload).advice
+
+    def _headline(self, workload: Workload) -> Headline:
+        return headline_of(workload, workload.all_attempts, self.borrowed_parts.get(workload.pk))
+
+    @cached_property
+    def borrowed_parts(self) -> dict[int, BorrowedPart]:
+        return borrowed_parts(serialized_instances(self))
 
     def get_launcher(self, workload: Workload) -> dict[str, Any] | None:
         return launcher_of(workload)

@@ -56,6 +56,7 @@ class LimitRules:
         return (
             f"The policy of {scope.label} allows a person {limit} at a time. "
             f"Its requester has {usage.held(scope, person_id)} running or ahead in line; this needs {candidate.charge}."
+            " To start sooner, pause or cancel some of that work."
         )
 
     def confirm(self, candidates: Collection[Candidate]) -> dict[int, str]:

@@ -33,7 +33,9 @@ from workloads.models import Activity, Attempt, DataSource, QueueEntry, Workload
 from workloads.models.workloads import NO_HOME, Priority, WorkloadQuerySet
 from workloads.scheduling.queue_positions import QueuePositions
 from workloads.selectors.approval_effects import describe_approval_effects
+from workloads.selectors.borrowing import borrowed_parts
 from workloads.selectors.deletion import describe_deletion
+from workloads.selectors.headlines import headline_of
 from workloads.selectors.outputs import may_list_outputs
 from workloads.selectors.reviews import review_of
 from workloads.selectors.sharing import may_enter, require_entry, sharees_of
@@ -44,6 +46,7 @@ from workloads.specs.states import Trigger
 from workloads.specs.workloads import KubeconfigSpec, Sharing, WorkloadChange
 from workloads.storage.homes import home_to_inherit, successors_without_a_home
 from workloads.storage.pins import checkpoint_store, mounted_source
+from workloads.views.deleted import explains_deletion
 
 MAX_ATTEMPTS_SHOWN = 20
 MAX_EVENTS_SHOWN = 100
@@ -67,6 +70,7 @@ def visible_workloads(request: HttpRequest) -> WorkloadQuerySet:
     return Workload.objects.visible_to(principal_of(request)).select_related("project", "requester", "pool")
 
 
+@explains_deletion(Workload, "workload")
 def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResponse:
     principal = principal_of(request)
     workload = visible_workloads(request).fetch(key)
@@ -77,6 +81,7 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
     context = {
         **allowed,
         "workload": workload,
+        "headline": headline_of(workload, attempts, borrowed_parts([workload]).get(workload.pk)),
         "attempts": attempts,
         "attempt": latest,
         "move": _latest_move(workload, attempts),
@@ -115,6 +120,7 @@ def _allowed_actions(principal: Principal, workload: Workload) -> dict[str, bool
     approves = bool(workload.approval_scope) and principal.can(Permission.APPROVE, workload.approving_scope)
     may_rerun = principal.can(Permission.SUBMIT, workload.project) and not workload.is_trial
     return {
+        "may_control": controls,
         "may_decide": approves and workload.awaits_decision and not approvals.is_own_request(principal, workload),
         "may_revoke": approves and can_transition(workload, Trigger.REVOKE) and not workload.is_ending_for_good,
         "may_change": controls and not workload.is_final,

@@ -36,7 +36,7 @@ def why(workload_id: str, as_json: bool) -> None:
     try:
         work = workload = portal.workloads.get(workload_id)
         details = list(_workload_details(portal, workload))
-        advice = _advice(workload)
+        advice = f"{workload.advice}\n{_commands_for(workload)}".strip()
     except NotFound as no_such_workload:
         try:
             work = portal.experiments.get(workload_id)
@@ -62,7 +62,8 @@ def _workload_details(portal: Client, workload: Workload) -> Iterator[str]:
     if workload.has_ended:
         earlier_attempts = earlier_attempts[:-1]  # The workload's own reason covers its last attempt.
     for attempt in earlier_attempts[-_ATTEMPTS_SHOWN:]:
-        yield f"Attempt {attempt.number} ended at {local_time(attempt['ended_at'])}: {attempt.reason}"
+        cause = "." if workload.reason.startswith(attempt.reason) else f": {attempt.reason}"
+        yield f"Attempt {attempt.number} ended at {local_time(attempt['ended_at'])}{cause}"
     if workload.state == "failed" and workload.attempts:
         yield from _last_output(portal, workload)
 
@@ -97,11 +98,11 @@ def _describe_risk(workload: Workload, borrowed: int) -> str:
     if workload.attempts and not workload.attempts[-1].charge:
         return "This workload is charged nothing, so it could be moved or stopped to make room for guaranteed work."
     if borrowed:
-        return f"It borrows {borrowed}, so this workload could be preempted."
+        return f"Its project borrows {borrowed}, so this workload could be preempted."
     return "This workload is preemptible, so it could be moved to other nodes to make room for guaranteed work."
 
 
-def _advice(workload: Workload) -> str:
+def _commands_for(workload: Workload) -> str:
     key = workload.id
     if workload.experiment:
         return f"It is a trial of experiment {workload.experiment}."
