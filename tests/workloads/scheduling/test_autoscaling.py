@@ -58,7 +58,9 @@ def test_work_goes_back_to_the_queue_if_no_node_comes_and_asks_again_later(cast,
     unschedulable(cluster, workers, key)
     Attempt.objects.update(launched_at=F("launched_at") - timedelta(minutes=15))
     workers.until(key, "queued", "No node came when it last asked for one", 60)
-    assert "No node was added to pool h100 within 15m. It is back in the queue" in cast.owner.timeline(key)[-1]
+    timeline = cast.owner.timeline(key)
+    assert sum("No node was added to pool h100 within 15m." in message for message in timeline) == 1
+    assert "It is back in the queue" in timeline[-1]
     assert (cast.owner.used("llm"), cluster.pods(key)) == (0, [])
     Attempt.objects.update(ended_at=F("ended_at") - timedelta(minutes=10))
     workers.sweep()
