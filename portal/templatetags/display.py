@@ -22,6 +22,7 @@ from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.selectors.who_can import who_can
 from tenants.services.ownership import describe_run_as
+from tenants.views.refusals import field_errors
 from turnwell import quantities
 from workloads.models import Workload
 from workloads.scheduling.queue_positions import QueuePosition, QueuePositions
@@ -172,3 +173,15 @@ def who_can_sentence(
     """Names those who may do what the reader may not, as in {% who_can "manage_catalog" "add one" project %}."""
     found = who_can(principal_of(context.request), Permission[permission_key.upper()], scope)
     return {"people": found.people, "others": found.others, "action": action}
+
+
+@register.simple_tag(takes_context=True)
+def invalid(context: RequestContext, name: str) -> str:
+    """The attribute that marks a hand-written input, if the request was refused because of that field."""
+    return SafeString('aria-invalid="true"' if name in field_errors(context.request) else "")
+
+
+@register.simple_tag(takes_context=True)
+def field_error(context: RequestContext, name: str) -> str:
+    problems = field_errors(context.request).get(name)
+    return format_html('<p class="error">{}</p>', " ".join(problems)) if problems else ""

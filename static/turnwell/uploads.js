@@ -74,19 +74,41 @@
 
   const archive = document.getElementById("archive");
 
+  const [soleFolder, keepFolder] = ["sole-folder", "keep-folder"].map((id) => document.getElementById(id));
+
+  // `input` refreshes the forecast, and `change` the list of the code's files.
+  function setCode(id) {
+    const { code } = archive.form.elements;
+    code.value = id;
+    for (const type of ["input", "change"]) code.dispatchEvent(new Event(type, { bubbles: true }));
+  }
+
   async function sendCode() {
-    const { code, project } = archive.form.elements;
     if (!archive.files.length) return;
     list.replaceChildren();
     archive.setCustomValidity("Wait until the code has been sent.");
-    const sent = await send(archive.files[0], `/code/?${new URLSearchParams({ project: project.value })}`);
+    const query = new URLSearchParams({ project: archive.form.elements.project.value, ...(keepFolder.checked && { keep_folder: "" }) });
+    const sent = await send(archive.files[0], `/code/?${query}`);
     archive.setCustomValidity("");
-    if (sent) code.value = sent.id;
-    else archive.value = "";
-    code.dispatchEvent(new Event("input", { bubbles: true }));
+    soleFolder.hidden = !sent || !(sent.folder || keepFolder.checked);
+    if (!sent) return (archive.value = "");
+    if (sent.folder) document.getElementById("sole-folder-name").textContent = sent.folder;
+    setCode(sent.id);
   }
 
-  archive?.addEventListener("change", sendCode);
+  archive?.addEventListener("change", () => {
+    keepFolder.checked = false;
+    sendCode();
+  });
+  keepFolder?.addEventListener("change", sendCode);
   archive?.form.elements.project.addEventListener("change", sendCode); // code belongs to a project
+  archive?.form.addEventListener("click", ({ target }) => {
+    if (target.id !== "remove-code") return;
+    archive.value = "";
+    soleFolder.hidden = true;
+    list.replaceChildren();
+    setCode("");
+    archive.focus();
+  });
   window.addEventListener("beforeunload", (event) => underWay && event.preventDefault());
 })();

@@ -11,6 +11,7 @@ from tenants.auth.roles import Permission
 from tenants.models import AuditEntry, Scope
 from tenants.selectors.audit_search import AuditFilter, export_entries, parse_audit_filter, search_entries
 from tenants.selectors.audit_targets import targets_of
+from tenants.views.refusals import mark_fields
 from turnwell.errors import Invalid
 
 
@@ -23,7 +24,8 @@ def audit_log(request: HttpRequest) -> HttpResponse:
         entries = search_entries(principal, parse_audit_filter(principal, parameters))
     except Invalid as invalid:
         entries = AuditEntry.objects.none()
-        refusal = invalid.detail
+        mark_fields(request, invalid)
+        refusal = invalid.without_paths
     page = newest_first_page(request, entries)
     targets = targets_of(principal, page["rows"])
     context = page | {

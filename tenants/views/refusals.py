@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from django.contrib import messages
 from django.http import HttpRequest
@@ -15,6 +16,20 @@ def detail_for_page(request: HttpRequest, refusal: Refusal) -> str:
     return detail_with_who_can(getattr(request, "principal", None), refusal)
 
 
+def mark_fields(request: Any, refusal: Refusal) -> None:
+    """For a form that is written out in its template, where the tags `invalid` and `field_error` then mark the field.
+
+    The error at `share.0` belongs to the field `share`.
+    """
+    request.field_errors = {}
+    for path, problems in refusal.errors.items():
+        request.field_errors.setdefault(path.partition(".")[0], []).extend(problems)
+
+
+def field_errors(request: HttpRequest) -> dict[str, list[str]]:
+    return getattr(request, "field_errors", {})
+
+
 @contextmanager
 def collecting_refusals(request: HttpRequest) -> Iterator[list[Refusal]]:
     """For a button whose page is shown again. A refusal goes into the yielded list, so the view can use its status."""
@@ -23,7 +38,11 @@ def collecting_refusals(request: HttpRequest) -> Iterator[list[Refusal]]:
         yield refusals
     except (Invalid, Forbidden, Conflict) as refusal:
         audit_refusal(request, refusal)
-        messages.error(request, detail_for_page(request, refusal))
+        mark_fields(request, refusal)
+        if isinstance(refusal, Invalid) and all(name in request.POST for name in field_errors(request)):
+            messages.error(request, refusal.without_paths)  # the marked field says where
+        else:
+            messages.error(request, detail_for_page(request, refusal))
         refusals.append(refusal)
 
 

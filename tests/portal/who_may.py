@@ -304,7 +304,7 @@ PAGES = {
     "presets/": {"GET": SIGNED_IN},
     "presets/own/edit/": {"GET": LEAD, "POST": (LEAD, {"scope": "project:llm"})},
     "presets/own/delete/": {"POST": LEAD},
-    "new/preset/": {"GET": ANY_LEAD, "POST": (LEAD, {"name": "new", "scope": "project:llm"})},
+    "new/preset/": {"GET": ANY_SUBMITTER, "POST": (LEAD, {"name": "new", "scope": "project:llm"})},
     "data-sources/": {"GET": SIGNED_IN},
     "new/data-source/volume/": {
         "GET": ANY_LEAD,
