@@ -48,7 +48,7 @@ class Form:
         for name, value in element.form_values():
             if name != "csrfmiddlewaretoken" and (value or name not in self.values):
                 self.values[name] = value
-        self.values |= {"ticked": box.get("value") for box in element.xpath(".//input[@name='ticked']")}
+        self.values["ticked"] = element.xpath(".//input[@name='ticked']/@value")
         self.values |= {name: value for name, value in valid.items() if name in element.inputs}
 
     def faults(self, names):
