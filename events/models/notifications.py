@@ -40,10 +40,11 @@ class ChannelType(models.TextChoices):
 
 # By default, the kinds that need no action are shown in the portal only.
 _PORTAL_ONLY = NotificationKind.STARTED, NotificationKind.PREEMPTED, NotificationKind.MOVED
-DEFAULT_CHANNELS = {
+DEFAULT_CHANNELS: dict[str, list[str]] = {
     kind.value: [ChannelType.PORTAL.value] if kind in _PORTAL_ONLY else list(ChannelType.values)
     for kind in NotificationKind
-} | {NotificationKind.SUCCEEDED.value: []}  # only for those who ask
+}
+DEFAULT_CHANNELS[NotificationKind.SUCCEEDED.value] = []  # only for those who ask
 
 
 def visible_messages(principal: Principal) -> Q:

@@ -72,8 +72,9 @@ def _webhook_pages(principal: Principal, references: Collection[str]) -> list[st
 
 
 def _person_pages(principal: Principal, ids: Collection[str]) -> list[str]:
-    people = Account.objects.people().filter(pk__in=ids) if principal.is_administrator else []
-    return [reverse("person", args=[person.pk]) for person in people]
+    if not principal.is_administrator:
+        return []
+    return [reverse("person", args=[person.pk]) for person in Account.objects.people().filter(pk__in=ids)]
 
 
 def _service_account_pages(principal: Principal, names: Collection[str]) -> list[str]:

@@ -146,6 +146,9 @@ def test_without_a_reprieve_it_is_paused_and_resumes_afresh(cast, workers, warne
     workers.until(key, "running")
     record_activity()
     assert (Activity.objects.count(), cast.owner.workload(key)["reason"]) == (0, "Running on h100-1.")
+    workers.send()
+    [notification] = cast.owner.get("notifications/?kind=stopped")["results"]
+    assert "Paused: its GPUs were under" in notification["detail"]
 
 
 def test_a_prometheus_that_does_not_serve_is_named_and_its_token_stays_secret(cast, workers):

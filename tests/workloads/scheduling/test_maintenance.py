@@ -36,6 +36,9 @@ def test_a_drain_is_previewed_and_then_moves_work_without_spending_a_restart(cas
     assert "Stopped for maintenance. Node h100-1 is drained until further notice (New fans)." in cast.owner.timeline(
         key
     )
+    workers.send()
+    [notification] = cast.owner.get("notifications/?kind=stopped")["results"]
+    assert notification["detail"].endswith("(New fans). It returns to the queue.")
     assert conditions(cast) == {"h100-1": "drained", "h100-2": "ready"}
     cast.admin.expect(200, "POST", f"maintenance/{made['id']}/end/")
     assert conditions(cast) == {"h100-1": "ready", "h100-2": "ready"}
