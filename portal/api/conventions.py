@@ -13,7 +13,7 @@ from rest_framework.views import APIView
 
 from portal.api import idempotency
 from portal.api.query_parameters import check_query
-from portal.live.versions import PendingVersion
+from portal.live.versions import PendingVersion, watched_route
 from portal.preview import api as preview
 from tenants.api import etags
 from tenants.auth.callers import principal_of
@@ -46,7 +46,8 @@ def apply_conventions(
         return response if "ETag" in response else add_etag(response)  # a repeated submission has none yet
     if request.method in etags.CONDITIONAL_METHODS and "If-Match" in request.headers:
         return etags.run_if_matching(view, request, run_handler)
-    version = PendingVersion.if_wanted(request)
+    route = watched_route(request)
+    version = PendingVersion(request, route) if route else None
     response = run_handler()
     if version:
         version.add_to(response, principal_of(request))

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from django.conf import settings
 from django.db.models import Count, Max, OuterRef, Q, QuerySet, Subquery, Sum
 
+from core.db.sql import fetch_rows, placeholders
 from events.models import Delivery, Event, Webhook
 from experiments.models import Experiment, Label, Series, Trial
 from quotas.models import Cluster, PoolChange, Summary, Window
@@ -32,6 +33,13 @@ Reader = Callable[[Collection[str]], States]
 _NEWEST_ROWS = 100
 _UNSEEN_ACTIONS = (*REFUSAL_ACTIONS, "person.sign-in")
 _ACCESS_SUBJECTS = "access.", "department.", "person.", "project.", "provider.", "role.", "service-account.", "token."
+# These are SQL, because every wait and every refresh of a dashboard runs them.
+_AUDITED_CHANGES = f"{AuditEntry._meta.db_table} WHERE action NOT IN ({placeholders(_UNSEEN_ACTIONS)})"
+_NEWEST_FIRST = f"ORDER BY id DESC LIMIT {_NEWEST_ROWS}"
+_NEWEST_IDS_SQL = "SELECT " + ", ".join(
+    f"(SELECT SUM(id) FROM (SELECT id FROM {rows} {_NEWEST_FIRST}) newest)"
+    for rows in (_AUDITED_CHANGES, TimelineEntry._meta.db_table, PoolChange._meta.db_table)
+)
 
 
 class Topic(NamedTuple):
@@ -46,6 +54,7 @@ class Source(NamedTuple):
 
 
 ACCESS = Topic("access")
+SITE = Topic("site")
 
 
 def read_digests(topics: Iterable[Topic], *, is_awaited: bool = False) -> dict[Topic, str]:
@@ -81,22 +90,16 @@ def _grouped(*querysets: Iterable[tuple[Any, ...]]) -> States:
     return {key: sorted(rows) for key, rows in rows_by_key.items()}
 
 
-def _audited_changes() -> QuerySet[AuditEntry]:
-    return AuditEntry.objects.exclude(action__in=_UNSEEN_ACTIONS)
-
-
 def _read_access() -> object:
     """The latest change that may have ended somebody's access."""
-    recent = _newest(_audited_changes(), "action")
-    return next((pk for pk, action in recent if str(action).startswith(_ACCESS_SUBJECTS)), None)
+    recent = fetch_rows(f"SELECT id, action FROM {_AUDITED_CHANGES} {_NEWEST_FIRST}", *_UNSEEN_ACTIONS)
+    return next((pk for pk, action in recent if action.startswith(_ACCESS_SUBJECTS)), None)
 
 
 def _read_site() -> object:
     """What people have changed, and what has happened to work and to nodes, anywhere."""
     return (
-        _newest(_audited_changes()),
-        _newest(TimelineEntry.objects.all()),
-        _newest(PoolChange.objects.all()),
+        fetch_rows(_NEWEST_IDS_SQL, *_UNSEEN_ACTIONS),
         _newest(Workload.objects.all(), "reason"),
         list(QueueStatus.objects.order_by("pool").values_list("totals", "left_out")),
         [_summary_digest(pool_id, at) for pool_id, at in Summary.objects.order_by("pool").values_list("pool", "at")],
@@ -182,7 +185,7 @@ def _read_deliveries(names: Collection[str]) -> States:
 
 SOURCES = {
     ACCESS.source: Source(_whole(_read_access), interval_seconds=1),
-    "site": Source(_whole(_read_site)),
+    SITE.source: Source(_whole(_read_site)),
     "notices": Source(_whole(_read_notices), interval_seconds=1),
     "workload": Source(_read_workloads),
     "queue position": Source(_read_queue_positions, interval_seconds=1),

@@ -31,25 +31,25 @@ class Version:
         return has_changed or time.time() >= self.expires_at
 
 
+def watched_route(request: HttpRequest) -> WatchedRoute | None:
+    """None unless the request asks for a version, and its route has one."""
+    if request.method != "GET" or WATCH_HEADER not in request.headers or not request.resolver_match:
+        return None
+    return WATCHED_ROUTES.get(request.resolver_match.view_name)
+
+
 class PendingVersion:
     """Reads the topics before the view reads its rows, so that a change in between outdates the version."""
 
     def __init__(self, request: HttpRequest, route: WatchedRoute) -> None:
         self._route = route
         self._began_at = time.thread_time()
-        self._digests = read_digests(topic_of(request) for topic_of in route.topics)
-
-    @classmethod
-    def if_wanted(cls, request: HttpRequest) -> "PendingVersion | None":
-        if request.method != "GET" or WATCH_HEADER not in request.headers or not request.resolver_match:
-            return None
-        route = WATCHED_ROUTES.get(request.resolver_match.view_name)
-        return cls(request, route) if route else None
+        self.digests = read_digests(topic_of(request) for topic_of in route.topics)
 
     def add_to(self, response: HttpResponseBase, principal: Principal) -> None:
         if response.status_code != 200:
             return
-        digests = [[*topic, digest] for topic, digest in self._digests.items()]
+        digests = [[*topic, digest] for topic, digest in self.digests.items()]
         expires_at = int(time.time()) + self._route.lifetime_seconds
         cost_seconds = round(time.thread_time() - self._began_at, 3)
         fields = [digests, expires_at, self._route.budget, cost_seconds]

@@ -46,7 +46,7 @@
   }
 
   document.addEventListener("htmx:configRequest", ({ detail }) => {
-    detail.headers["Turnwell-Watch"] = "true";
+    if (detail.elt.matches('[data-live], [hx-trigger="load"]')) detail.headers["Turnwell-Watch"] = "true";
   });
 
   document.addEventListener("htmx:beforeSwap", ({ detail }) => {

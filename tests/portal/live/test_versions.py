@@ -152,3 +152,10 @@ def test_a_wait_that_is_too_long_or_too_wide_is_refused_by_name(cast):
     assert "timeout" in cast.owner.expect(400, "GET", "changes/?version=a&timeout=26")["detail"]
     assert "version" in cast.owner.expect(400, "GET", f"changes/?version={','.join('a' * 21)}")["detail"]
     assert cast.owner.browser.get("/changes/?timeout=soon").status_code == 400
+
+
+def test_a_refresh_leaves_the_menu_out_and_is_never_shown_in_place_of_the_page(cast):
+    refresh = cast.owner.browser.get("/workloads/", headers=WATCH)
+    assert b'href="/experiments/"' in cast.owner.browser.get("/workloads/").content
+    assert b'href="/experiments/"' not in refresh.content
+    assert "no-store" in refresh.headers["Cache-Control"]
