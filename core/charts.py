@@ -7,6 +7,7 @@ import math
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from django.utils.html import format_html, format_html_join
@@ -25,8 +26,23 @@ def format_position(percent: float) -> str:
     return f"{percent:.2f}"
 
 
-def format_tick_label(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+def format_tick_labels(values: Sequence[float]) -> list[str]:
+    """Takes ascending values. The labels have as many digits as it takes to tell neighbours apart."""
+
+    def is_precise(digits: int) -> bool:
+        rounded = [float(f"{value:.{digits}g}") for value in values]
+        steps = zip(pairwise(values), pairwise(rounded), strict=True)
+        return all(math.isclose(b - a, shown_b - shown_a, rel_tol=0.01) for (a, b), (shown_a, shown_b) in steps)
+
+    digits = next(filter(is_precise, range(4, 17)), 17)
+    return [_format_number(value, digits) for value in values]
+
+
+def _format_number(value: float, digits: int) -> str:
+    """Thousands and millions are written out in full."""
+    if 1000 <= abs(value) < 1e9:
+        digits = max(digits, len(f"{abs(value):.0f}"))
+    return f"{value:,.{digits}g}"
 
 
 @dataclass(frozen=True)
@@ -63,10 +79,9 @@ class Scale:
         return [index * step for index in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
 
     def vertical_ticks(self, *, are_whole: bool = False) -> list[Tick]:
-        return [
-            Tick(format_position(100 - self.percent_of(value)), format_tick_label(value))
-            for value in self.tick_values(are_whole=are_whole)
-        ]
+        values = self.tick_values(are_whole=are_whole)
+        positions = [format_position(100 - self.percent_of(value)) for value in values]
+        return list(map(Tick, positions, format_tick_labels(values)))
 
     def _project(self, value: float) -> float:
         # Linear values are halved, so that the difference of two very large floats does not overflow.

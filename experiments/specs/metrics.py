@@ -4,15 +4,15 @@ from typing import Annotated
 
 from pydantic import Field
 
-from experiments.specs.fields import MAX_STEP, Step
-from turnwell.schema import Spec, single_line, whole_number
+from experiments.specs.fields import MAX_STEP, MetricName, Step
+from turnwell.schema import Spec, whole_number
 from workloads.backends.agent.metrics import MAX_LINE_BYTES
 
 
 class CurveQuery(Spec):
     null_is_absent = True
 
-    metric: Annotated[str, single_line(250)] = ""
+    metric: MetricName = ""
     start: Step | None = Field(default=None, description="The first step.")
     end: Step | None = Field(default=None, description="The last step.")
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from core.charts import COLOURS, Scale, Tick, format_position, format_tick_label
+from core.charts import COLOURS, Scale, Tick, format_position, format_tick_labels
 from experiments.metrics.curves import Curve
 from experiments.models import Trial
 from turnwell.experiments.entrypoints import format_value
@@ -16,6 +16,8 @@ from turnwell.experiments.space import INT, LOG, Parameter
 MAX_DOTS = 40  # on one line
 MAX_AXES = 12
 MAX_NAMED_CHOICES = 12  # on one axis
+MAX_AXIS_CHARACTERS = 32  # in all the labels below a chart
+MAX_SHORT_LABEL = 8  # characters that fit in the usual margin
 SHADES = 5
 
 
@@ -52,6 +54,10 @@ class Chart:
     @property
     def has_crosses(self) -> bool:
         return any(line.crosses for line in self.lines)
+
+    @property
+    def has_long_labels(self) -> bool:
+        return any(len(tick.label) > MAX_SHORT_LABEL for tick in self.y_ticks)
 
 
 @dataclass(frozen=True)
@@ -102,10 +108,15 @@ def build_chart(title: str, curves: Sequence[tuple[Line, Curve]], *, is_log: boo
         ]
         style = f"colour-{index}" if index < COLOURS else "faint"
         lines.append(replace(line, style=style, points=" ".join(points), dots=dots, crosses=crosses))
-    x_ticks = [
-        Tick(_x_position(x_scale, step), format_tick_label(step)) for step in x_scale.tick_values(are_whole=True)
-    ]
-    return Chart(title, lines, x_ticks=x_ticks, y_ticks=y_scale.vertical_ticks() if values else [])
+    return Chart(title, lines, x_ticks=_step_ticks(x_scale), y_ticks=y_scale.vertical_ticks() if values else [])
+
+
+def _step_ticks(scale: Scale) -> list[Tick]:
+    """Long labels would run into each other in a small chart, so only every second one of those is kept."""
+    steps = scale.tick_values(are_whole=True)
+    ticks = list(map(Tick, (_x_position(scale, step) for step in steps), format_tick_labels(steps)))
+    is_crowded = sum(len(tick.label) for tick in ticks) > MAX_AXIS_CHARACTERS
+    return ticks[::2] if is_crowded else ticks
 
 
 def build_parallel_plot(parameters: Sequence[Parameter], ranked: Sequence[Trial], metric: str) -> ParallelPlot | None:

@@ -1,4 +1,4 @@
-"""The list of experiments, an experiment's page, and the comparison of its trials."""
+"""The list of experiments, and an experiment's page."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,7 +15,8 @@ from django.views.decorators.http import require_POST
 
 from core.charts import COLOURS
 from core.http.pagination import NAME_SORT, PAGE_SIZE, sorted_page
-from experiments.metrics.curves import build_curve
+from experiments.metrics.curves import build_curves
+from experiments.metrics.names import rank_metrics
 from experiments.models import Experiment, Series, Trial
 from experiments.selectors.filters import EXPERIMENT_FILTERS
 from experiments.services import control
@@ -30,7 +31,7 @@ from tenants.views.bulk import BulkAction, handle_bulk_action
 from tenants.views.refusals import collecting_refusals
 from turnwell.documents import write_document
 from turnwell.experiments.entrypoints import format_value
-from turnwell.experiments.space import Parameter, flatten_values
+from turnwell.experiments.space import Parameter
 from turnwell.wording import ERASED_WITH_WORK
 from workloads.lifecycle.stopping import acts_for
 from workloads.models import Workload
@@ -104,9 +105,10 @@ def experiment_detail(request: HttpRequest, key: str, status: int = 200) -> Http
         "actions": control.actions_for(principal, experiment, first),
         "deletion": _describe_deletion(experiment) if experiment.is_final else "",
         "may_fork": principal.can(Permission.SUBMIT, experiment.project),
-        "metrics": names,
+        "metrics": names[:MAX_METRICS],
+        "metric_count": len(names),
         "metric": metric,
-        "chart": _trials_chart(request, metric, drawn, buckets=120),
+        "chart": _trials_chart(request, metric, drawn),
         "expired": _count_expired(drawn),
         "parallels": build_parallel_plot(searched, ranked, experiment.metric),
         "best_values": best and [(parameter.name, _format_parameter(parameter, best)) for parameter in searched],
@@ -121,29 +123,6 @@ def experiment_detail(request: HttpRequest, key: str, status: int = 200) -> Http
         **_trial_table(request, experiment, searched[:MAX_COLUMNS]),
     }
     return render(request, "experiments/detail.html", context, status=status)
-
-
-def compare_trials(request: HttpRequest, key: str) -> HttpResponse:
-    experiment = fetch_experiment(request, key)
-    numbers = [int(text) for text in request.GET.getlist("trial") if text.isdecimal() and len(text) < 9]
-    rows = experiment.trials.select_related("workload").order_by(experiment.best_first(), "number")
-    if numbers:
-        rows = rows.filter(number__in=numbers[:1000])
-    trials = list(rows[:COLOURS])
-    values = [flatten_values(trial.hyperparameters) for trial in trials]
-    table = []
-    for name in values[0] if values else ():
-        table.append((name, [_format_value(trial_values.get(name)) for trial_values in values]))
-    context = {
-        "experiment": experiment,
-        "trials": trials,
-        "is_cut": len(set(numbers)) > COLOURS,
-        "differing": [(name, cells) for name, cells in table if len(set(cells)) > 1],
-        "shared": [(name, cells[0]) for name, cells in table if len(set(cells)) == 1],
-        "charts": [_trials_chart(request, name, trials, buckets=150) for name in _metric_names(trials, experiment)],
-        "expired": _count_expired(trials),
-    }
-    return render(request, "experiments/compare.html", context)
 
 
 @require_POST
@@ -184,21 +163,16 @@ def _metric_names(trials: Sequence[Trial], experiment: Experiment) -> list[str]:
     names = (
         _series_of(trials).exclude(key=experiment.config.method.time_metric).values_list("key", flat=True).distinct()
     )
-    return sorted(names, key=lambda name: (name != experiment.metric, name))[:MAX_METRICS]
+    return rank_metrics(names, first=experiment.metric)
 
 
-def _trials_chart(request: HttpRequest, metric: str, trials: Sequence[Trial], buckets: int) -> Chart | None:
+def _trials_chart(request: HttpRequest, metric: str, trials: Sequence[Trial]) -> Chart | None:
     kept = _series_of(trials).filter(key=metric, is_expired=False).select_related("run")
     series = {row.run.key: row for row in kept}
-    curves = [
-        (
-            Line(f"Trial {trial.number}", trial.workload.url),
-            build_curve(series[trial.workload.key], buckets=buckets),
-        )
-        for trial in trials
-        if trial.workload.key in series
-    ]
-    return build_chart(metric, curves, is_log=request.GET.get("scale") == "log")
+    drawn = [trial for trial in trials if trial.workload.key in series]
+    lines = [Line(f"Trial {trial.number}", trial.workload.url) for trial in drawn]
+    curves = build_curves([series[trial.workload.key] for trial in drawn], buckets=120)
+    return build_chart(metric, list(zip(lines, curves, strict=True)), is_log=request.GET.get("scale") == "log")
 
 
 def _trial_table(request: HttpRequest, experiment: Experiment, columns: Sequence[Parameter]) -> dict[str, object]:

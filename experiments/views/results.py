@@ -1,8 +1,13 @@
 """The pages for what a workload has reported: its curves, its checkpoints and its artifacts."""
 
 import posixpath
+import re
+from collections.abc import Sequence
 
 from django.contrib import messages
+from django.core.paginator import Paginator
+from django.db.models import QuerySet, Window
+from django.db.models.functions import RowNumber
 from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
 from django.shortcuts import redirect, render
 from django.views.decorators.http import require_POST
@@ -10,7 +15,8 @@ from django.views.decorators.http import require_POST
 from core.charts import COLOURS
 from core.http.downloads import download_response
 from core.http.form_fields import TextField
-from experiments.metrics.curves import build_curve
+from experiments.metrics.curves import build_curves
+from experiments.metrics.names import rank_metrics
 from experiments.models import Label, Series, Trial
 from experiments.registry.services import register_checkpoint
 from experiments.services.checkpoints import delete_checkpoint
@@ -18,10 +24,11 @@ from experiments.services.downloads import checkpoint_response, require_file_acc
 from experiments.specs.artifact_paths import artifact_path
 from experiments.specs.metrics import CurveQuery
 from experiments.specs.registry import Registration
-from experiments.views.charts import Line, build_chart
+from experiments.views.charts import Chart, Line, build_chart
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.views.forms import SpecForm, handle_form
+from turnwell.errors import Invalid
 from workloads.models import Checkpoint, Run, Workload
 from workloads.services.control import may_control
 from workloads.storage.downloads import checkpoint_members
@@ -30,6 +37,7 @@ from workloads.storage.stores import RunFiles
 MAX_CHARTS = 12
 MAX_CHARTS_IN_BRIEF = 4
 MAX_ROWS = 200
+_GROUPED_DIGITS = re.compile(r"-?[1-9][0-9]{0,2}(?:[,_\s][0-9]{3})+")  # the axes write steps with commas
 
 
 class RegistrationForm(SpecForm):
@@ -42,35 +50,66 @@ def workload_results(request: HttpRequest, key: str) -> HttpResponse:
     """With `brief`, renders only the fragment that a workload's own page embeds."""
     workload = Workload.objects.visible_to(principal_of(request)).fetch(key)
     is_brief = "brief" in request.GET
-    query = CurveQuery.parse({name: request.GET.get(name) or None for name in CurveQuery.model_fields})
+    query, errors = _parse_curve_query(request)
     trial = Trial.objects.select_related("experiment", "parent__workload").filter(workload=workload).first()
     all_series = Series.objects.filter(run__workload=workload).select_related("run")
-    searched_metric = trial.experiment.metric if trial else ""
-    names = sorted(set(all_series.values_list("key", flat=True)), key=lambda name: (name != searched_metric, name))
+    names = rank_metrics(all_series.values_list("key", flat=True), first=trial.experiment.metric if trial else "")
+    matching = [name for name in names if query.metric.lower() in name.lower()]
     if query.metric in names:
-        chosen = [query.metric]
-    else:
-        limit = MAX_CHARTS_IN_BRIEF if is_brief else MAX_CHARTS
-        chosen = [name for name in names if query.metric.lower() in name.lower()][:limit]
-    charts = []
-    for name in chosen:
-        series = list(all_series.filter(key=name).order_by("pk")[:COLOURS])
-        curves = [
-            (Line(row.run.name), build_curve(row, query.start, query.end)) for row in series if not row.is_expired
-        ]
-        charts.append((build_chart(name, curves, is_log=request.GET.get("scale") == "log"), series[0]))
+        matching = [query.metric]
+    page = Paginator(matching, MAX_CHARTS_IN_BRIEF if is_brief else MAX_CHARTS).get_page(request.GET.get("page"))
+    charts = _charts(all_series, list(page), query, is_log=request.GET.get("scale") == "log")
     checkpoints = Checkpoint.objects.kept().filter(run__workload=workload).prefetch_related("versions__model__project")
     context = {
         "workload": workload,
         "trial": trial,
         "is_brief": is_brief,
-        "charts": [(chart, series) for chart, series in charts if chart or series.is_expired],
+        "charts": charts,
+        "page": page,
+        "errors": errors,
         "names": names[:1000],
+        "metric_count": len(names),
         "checkpoints": checkpoints.order_by("-pk")[: 5 if is_brief else MAX_ROWS],
         "parameters": Label.objects.filter(run__key=workload.key, kind=Label.Kind.PARAM).order_by("pk")[:MAX_ROWS],
         "runs": workload.runs.prefetch_related("logged_models").order_by("pk")[:MAX_ROWS],
     }
     return render(request, "experiments/results_part.html" if is_brief else "experiments/results.html", context)
+
+
+def _parse_curve_query(request: HttpRequest) -> tuple[CurveQuery, dict[str, str]]:
+    """Also returns the errors by field. A field that has one is ignored, so that the page still shows the curves."""
+    typed = {name: request.GET.get(name, "").strip() or None for name in CurveQuery.model_fields}
+    for name in "start", "end":
+        step = typed[name]
+        if step and _GROUPED_DIGITS.fullmatch(step):
+            typed[name] = re.sub(r"[^0-9-]", "", step)
+    errors = {}
+    try:
+        query = CurveQuery.parse(typed)
+    except Invalid as invalid:
+        errors = {name: problems[0] for name, problems in invalid.errors.items()}
+        query = CurveQuery.parse({name: value for name, value in typed.items() if name not in errors})
+    if query.start is not None and query.end is not None and query.end < query.start:
+        errors["end"] = f"The last step, {query.end:,}, comes before the first, {query.start:,}."
+        query = query.model_copy(update={"end": None})
+    return query, errors
+
+
+def _charts(
+    all_series: QuerySet[Series], names: Sequence[str], query: CurveQuery, *, is_log: bool
+) -> list[tuple[Chart | None, Series]]:
+    """For each name, a chart with a line for each run, and the first run's series."""
+    by_name: dict[str, list[Series]] = {name: [] for name in names}
+    numbered = all_series.filter(key__in=names).alias(number=Window(RowNumber(), partition_by="key", order_by="pk"))
+    for series in numbered.filter(number__lte=COLOURS).order_by("pk"):
+        by_name[series.key].append(series)
+    drawn = [series for rows in by_name.values() for series in rows if not series.is_expired]
+    curves = dict(zip(drawn, build_curves(drawn, query.start, query.end), strict=True))
+    charts = []
+    for name, rows in by_name.items():
+        lines = [(Line(series.run.name), curves[series]) for series in rows if series in curves]
+        charts.append((build_chart(name, lines, is_log=is_log), rows[0]))
+    return charts
 
 
 def run_artifacts(request: HttpRequest, key: str) -> HttpResponse | StreamingHttpResponse:

@@ -40,6 +40,7 @@ _NOUNS = "project department pool cluster environment preset template provider r
 _COMPLETERS: dict[str | None, Completer] = {
     **{noun: partial(_names, f"{noun}s") for noun in _NOUNS.split()},
     "workload_id": partial(_ids, "workloads"),
+    "workload_ids": partial(_ids, "workloads"),
     "experiment_id": partial(_ids, "experiments"),
     "model_reference": partial(_names, "models"),
     "data": partial(_names, "data_sources"),

@@ -68,6 +68,7 @@ CLIENT_GROUPS: dict[str, list[click.Command]] = {
     "Results and experiments": [
         outputs.outputs,
         results.metrics,
+        results.compare,
         results.artifact,
         results.checkpoint,
         registry.model,

@@ -129,3 +129,38 @@ class Run(Record):
 class WholeRun(Run):
     parameters: dict[str, str]
     tags: dict[str, str]
+
+
+class ComparedWorkload(Record):
+    id: str
+    name: str
+    state: str
+
+
+class ComparedInput(Record):
+    kind: str
+    name: str
+    values: list[str | None]
+
+
+class MetricResult(Record):
+    last: float | str
+    step: int
+    best: float | None
+    lowest: float | None
+    highest: float | None
+
+
+class ComparedMetric(Record):
+    name: str
+    goal: str | None
+    values: list[MetricResult | None]
+
+
+class Comparison(Record):
+    """Every list of `values` is in the order of `workloads`."""
+
+    workloads: list[ComparedWorkload]
+    differences: list[ComparedInput]
+    metrics: list[ComparedMetric]
+    warnings: list[str]

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import csv
+import io
 import re
+import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from turnwell.cli.batches import workloads_argument
 from turnwell.cli.commands.data import FILE_COLUMNS
 from turnwell.cli.options import output_folder_option, workload_argument
 from turnwell.cli.output import (
@@ -22,6 +27,7 @@ from turnwell.cli.output import (
     print_rows,
     print_table,
     print_warnings,
+    printable,
     time_column,
 )
 from turnwell.cli.portal import get_client
@@ -31,6 +37,8 @@ from turnwell.quantities import format_file_size
 if TYPE_CHECKING:
     from turnwell import Client
     from turnwell.records import Checkpoint
+
+MAX_METRICS_IN_TABLE = 6
 
 
 @click.command()
@@ -60,6 +68,50 @@ def metrics(workload_id: str, name: str | None, as_json: bool) -> None:
     points = [(step, format_metric(value)) for step, value in curve.points]
     points += [(step, "not finite") for step in curve.not_finite]
     print_table(["STEP", "VALUE"], sorted(points))
+
+
+@click.command()
+@workloads_argument
+@click.option("--metric", help="Put the metrics whose names contain this text first.")
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV, with up to 100 metrics and all their digits.")
+@json_option
+def compare(workload_ids: tuple[str, ...], metric: str | None, as_csv: bool, as_json: bool) -> None:
+    """Compare workloads or trials.
+
+    Each has a row, with the parameters, arguments, variables and settings that differ, and its metrics' last and best
+    values.
+    """
+    from turnwell.comparison_tables import comparison_columns, comparison_csv_rows
+
+    if as_csv and as_json:
+        raise click.UsageError("Give --csv or --json, not both.")
+    comparison = get_client().workloads.compare(workload_ids, metric=metric)
+    if as_json:
+        print_json(comparison)
+        return
+    document = comparison.to_dict()
+    if as_csv:
+        _print_csv(comparison_csv_rows(document))
+    else:
+        columns = comparison_columns(document | {"metrics": document["metrics"][:MAX_METRICS_IN_TABLE]})
+        cells = [map(format_metric, column.cells) for column in columns]
+        print_table(
+            [printable(column.name) if column.kind else column.name.upper() for column in columns],
+            zip(*cells, strict=True),
+        )
+        if len(document["metrics"]) > MAX_METRICS_IN_TABLE:
+            print_note(f"These are the first {MAX_METRICS_IN_TABLE} metrics. Choose with --metric, or use --csv.")
+    print_warnings(comparison.warnings)
+
+
+def _print_csv(rows: Iterable[Iterable[object]]) -> None:
+    """A file or a pipe gets the cells unchanged, in UTF-8. On a terminal, control characters are replaced."""
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    if sys.stdout.isatty():
+        print_line("\n".join(text.getvalue().splitlines()))
+    else:
+        click.echo(text.getvalue().encode(), nl=False)
 
 
 @click.group()
