@@ -38,6 +38,7 @@ from workloads.models import Workload
 from workloads.selectors.deletion import describe_deletion
 from workloads.selectors.reviews import review_of
 from workloads.specs.states import STATE_CHOICES, State
+from workloads.views.deleted import explains_deletion
 from workloads.views.workloads import stop_comment
 
 MAX_CURVES = 24
@@ -84,6 +85,7 @@ def bulk_action(request: HttpRequest) -> HttpResponse:
     )
 
 
+@explains_deletion(Experiment, "experiment")
 def experiment_detail(request: HttpRequest, key: str, status: int = 200) -> HttpResponse:
     principal = principal_of(request)
     experiment = fetch_experiment(request, key)
