@@ -10,4 +10,4 @@ class EventsConfig(AppConfig):
         # Importing these modules connects their receivers.
         from events.notifying import links, notifications  # noqa: F401
         from events.recording import experiments, quotas, workloads  # noqa: F401
-        from events.services import scope_deletion  # noqa: F401
+        from events.services import invitations, scope_deletion  # noqa: F401
