@@ -2,8 +2,10 @@
 
 import json
 import shlex
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from functools import cache
+from typing import Any
 
 from django import template
 from django.conf import settings
@@ -64,6 +66,29 @@ def ago(at: datetime) -> str:
     seconds = (timezone.now() - at).total_seconds()
     text = "just now" if seconds < 60 else f"{quantities.format_duration(seconds, parts=1)} ago"
     return format_html('<time datetime="{}" title="{} UTC">{}</time>', at.isoformat(), f"{at:%Y-%m-%d %H:%M:%S}", text)
+
+
+@register.filter
+def time_since(at: datetime | None) -> str:
+    """To the minute, since a live page may be half a minute old."""
+    if not at:
+        return ""
+    minutes = (timezone.now() - at) // timedelta(minutes=1)
+    return quantities.format_duration(60 * minutes, parts=2) if minutes > 0 else "under 1m"
+
+
+@register.filter
+def entry(mapping: Mapping[Any, Any] | str, key: object) -> Any:
+    """`mapping.get(key)`. A variable that the page lacks arrives as empty text."""
+    return None if isinstance(mapping, str) else mapping.get(key)
+
+
+@register.simple_tag
+def filter_options(choices: Iterable[str | tuple[str, str]], chosen: str) -> SafeString:
+    """Like `options`, for a filter's value from the address, which may be in any letter case, or not on offer."""
+    pairs = [(choice, choice) if isinstance(choice, str) else choice for choice in choices]
+    offered = next((value for value, _ in pairs if value.lower() == chosen.lower()), None)
+    return render_options(pairs if offered or not chosen else [chosen, *pairs], offered or chosen)
 
 
 @register.filter
