@@ -46,7 +46,7 @@ class SharedOrPersonal(Owned):
         return ownership in ("", PERSONAL if self.is_personal else SHARED) and super().answers_to(rest)
 
 
-def unique_shared_and_personal_names(model_name: str) -> list[models.UniqueConstraint]:
+def unique_shared_and_personal_names(model_name: str) -> list[models.BaseConstraint]:
     """A shared row's name is unique within its scope, and a personal one's among its owner's."""
     return [
         models.UniqueConstraint(

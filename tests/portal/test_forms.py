@@ -1,5 +1,6 @@
 """Every form that is refused comes back with what was typed, without its secrets, and marks the field."""
 
+import re
 import time
 from urllib.parse import urljoin
 
@@ -22,6 +23,7 @@ MORE = (
     "workloads/{asking}/",
     "credentials/{variables}/edit/",
 )
+NO_FORMS = "^(sso|cli|live)/|download|export|archive|/file/|/logs/"
 TYPED = ".//textarea[@name] | .//input[@name][not(@type) or contains('text search email date password', @type)]"
 TYPED += " | .//input[@type='datetime-local' or @type='number']"
 
@@ -83,7 +85,7 @@ def forms(cast, things):
         readers = row.get("GET", ())
         # Only its owner is offered all of a workload's forms.
         name = "owner" if path == "workloads/{queued}/" or "admin" not in readers else "admin"
-        if name not in readers or path.startswith(("sso/", "cli/")):
+        if name not in readers or re.search(NO_FORMS, path):
             continue
         browser = getattr(cast, name).browser
         session = browser.session

@@ -3,13 +3,11 @@
 import gzip
 import hashlib
 import shutil
-import tarfile
 from datetime import timedelta
 from tempfile import TemporaryFile
 from typing import IO
 
 from django.conf import settings
-from django.core.cache import cache
 from django.core.files import File
 from django.core.files.storage import default_storage
 from django.db import transaction
@@ -21,15 +19,14 @@ from core.http.uploads import Upload
 from core.storage.errors import translate_storage_errors
 from tenants.auth.principal import Principal
 from tenants.services import audit
-from turnwell.errors import Refusal, TooLarge, TooMany
+from turnwell.errors import TooLarge, TooMany
 from turnwell.quantities import format_file_size
 from workloads.models import CodeArchive
 from workloads.services.workload_builder import WorkloadBuilder
-from workloads.storage.code_archives import first_paths, repack, sole_folder
+from workloads.storage.code_archives import repack, sole_folder
 
 UNUSED_KEPT_FOR = timedelta(days=1)
 MAX_UNUSED = 200  # archives of one sender
-MAX_PATHS_SHOWN = 200
 _RETRY_AFTER_SECONDS = 3600
 
 
@@ -64,23 +61,6 @@ def receive_code(principal: Principal, project_name: str, upload: Upload, *, unw
         audit.record(principal, "code.send", code.key, project, new={"files": files, "size": code.size})
     code.unwrapped_folder = folder
     return code
-
-
-def code_paths(code: CodeArchive) -> list[str]:
-    """Some of the code's files, with those at its top first. Empty while the storage is away."""
-    cache_key = f"code-paths:{code.key}"
-    paths: list[str] | None = cache.get(cache_key)
-    if paths is None:
-        try:
-            with translate_storage_errors("The code"), default_storage.open(code.file) as packed:
-                found = first_paths(packed)
-        except (Refusal, OSError, tarfile.TarError):
-            return []
-        found.sort(key=lambda path: (path.count("/"), path))
-        # A name in a tar need not be UTF-8.
-        paths = [path.encode(errors="replace").decode() for path in found[:MAX_PATHS_SHOWN]]
-        cache.set(cache_key, paths, UNUSED_KEPT_FOR.total_seconds())
-    return paths
 
 
 def _digest_of(packed: IO[bytes]) -> str:

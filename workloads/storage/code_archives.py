@@ -11,7 +11,6 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedIOBase
-from itertools import islice
 from tempfile import TemporaryFile
 from typing import IO, Any
 
@@ -25,8 +24,6 @@ _MAX_TAR_HEADER_BYTES = 64 * 1024  # of one member
 _MAX_HEADER_BYTES = MAX_ENTRIES * 2048  # of all members
 _MAX_ZIP_DIRECTORY_BYTES = 12 * 2**20
 _MAX_XZ_MEMORY_BYTES = 70 * 2**20  # enough for xz -9
-_MAX_LISTED_ENTRIES = 2000
-_MAX_LISTED_BYTES = 32 * 2**20  # unpacked
 _MACOS_LITTER = "._", ".DS_Store"  # how the names start that macOS adds beside a folder when it packs one
 _FORMAT_ERRORS = (
     tarfile.TarError,
@@ -97,18 +94,6 @@ def sole_folder(source: IO[bytes], limit: int) -> str:
                 return ""
         return next(iter(names), "")
     return ""
-
-
-def first_paths(packed: IO[bytes]) -> list[str]:
-    """The paths of the files in what `repack` wrote, as far as they can be read quickly."""
-    paths = []
-    with tarfile.open(fileobj=packed, mode="r|gz") as archive:
-        for member in islice(archive, _MAX_LISTED_ENTRIES):
-            if not member.isdir():
-                paths.append(member.name)
-            if member.offset_data + member.size > _MAX_LISTED_BYTES:
-                break
-    return paths
 
 
 def _segments_of(member: tarfile.TarInfo) -> list[str]:

@@ -45,9 +45,9 @@ class _VariableRow(NamedTuple):
     value: str
     remove: str
 
-    @classmethod
-    def of(cls, variable: str) -> "_VariableRow":
-        return cls(f"variable:{variable}", f"value:{variable}", f"remove:{variable}")
+
+def _row_of(variable: str) -> _VariableRow:
+    return _VariableRow(f"variable:{variable}", f"value:{variable}", f"remove:{variable}")
 
 
 class CredentialForm(PersonalOrSharedForm):
@@ -85,7 +85,7 @@ class CredentialForm(PersonalOrSharedForm):
             self._add_row(variable)
 
     def _add_row(self, variable: str) -> None:
-        row = _VariableRow.of(variable)
+        row = _row_of(variable)
         self.fields[row.name] = TextField("Name", code=True, initial=variable)
         self.fields[row.value] = MultilineSecretField("New value", _KEPT)
         self.fields[row.remove] = TextField("Remove", widget=forms.CheckboxInput)
@@ -120,9 +120,9 @@ class CredentialForm(PersonalOrSharedForm):
     def _changes_to_variables(self) -> dict[str, Any]:
         typed = self.cleaned_data
         renames = {}
-        values = {}
+        values: dict[str, str | None] = {}
         for variable in self.variables:
-            row = _VariableRow.of(variable)
+            row = _row_of(variable)
             if self.data.get(row.remove):
                 values[variable] = None
                 continue
@@ -141,7 +141,7 @@ class CredentialForm(PersonalOrSharedForm):
         return [self[name] for name in ("title", "scope") if name in self.fields]
 
     def variable_rows(self) -> list[tuple[str, list[forms.BoundField]]]:
-        return [(variable, [self[name] for name in _VariableRow.of(variable)]) for variable in self.variables]
+        return [(variable, [self[name] for name in _row_of(variable)]) for variable in self.variables]
 
 
 def credential_list(request: HttpRequest) -> HttpResponse:

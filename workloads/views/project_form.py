@@ -15,7 +15,7 @@ from tenants.models import Scope
 from tenants.views.forms import SpecForm
 from turnwell.references import bare_name
 from workloads.models import CodeArchive, Workload
-from workloads.services.code import code_paths
+from workloads.storage.code_listing import code_paths
 from workloads.views.project_choices import Choices, ProjectChoices
 
 # The id of the element that asks for `render_project_parts`, whenever the project or the code has changed.

@@ -85,7 +85,7 @@ def test_an_environment_serves_only_its_scope_and_its_uses(cast):
     cast.lead.expect(403, "PATCH", "environments/site.nemo/", {"project": "llm"})
     lab = REQUEST | {"environment": "lab"}
     assert "for workspace use" in cast.owner.expect(400, "POST", "workloads/", lab)["detail"]
-    assert "does not exist" in cast.owner.expect(400, "POST", "workloads/", lab | {"project": "vision"})["detail"]
+    assert "for project llm" in cast.owner.expect(400, "POST", "workloads/", lab | {"project": "vision"})["detail"]
     assert cast.owner.expect(201, "POST", "workloads/", lab | {"kind": "workspace"})["preemptible"] is False
 
 

@@ -11,7 +11,7 @@ from tests.support.browsing import fill, signed_in_page, unfold
 from tests.support.forms import send_form
 from tests.workloads.storage.test_code import send, tar
 from workloads.models import CodeArchive, Workload
-from workloads.services.code import code_paths
+from workloads.storage.code_listing import code_paths
 
 SEARCH = {"entrypoint": "true", "searcher": "single", "metric": "loss"}
 OFFERING = "environment", "data_sources", "credentials", "pool"
