@@ -38,23 +38,28 @@ def confirm_harmful_changes(get_response: GetResponse) -> GetResponse:
         risk = risk_of_route(_RISK_BY_PATH, request.path) if request.method == "POST" else Risk.NONE
         if not risk or not request.user.is_authenticated:
             return get_response(request)
-        principal = principal_of(request)
-        with transaction.atomic():
-            # The lock keeps others from changing the organisation between the form's reading and its saving.
-            lock_site(principal)
-            comparison = Comparison(principal, risk)
-            response = get_response(request)
-            if response.status_code >= 400:
-                transaction.set_rollback(response.status_code >= 500)  # a refusal's audit entry stays
-                return response
-            preview = comparison.preview()
-            if preview.is_covered_by(request.POST.get(CONSENT_FIELD, "")):
-                return response
-            transaction.set_rollback(True)
-        list(messages.get_messages(request))  # discards the view's message that it has saved
-        return _render_confirmation(request, preview)
+        return respond_or_confirm(request, risk, get_response)
 
     return middleware
+
+
+def respond_or_confirm(request: HttpRequest, risk: Risk, get_response: GetResponse) -> HttpResponse:
+    """Undoes the change and asks first, if it does harm without consent. Also for a view whose input sets the risk."""
+    principal = principal_of(request)
+    with transaction.atomic():
+        # The lock keeps others from changing the organisation between the form's reading and its saving.
+        lock_site(principal)
+        comparison = Comparison(principal, risk)
+        response = get_response(request)
+        if response.status_code >= 400:
+            transaction.set_rollback(response.status_code >= 500)  # a refusal's audit entry stays
+            return response
+        preview = comparison.preview()
+        if preview.is_covered_by(request.POST.get(CONSENT_FIELD, "")):
+            return response
+        transaction.set_rollback(True)
+    list(messages.get_messages(request))  # discards the view's message that it has saved
+    return _render_confirmation(request, preview)
 
 
 def _render_confirmation(request: HttpRequest, preview: ChangePreview) -> HttpResponse:
