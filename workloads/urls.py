@@ -10,6 +10,7 @@ from workloads.api import catalog as catalog_api
 from workloads.api import code as code_api
 from workloads.api import data as data_api
 from workloads.api import kubeconfigs as kubeconfigs_api
+from workloads.api import logs as logs_api
 from workloads.api import maintenance as maintenance_api
 from workloads.api import outputs as outputs_api
 from workloads.api import unknown_jobs as unknown_jobs_api
@@ -23,6 +24,7 @@ from workloads.views import (
     data,
     files,
     listing,
+    logs,
     maintenance,
     node_map,
     organisation,
@@ -47,6 +49,8 @@ _router.register("unknown-jobs", unknown_jobs_api.UnknownJobViewSet, basename="a
 
 api = [
     *_router.urls,
+    path("workloads/<str:id>/logs/lines/", logs_api.LogLinesView.as_view(), name="api-workloads-log-lines"),
+    path("workloads/<str:id>/logs/search/", logs_api.LogSearchView.as_view()),
     path("workloads/<str:id>/outputs/", outputs_api.OutputListView.as_view()),
     path("workloads/<str:id>/outputs/download/", outputs_api.OutputArchiveView.as_view()),
     path("workloads/<str:id>/outputs/file/", outputs_api.OutputFileView.as_view()),
@@ -66,7 +70,9 @@ pages = [
     path("workloads/new/", submit.new_workload, name="new-workload"),
     path("workloads/new/preview/", submit.preview, name="new-workload-preview"),
     path("workloads/<key>/", workloads.workload_page, name="workload"),
-    path("workloads/<key>/logs/", workloads.workload_log, name="workload-logs"),
+    path("workloads/<key>/logs/", logs.download, name="workload-logs"),
+    path("workloads/<key>/logs/lines/", logs.lines, name="workload-log-lines"),
+    path("workloads/<key>/logs/search/", logs.search, name="workload-log-search"),
     re_path(
         f"^workloads/{KEY}/(?P<action>approve|reject|revoke|cancel|change|pause|resume|retry|delete|share|keep-running)/$",
         workloads.workload_action,

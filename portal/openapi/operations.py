@@ -196,7 +196,7 @@ class OperationSchema(AutoSchema):
         has_path_parameter = "{" in self.path
         names_an_object = has_path_parameter or "current" in self.path or bool(names & {"workload", "experiment"})
         is_of_expiring_resource = self._resource in ("runs", "checkpoints", "models", "events")
-        can_expire = is_of_expiring_resource or self.path.endswith(("/logs/", "/curve/"))
+        can_expire = is_of_expiring_resource or "/logs/" in self.path or self.path.endswith("/curve/")
         is_possible = {
             400: True,
             401: needs_token or is_change,

@@ -8,6 +8,7 @@ from turnwell.records.base import Record as Record
 from turnwell.records.catalog import *
 from turnwell.records.events import *
 from turnwell.records.experiments import *
+from turnwell.records.logs import *
 from turnwell.records.organisation import *
 from turnwell.records.previews import *
 from turnwell.records.search import *

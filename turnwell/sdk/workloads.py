@@ -24,6 +24,7 @@ from turnwell.records import (
 from turnwell.records.base import Record, key_of
 from turnwell.sdk import following
 from turnwell.sdk.files import Document, load_mapping
+from turnwell.sdk.log_lines import LogLines
 from turnwell.sdk.resources import Approvable, Deletable, R, Updatable, idempotency_headers
 from turnwell.sdk.transfers import LocalPath, unpack_and_merge, upload_code
 
@@ -76,7 +77,7 @@ class Runnable(Approvable[R], Deletable[R]):
         return {"code": code.id}
 
 
-class Workloads(Runnable[Workload], Updatable[Workload]):
+class Workloads(Runnable[Workload], Updatable[Workload], LogLines):
     def submit(
         self,
         workload: Document | None = None,

@@ -3,11 +3,12 @@
 import re
 
 from workloads.logs import store
+from workloads.logs.lines.rendering import plain_text
 from workloads.models import Attempt
 
 SEARCHED_BYTES = 8192  # at the end of the log
 _MAX_LENGTH = 300
-_TERMINAL_CODES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f]")
+LAUNCHERS_ERROR = "ChildFailedError"  # which torchrun raises after the failure of the program itself
 _EXCEPTION = re.compile(r"\w(Error|Exception):")
 
 
@@ -19,8 +20,12 @@ def error_line(attempt: Attempt, worker: int) -> str:
 
 def find_error_line(output: bytes) -> str:
     """The last line that names an exception, other than the one that torchrun adds. Failing that, the last line."""
-    text = _TERMINAL_CODES.sub("", output.decode(errors="replace"))
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    exceptions = [line for line in lines if _EXCEPTION.search(line) and "ChildFailedError" not in line]
+    texts = (plain_text(line).strip() for line in output.splitlines())
+    lines = [text for text in texts if text]
+    exceptions = [line for line in lines if names_an_exception(line)]
     candidates = exceptions or lines
     return candidates[-1][:_MAX_LENGTH] if candidates else ""
+
+
+def names_an_exception(line: str) -> bool:
+    return bool(_EXCEPTION.search(line)) and LAUNCHERS_ERROR not in line

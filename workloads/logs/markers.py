@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from workloads.backends.protocol import LogGap
 
 PREFIX = b"[Turnwell: "
+_SIZE_LIMIT = "A log over the size limit keeps its start and its end."
 
 
 def for_rotation(gap: LogGap) -> bytes:
@@ -23,7 +24,12 @@ def for_lost_end() -> bytes:
 
 def for_omission(size: int) -> bytes:
     """The omission can begin inside a line, so this marker always starts a new one."""
-    return b"\n" + _marker(f"{size:,} bytes are left out here. A log over the size limit keeps its start and its end.")
+    return b"\n" + _marker(f"{size:,} bytes are left out here. {_SIZE_LIMIT}")
+
+
+def for_omitted_lines(numbers: range) -> bytes:
+    """This one is never stored. It stands among numbered lines, and has no line break."""
+    return _marker(f"the output after line {numbers.start - 1:,} is left out here. {_SIZE_LIMIT}").rstrip()
 
 
 def _marker(text: str) -> bytes:

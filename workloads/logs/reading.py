@@ -44,6 +44,12 @@ def read_excerpt(attempt: Attempt, member: int, offset: int = 0, *, whole_lines:
     )
 
 
+def read_part(log: Log, unfiled: bytes, attempt_key: str, number: int) -> bytes:
+    """Takes what `store.read` has returned. The last part is shorter than the others, and may be empty."""
+    start = number * PART_BYTES
+    return b"".join(_read_range(log, unfiled, attempt_key, start, min(start + PART_BYTES, log.size)))
+
+
 def _last_line_end(log: Log, unfiled: bytes) -> int:
     unfinished_bytes = len(unfiled) - unfiled.rfind(b"\n") - 1
     return log.size if log.is_complete or unfinished_bytes > MAX_LINE_BYTES else log.size - unfinished_bytes

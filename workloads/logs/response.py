@@ -12,31 +12,22 @@ from pydantic import Field
 from core.http.streaming import streaming_response
 from core.storage.errors import translate_storage_errors
 from turnwell.errors import Invalid
-from turnwell.schema import Spec, any_case, matches_pattern, single_line, whole_number, word_list
-from workloads.logs.members import LAUNCHER, find_attempt, member_of
+from turnwell.schema import single_line, whole_number, word_list
+from workloads.logs.members import ALL_WORKERS, LogChoice, find_attempt, members_of, name_of_member
 from workloads.logs.reading import Excerpt, read_excerpt
 from workloads.logs.refreshing import refresh
 from workloads.logs.retention import require_kept
 from workloads.logs.search import matching_lines
 from workloads.models import Attempt, Workload
 
-ALL_WORKERS = "all"
-MAX_MERGED_WORKERS = 256  # Their offsets must fit in one URL.
 _COPY_SECONDS = 2  # for all the members of one request together
 _POLL_WAIT_SECONDS = 5  # for a slow cluster. After that, what has already been copied is served.
 _EXTRA_WAIT_SECONDS = 20  # for a reader who already has all that has been copied
 
-_Worker = Annotated[str, matches_pattern(r"[0-9]{1,9}|launcher|all", "a worker's number, launcher or all"), any_case]
 _Offset = Annotated[int, whole_number(-(10**15), 10**15)]
 
 
-class LogQuery(Spec):
-    attempt: Annotated[int, whole_number(1)] | None = Field(
-        default=None, description="The attempt's number. By default, the latest."
-    )
-    worker: _Worker | None = Field(
-        default=None, description="A worker's number, launcher or all. By default the launcher, or else worker 0."
-    )
+class LogQuery(LogChoice):
     offset: Annotated[list[_Offset], word_list, Field(min_length=1)] = Field(
         default=[0],
         description="Where to start, in bytes, or the last response's Turnwell-Next-Offset. "
@@ -71,12 +62,7 @@ def log_response(request: HttpRequest, workload: Workload) -> StreamingHttpRespo
 
 
 def _requested_members(workload: Workload, query: LogQuery) -> list[int]:
-    if query.worker == ALL_WORKERS:
-        members = list(range(workload.workers + 1 if workload.launcher else workload.workers))
-    else:
-        members = [member_of(workload, query.worker)]
-    if len(members) > MAX_MERGED_WORKERS:
-        raise Invalid.at("worker", f"Logs are merged for up to {MAX_MERGED_WORKERS} workers. Choose one.")
+    members = members_of(workload, query.worker)
     if len(query.offset) not in (1, len(members)):
         raise Invalid.at("offset", "Give one number, or what Turnwell-Next-Offset said.")
     return members
@@ -84,8 +70,7 @@ def _requested_members(workload: Workload, query: LogQuery) -> list[int]:
 
 def _labelled_lines(workload: Workload, excerpts: dict[int, Excerpt], query: LogQuery) -> Iterator[bytes]:
     for member, excerpt in excerpts.items():
-        name = LAUNCHER if member == workload.workers else member
-        label = f"[{name}] " if query.worker == ALL_WORKERS else ""
+        label = f"[{name_of_member(workload, member)}] " if query.worker == ALL_WORKERS else ""
         yield from matching_lines(excerpt.chunks, query.search, label)
 
 
@@ -98,7 +83,7 @@ def _fresh_excerpts(
         pairs = zip(members, starts, strict=True)
         return {member: read_excerpt(attempt, member, start, whole_lines=whole_lines) for member, start in pairs}
 
-    slow_member = _refresh_members(attempt, members)
+    slow_member = refresh_members(attempt, members)
     excerpts = read_all()
     if slow_member is not None and all(excerpt.start == excerpt.end for excerpt in excerpts.values()):
         refresh(attempt, slow_member, copy_seconds=_COPY_SECONDS, wait_seconds=_EXTRA_WAIT_SECONDS)
@@ -112,7 +97,7 @@ def _fresh_excerpts(
     return excerpts
 
 
-def _refresh_members(attempt: Attempt, members: list[int]) -> int | None:
+def refresh_members(attempt: Attempt, members: list[int]) -> int | None:
     """Copies new output for as many members as there is time for. Returns a member whose poll is still under way."""
     if not attempt.launched_at or attempt.ended_at or attempt.lost_since or attempt.cluster.error:
         return None

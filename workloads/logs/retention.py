@@ -15,7 +15,7 @@ from turnwell.errors import Expired
 from workloads.logs import store
 from workloads.logs.store import PART_BYTES
 from workloads.models import Log, Workload
-from workloads.models.logs import LogChunk
+from workloads.models.logs import LogChunk, LogPart
 
 _LOGS_PER_BATCH = 100
 _PARTS_PER_STEP = 200  # Progress is saved after erasing this many parts of a log.
@@ -89,6 +89,7 @@ def _empty(logs: QuerySet[Log]) -> None:
         withheld=0,
     )
     LogChunk.objects.filter(log__in=logs).delete()
+    LogPart.objects.filter(log__in=logs).delete()
 
 
 def _erase_omitted(log: Log, attempt_key: str) -> None:
@@ -96,6 +97,8 @@ def _erase_omitted(log: Log, attempt_key: str) -> None:
     remaining = range(max(omitted.start, log.erased_to // PART_BYTES), omitted.stop)
     parts = remaining[:_PARTS_PER_STEP]
     _delete_parts(attempt_key, log.worker, parts)
+    # The last of them stays in the index, since it says with which line the log goes on.
+    log.parts.filter(number__gte=omitted.start, number__lt=parts.stop - 1).delete()
     erased_to = parts.stop * PART_BYTES if len(parts) < len(remaining) else log.omitted_to
     Log.objects.filter(pk=log.pk, erased_to__lt=erased_to).update(erased_to=erased_to)
 

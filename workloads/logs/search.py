@@ -1,14 +1,10 @@
 """Filters a log's lines by the text that a reader sees in them, ignoring case and a terminal's control sequences."""
 
-import re
 from collections.abc import Iterable, Iterator
 
 from workloads.logs import markers
+from workloads.logs.lines.rendering import strip_escapes
 from workloads.logs.reading import MAX_LINE_BYTES
-
-# A terminal's control sequences: colours and cursor moves, links and titles, and the short ones such as ESC ( B.
-# static/turnwell/log.js hides the same ones.
-_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|[ -/]*[0-~])")
 
 
 def matching_lines(chunks: Iterable[bytes], search: str, label: str) -> Iterator[bytes]:
@@ -34,6 +30,4 @@ def matching_lines(chunks: Iterable[bytes], search: str, label: str) -> Iterator
 
 
 def _searchable(text: str) -> str:
-    if "\x1b" in text:
-        text = _ESCAPES.sub("", text)
-    return text.casefold()
+    return strip_escapes(text).casefold()

@@ -13,6 +13,7 @@ from django.utils import timezone
 from core.crypto import Undecryptable, decrypt, encrypt
 from workloads.backends.protocol import LogSlice
 from workloads.logs import markers
+from workloads.logs.lines import index
 from workloads.logs.masking import Carry
 from workloads.logs.secrets import masker_for
 from workloads.models import Attempt, Log
@@ -140,8 +141,10 @@ def _save(log: Log, attempt_key: str, added: bytes, carry: Carry) -> None:
     fields = list(_WRITTEN_FIELDS)
     old_size = log.size
     rewrites_tail = log.is_complete or _fills_a_part(log, len(added)) or log.chunk_count >= MAX_CHUNKS
+    index_entries = []
     if rewrites_tail:
-        log.tail = _file_whole_parts(log, attempt_key, unfiled_bytes(log) + added)
+        parts, log.tail = _file_whole_parts(log, attempt_key, unfiled_bytes(log) + added)
+        index_entries = index.entries_for_new_parts(log, old_size // PART_BYTES, parts)
         log.chunked_size = 0
         log.chunk_count = 0
         fields.append("tail")
@@ -163,14 +166,15 @@ def _save(log: Log, attempt_key: str, added: bytes, carry: Carry) -> None:
             return
         if rewrites_tail:
             LogChunk.objects.filter(log=log).delete()
+            index.save(log, index_entries)
         elif added:
             LogChunk.objects.create(log=log, offset=old_size, data=added)
 
 
-def _file_whole_parts(log: Log, attempt_key: str, unfiled: bytes) -> bytes:
-    """Returns the rest. The files are written before the row, so after a crash they are just written again."""
-    whole_parts = len(unfiled) // PART_BYTES
-    for index in range(whole_parts):
-        content = ContentFile(unfiled[index * PART_BYTES : (index + 1) * PART_BYTES])
-        default_storage.save(part_name(attempt_key, log.worker, log.size // PART_BYTES + index), content)
-    return unfiled[whole_parts * PART_BYTES :]
+def _file_whole_parts(log: Log, attempt_key: str, unfiled: bytes) -> tuple[list[bytes], bytes]:
+    """Returns those parts and the rest. Files are written before the row, so after a crash they are written again."""
+    whole_size = len(unfiled) - len(unfiled) % PART_BYTES
+    parts = [unfiled[start : start + PART_BYTES] for start in range(0, whole_size, PART_BYTES)]
+    for number, part in enumerate(parts, start=log.size // PART_BYTES):
+        default_storage.save(part_name(attempt_key, log.worker, number), ContentFile(part))
+    return parts, unfiled[whole_size:]

@@ -5,13 +5,13 @@ from typing import NamedTuple
 from django.contrib import messages
 from django.db import transaction
 from django.db.models import Sum
-from django.http import HttpRequest, HttpResponse, StreamingHttpResponse
+from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from tenants.auth.callers import principal_of
-from tenants.auth.contents import require_contents, why_hidden
+from tenants.auth.contents import why_hidden
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.auth.sessions import render_external_redirect
@@ -27,8 +27,6 @@ from workloads.gateway.tickets import running_attempt
 from workloads.lifecycle.stopping import acts_for
 from workloads.lifecycle.transitions import can_transition
 from workloads.lifecycle.warnings import warnings_for
-from workloads.logs import LAUNCHER, member_of
-from workloads.logs.response import ALL_WORKERS, MAX_MERGED_WORKERS, log_response
 from workloads.models import Activity, Attempt, DataSource, QueueEntry, Workload
 from workloads.models.workloads import NO_HOME, Priority, WorkloadQuerySet
 from workloads.scheduling.queue_positions import QueuePositions
@@ -47,6 +45,7 @@ from workloads.specs.workloads import KubeconfigSpec, Sharing, WorkloadChange
 from workloads.storage.homes import home_to_inherit, successors_without_a_home
 from workloads.storage.pins import checkpoint_store, mounted_source
 from workloads.views.deleted import explains_deletion
+from workloads.views.logs import log_choices
 
 MAX_ATTEMPTS_SHOWN = 20
 MAX_EVENTS_SHOWN = 100
@@ -58,12 +57,6 @@ class _Consumption(NamedTuple):
     ran_seconds: int
     left_seconds: int | None  # None without a time limit, or once the workload has ended
     gpu_hours: float
-
-
-class _LogChoice(NamedTuple):
-    value: str
-    label: str
-    is_selected: bool
 
 
 def visible_workloads(request: HttpRequest) -> WorkloadQuerySet:
@@ -87,7 +80,7 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "move": _latest_move(workload, attempts),
         "activity": Activity.objects.fresh().filter(attempt__workload=workload).first(),
         "spent": _consumption_of(workload, latest),
-        "log_choices": _log_choices(workload, latest.culprit if latest else None),
+        "log_choices": log_choices(workload, latest.culprit if latest else None),
         "events": workload.events.order_by("-pk")[:MAX_EVENTS_SHOWN],
         "is_of_other": not acts_for(principal, workload.requester),
         "review": review,
@@ -180,28 +173,6 @@ def _consumption_of(workload: Workload, latest: Attempt | None) -> _Consumption:
     if latest and latest.charges_gpus and not latest.ended_at:
         gpu_seconds += latest.charge * (now - latest.admitted_at).total_seconds()
     return _Consumption(round(waited_seconds), round(ran_seconds), left_seconds, gpu_hours=gpu_seconds / 3600)
-
-
-def _log_choices(workload: Workload, culprit: int | None) -> list[_LogChoice]:
-    """Whose log can be shown. The member that failed first is selected. A single worker needs no choice."""
-    member_count = workload.workers + bool(workload.launcher)
-    if member_count <= 1:
-        return []
-    selected = member_of(workload, None) if culprit is None else culprit
-    choices = []
-    if workload.launcher:
-        choices.append(_LogChoice(LAUNCHER, "Launcher", is_selected=selected == workload.workers))
-    if member_count <= MAX_MERGED_WORKERS:
-        choices.append(_LogChoice(ALL_WORKERS, "All", is_selected=False))
-    for index in range(workload.workers):
-        choices.append(_LogChoice(str(index), f"Worker {index}", is_selected=index == selected))
-    return choices
-
-
-def workload_log(request: HttpRequest, key: str) -> StreamingHttpResponse:
-    workload = visible_workloads(request).fetch(key)
-    require_contents(principal_of(request), workload.project)
-    return log_response(request, workload)
 
 
 def open_tool(request: HttpRequest, key: str) -> HttpResponse:
