@@ -226,9 +226,9 @@ def test_a_coloured_log_is_searched_as_shown_and_downloaded_whole(page, demo):
     key = demo.admin.submit(command=["printf", written])
     demo.admin.until(key, "succeeded")
     page.goto(f"/workloads/{key}/")
-    page.get_by_label("Show only lines with").fill("INFO step")
+    page.get_by_label("Search the log").fill("INFO step")
     page.keyboard.press("Enter")
-    expect(page.get_by_role("log")).to_have_text("INFO step 1")
+    expect(page.get_by_role("log").locator("[aria-current]")).to_have_text("INFO step 1")
     with page.expect_download() as download:
         page.locator("#log").get_by_role("link", name="Download").click()
     assert (download.value.suggested_filename, download.value.path().read_text()) == (f"{key}.log", written)
