@@ -14,6 +14,7 @@ from portal.live.views import changes
 from portal.offboarding import urls as offboarding
 from portal.openapi import urls as openapi
 from portal.search import urls as search
+from portal.whatif import urls as what_ifs
 from quotas import urls as quotas
 from tenants import urls as tenants
 from workloads import urls as workloads
@@ -35,6 +36,7 @@ urlpatterns = [
     *tenants.pages,
     *events.pages,
     *offboarding.pages,
+    *what_ifs.pages,
     *search.pages,
     *client.pages,
     *openapi.pages,

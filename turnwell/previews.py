@@ -18,6 +18,7 @@ _API_ROUTES = {
     f"(PATCH|DELETE) (departments|projects)/{_NAME}/": _BOTH,
     "POST (departments|projects|pools|loans|temporary-quotas)/": Risk.WORK,
     f"(PATCH|DELETE) pools/{_NAME}/": Risk.WORK,
+    f"POST what-ifs/{_NAME}/apply/": Risk.WORK,
     "PATCH policy/": Risk.WORK,
     f"POST (quota-requests/{_NAME}/approve|(loans|temporary-quotas)/{_NAME}/end)/": Risk.WORK,
     f"DELETE (grants|tokens|service-accounts|roles|providers|people)/{_NAME}/": Risk.ACCESS,

@@ -9,8 +9,9 @@ from portal.live.views import ChangesView
 from portal.offboarding import urls as offboarding
 from portal.openapi import urls as openapi
 from portal.search import urls as search
-from portal.simulator.history import HistoryJobsView, HistorySiteView
+from portal.simulator.api import HistoryJobsView, HistorySiteView
 from portal.sitefile.api import SiteFileView
+from portal.whatif import urls as what_ifs
 from quotas import urls as quotas
 from tenants import urls as tenants
 from workloads import urls as workloads
@@ -23,6 +24,7 @@ urlpatterns = [
     *events.api,
     *dashboard.api,
     *offboarding.api,
+    *what_ifs.api,
     *search.api,
     path("changes/", ChangesView.as_view()),
     path("history/site/", HistorySiteView.as_view()),

@@ -4,7 +4,7 @@ import math
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TextIO
@@ -36,6 +36,7 @@ class _Inputs:
     not_replayed: list[str]  # paths in the site file
     baseline: "SimulatedSite | None" = None  # the portal's present site, where the file changes it
     usage: "RecordedUsage | None" = None
+    changes: Sequence[str] = ()  # from the baseline, in words
 
 
 def _parse_seconds(text: str) -> float:
@@ -71,6 +72,7 @@ def simulate(
     as_json: bool,
 ) -> None:
     """Replay jobs through the scheduler, and show how long each project waits."""
+    from portal.simulator.conclusion import conclude_comparison, conclude_replay
     from portal.simulator.figures import compute_figures
     from portal.simulator.notes import notes_for_figures
     from portal.simulator.replay import write_runs
@@ -88,6 +90,10 @@ def simulate(
     if inputs.baseline:
         present = _replay(inputs.baseline, inputs.jobs, restart_cost, "Replaying the present site")
         figures["baseline"] = compute_figures(present)
+        figures["changes"] = list(inputs.changes)
+        figures["conclusion"] = conclude_comparison(figures["baseline"], figures)
+    else:
+        figures["conclusion"] = conclude_replay(figures)
     if inputs.usage:
         figures["usage"] = compare_with_usage(present, inputs.usage)
     if runs_path:
@@ -119,6 +125,7 @@ def _check_output_paths(*, inputs: list[str | None], outputs: list[str | None]) 
 
 
 def _read_inputs(*, site_path: str | None, jobs_path: str | None, history: str | None) -> _Inputs:
+    from portal.simulator.descriptions import describe_site_changes
     from portal.simulator.jobs import MAX_BYTES, read_jobs
     from portal.simulator.omissions import unreplayed_changes, unreplayed_rules
     from portal.simulator.site import build_site
@@ -137,6 +144,7 @@ def _read_inputs(*, site_path: str | None, jobs_path: str | None, history: str |
             not_replayed=unreplayed_changes(changes[0], present) if changes else [],
             baseline=build_site([present]) if changes else None,
             usage=RecordedUsage.of_history(jobs_file, response.headers),
+            changes=describe_site_changes(changes[0], present) if changes else [],
         )
     site = build_site(changes)
     try:
@@ -179,11 +187,20 @@ def _report_left_out_jobs(jobs: "list[LeftOutJob]") -> None:
 
 
 def _print_figures(figures: "ReplayFigures", *, as_json: bool) -> None:
+    from portal.simulator.notes import describe_replay
     from portal.simulator.table import HEADINGS, table_rows
 
     if as_json:
         print_json(figures)
-    elif not figures["jobs"] and "baseline" not in figures:
+        return
+    if "usage" in figures:
+        print_line(describe_replay(figures))
+        for change in figures.get("changes", []):
+            print_line(f"  {change}")
+        print_line("")
+    if not figures["jobs"] and "baseline" not in figures:
         print_line("There was no job to replay.")
     else:
         print_table([heading.upper() for heading in HEADINGS], table_rows(figures))
+        print_line("")
+        print_line(figures["conclusion"])

@@ -16,7 +16,7 @@ TAGS = {
     "Data": Tag("Data sources, their files, and credentials.", "data-sources credentials"),
     "Organisation": Tag(
         "Departments and projects with their quotas, and the site file.",
-        "site departments projects policy quota-requests temporary-quotas loans checklist",
+        "site departments projects policy quota-requests temporary-quotas loans what-ifs checklist",
     ),
     "Pools": Tag(
         "Clusters, pools and nodes.", "clusters pools pool-suggestions nodes maintenance unmanaged-pods unknown-jobs"

@@ -22,6 +22,7 @@ _RISK_BY_PATH = {
     f"/(departments|projects)/{_ANY}/(edit|delete)/": Risk.WORK | Risk.ACCESS,
     f"/pools/{_ANY}/(edit|delete)/": Risk.WORK,
     "/dashboard/": Risk.WORK,
+    f"/what-if/{_ANY}/apply/": Risk.WORK,
     "/new/(department|project|pool|loan|temporary-quota)/": Risk.WORK,
     f"/(quota-requests/{_ANY}/approve|(loans|temporary-quotas)/{_ANY}/end)/": Risk.WORK,
     f"/(members/{_ANY}/remove|people/{_ANY}/(deactivate|end-access|reset))/": Risk.ACCESS,

@@ -5,6 +5,7 @@ from events.services import sweep as events
 from experiments.controller import sweep as experiments
 from experiments.metrics.retention import expire_metrics
 from portal.offboarding.expiry_notices import watch_credentials
+from portal.whatif.runner import sweep_what_ifs
 from tenants.services.audit import expire_refusals
 from tenants.services.members import remove_ended_roles
 from workloads.accounting.guaranteed_waits import CACHE_INTERVAL_SECONDS, cache_guaranteed_waits
@@ -22,6 +23,7 @@ PERIODIC_TASKS = (
     PeriodicTask("cache_guaranteed_waits", cache_guaranteed_waits, interval_seconds=CACHE_INTERVAL_SECONDS),
     *experiments.PERIODIC_TASKS,
     *events.PERIODIC_TASKS,
+    PeriodicTask("sweep_what_ifs", sweep_what_ifs, interval_seconds=5),
     PeriodicTask("watch_credentials", watch_credentials, interval_seconds=60),
     PeriodicTask("remove_ended_roles", remove_ended_roles, interval_seconds=30),
     PeriodicTask("expire_refusals", expire_refusals, interval_seconds=300),

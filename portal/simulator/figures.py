@@ -1,10 +1,12 @@
 """Sums up a replay. A job's wait is the time from its submission to its end, less the work that it got done."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import NotRequired, TypedDict
+from typing import NotRequired, TypedDict, cast
 
+from portal.simulator.jobs import JobRow
 from portal.simulator.replay import Replay
 from portal.simulator.usage import UsageComparison
 from quotas.scheduler.simulation import RunOutcome
@@ -35,13 +37,15 @@ class LeftOutJob(TypedDict):
 
 
 class ReplayFigures(WaitSummary):
-    """What `--json` prints. The command adds the last three."""
+    """What `--json` prints. The command adds those that are not required."""
 
     projects: list[ProjectSummary]
     left_out: list[LeftOutJob]
     not_replayed: NotRequired[list[str]]
     baseline: NotRequired["ReplayFigures"]  # of the portal's present site, where the site file changes it
     usage: NotRequired[UsageComparison]
+    changes: NotRequired[list[str]]  # in words, where there is a baseline
+    conclusion: NotRequired[str]
 
 
 @dataclass
@@ -69,12 +73,19 @@ class _Totals:
         )
 
 
-def compute_figures(replay: Replay) -> ReplayFigures:
+def compute_figures(replay: Replay, only_projects: Collection[str] | None = None) -> ReplayFigures:
+    """`only_projects` has names in lower case. The figures then hold nothing of any other project."""
+
+    def is_counted(job: JobRow) -> bool:
+        return only_projects is None or job.project.lower() in only_projects
+
     overall = _Totals()
     by_project: dict[str, _Totals] = defaultdict(_Totals)
     done_seconds: dict[int, float] = defaultdict(float)  # by job
     for run in replay.runs:
         job = replay.jobs[run.job]
+        if not is_counted(job):
+            continue
         gpus = job.total_gpus
         progress = replay.progress_seconds(run)
         done_seconds[run.job] += progress
@@ -98,5 +109,16 @@ def compute_figures(replay: Replay) -> ReplayFigures:
     left_out = [
         LeftOutJob(id=replay.jobs[index].id, line=replay.jobs[index].line, reason=reason)
         for index, reason in sorted(replay.left_out.items())
+        if is_counted(replay.jobs[index])
     ]
     return {**overall.summarize(), "projects": projects, "left_out": left_out}
+
+
+def summary_of(figures: WaitSummary) -> WaitSummary:
+    """Drops whatever else a project's or a replay's figures have."""
+    return cast(WaitSummary, {field: value for field, value in figures.items() if field in WaitSummary.__annotations__})
+
+
+def summaries_by_project(figures: ReplayFigures) -> defaultdict[str, WaitSummary]:
+    """A project that has no jobs reads as all zeros."""
+    return defaultdict(_Totals().summarize, {project["name"]: summary_of(project) for project in figures["projects"]})

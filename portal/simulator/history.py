@@ -1,90 +1,79 @@
-"""The API that exports the portal's own past, as the site file and the jobs file that `turnwell simulate` reads."""
+"""Reads the portal's present site and its past work, as the site file and the rows of jobs that a replay takes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from datetime import timedelta
 from math import inf
-from typing import Any
+from typing import Any, NamedTuple
 
-from django.db.models import Exists, OuterRef, Prefetch
+from django.db.models import Exists, F, OuterRef, Prefetch
 from django.db.models.functions import Coalesce
-from django.http import StreamingHttpResponse
-from django.utils import timezone
-from drf_spectacular.utils import OpenApiParameter, extend_schema
-from pydantic import Field
-from rest_framework.request import Request
-from rest_framework.response import Response
 
-from core.api import BaseAPIView
-from core.http.csv_exports import Row, csv_response, iterate_batches
-from core.http.handlers import spec_parameters
+from core.http.csv_exports import Row, iterate_batches
 from portal.simulator.jobs import OPTIONAL_COLUMNS, REQUIRED_COLUMNS
-from portal.simulator.usage import CHARGED_COLUMN, SINCE_HEADER, UNTIL_HEADER
-from portal.sitefile.specs import SiteFile
+from portal.simulator.usage import CHARGED_COLUMN
 from quotas.api.branches import DepartmentSerializer, ProjectSerializer
 from quotas.api.pools import PoolSerializer, ResourcesSerializer
 from quotas.models import Pool, Quota, TemporaryQuota
+from quotas.scheduler.resources import Resources
 from quotas.selectors.pool_state import empty_pool_state
-from tenants.auth.callers import principal_of
 from tenants.models import Scope
 from turnwell.quantities import format_cpu, format_memory
-from turnwell.schema import Duration, Spec
 from workloads.accounting.ledger import TimeSpan
 from workloads.models import Attempt, Workload
-from workloads.models.relations import prefetch_relations
+from workloads.models.relations import PoolChoice, pool_choices_by_workload
 
-_PURPOSE = "replay the portal's history"
-_PERIOD_HEADERS = [
-    OpenApiParameter(name, str, OpenApiParameter.HEADER, description=text, required=True, response=[200])
-    for name, text in {SINCE_HEADER: "When the period begins.", UNTIL_HEADER: "When it ends."}.items()
-]
-
-
-class HistoryQuery(Spec):
-    last: Duration = Field(default=30 * 86400, description="How far back to go.")
+JOB_COLUMNS = *REQUIRED_COLUMNS, *OPTIONAL_COLUMNS, CHARGED_COLUMN
+_WORKLOAD_FIELDS = (
+    *("pk", "key", "project_name", "person", "ran_before_decision"),
+    *("created_at", "decided_at", "time_limit", "ran_for", "priority", "preemptible"),
+    *("pool_id", "has_pool_choices", "workers", "gpus", "cpu", "memory"),
+)
 
 
-class HistorySiteView(BaseAPIView):
-    """The pools and quotas as they are now, for administrators. A pool's nodes all have its commonest size."""
-
-    @extend_schema(summary="Get the site file of a replay", responses=SiteFile)
-    def get(self, request: Request) -> Response:
-        principal_of(request).require_administrator(_PURPOSE)
-        quotas = Prefetch("quotas", Quota.objects.select_related("pool"))
-        scopes = list(Scope.objects.select_related("parent").prefetch_related(quotas).order_by("pk"))
-        _add_temporary_quota(scopes)
-        departments = [scope for scope in scopes if scope.kind == Scope.Kind.DEPARTMENT]
-        projects = [scope for scope in scopes if scope.kind == Scope.Kind.PROJECT]
-        pools = Pool.objects.in_use().select_related("cluster").order_by("pk")
-        return Response(
-            {
-                "policy": Scope.objects.site().settings_under("policy") or None,
-                "pools": [_pool_entry(pool) for pool in pools],
-                "departments": DepartmentSerializer(departments, many=True).data,
-                "projects": ProjectSerializer(projects, many=True).data,
-            }
-        )
+class ReplayedNodes(NamedTuple):
+    number: int
+    size: Resources | None
 
 
-class HistoryJobsView(BaseAPIView):
-    """The work that held a place in the `last` stretch of time, for as long as it did so then. For administrators."""
+def present_site() -> dict[str, Any]:
+    quotas = Prefetch("quotas", Quota.objects.select_related("pool"))
+    scopes = list(Scope.objects.select_related("parent").prefetch_related(quotas).order_by("pk"))
+    add_temporary_quota(quota for scope in scopes for quota in scope.quotas.all())
+    departments = [scope for scope in scopes if scope.kind == Scope.Kind.DEPARTMENT]
+    projects = [scope for scope in scopes if scope.kind == Scope.Kind.PROJECT]
+    pools = Pool.objects.in_use().select_related("cluster").order_by("pk")
+    return {
+        "policy": Scope.objects.site().settings_under("policy") or None,
+        "pools": [_pool_entry(pool) for pool in pools],
+        "departments": DepartmentSerializer(departments, many=True).data,
+        "projects": ProjectSerializer(projects, many=True).data,
+    }
 
-    @extend_schema(
-        summary="Get the jobs of a replay",
-        parameters=[spec_parameters(HistoryQuery), *_PERIOD_HEADERS],
-        responses={(200, "text/csv"): str},
-    )
-    def get(self, request: Request) -> StreamingHttpResponse:
-        principal_of(request).require_administrator(_PURPOSE)
-        until = timezone.now()
-        stretch = TimeSpan(until - timedelta(seconds=HistoryQuery.parse(request.GET.dict()).last), until)
-        period = {
-            SINCE_HEADER: stretch.since.isoformat(timespec="seconds"),
-            UNTIL_HEADER: until.isoformat(timespec="seconds"),
-        }
-        columns = [*REQUIRED_COLUMNS, *OPTIONAL_COLUMNS, CHARGED_COLUMN]
-        return csv_response(request, columns, _batches_of_jobs(stretch, columns), period, line_end="\n")
+
+def replayed_nodes(pool: Pool) -> ReplayedNodes:
+    """Nodes of the pool's commonest size, as many as give the same capacity or as its autoscaler may add."""
+    state = empty_pool_state(pool, Quota.objects.none())
+    units_in = state.shapes.units_in
+    sizes = Counter(node.capacity for node in state.nodes.values() if units_in(node.capacity))
+    if not sizes:
+        return ReplayedNodes(pool.max_nodes or 0, pool.declared_node)
+    [(size, _)] = sizes.most_common(1)
+    return ReplayedNodes(pool.max_nodes or round(sum(map(units_in, sizes.elements())) / units_in(size)), size)
+
+
+def pools_sharing_work(stretch: TimeSpan, pool_ids: Collection[int]) -> set[int]:
+    """These pools, and all that a change to them can reach through work that could run in more than one."""
+    choices = PoolChoice.objects.filter(workload__in=stretch.attempts().values("workload"))
+    links = [set(pair) for pair in choices.order_by().values_list("workload__pool", "pool").distinct()]
+    reached = set(pool_ids)
+    while further := {pool_id for link in links if link & reached for pool_id in link} - reached:
+        reached |= further
+    return reached
+
+
+def count_jobs(stretch: TimeSpan, pool_ids: Collection[int]) -> int:
+    return stretch.attempts().filter(pool__in=pool_ids).values("workload").distinct().count()
 
 
 @dataclass
@@ -97,10 +86,11 @@ class _TimeInPeriod:
     uncounted: float = 0  # what a live attempt has run, also before the period. `Workload.ran_for` lacks it
 
 
-def _times_in_period(stretch: TimeSpan, workloads: Sequence[Workload]) -> dict[int, _TimeInPeriod]:
+def _times_in_period(stretch: TimeSpan, workload_ids: Sequence[int]) -> dict[int, _TimeInPeriod]:
     times: dict[int, _TimeInPeriod] = defaultdict(_TimeInPeriod)
-    fields = "workload_id", "waited", "charges_gpus", "admitted_at", "started_at", "lost_since", "ended_at"
-    for attempt in stretch.attempts().filter(workload__in=workloads).only(*fields).annotate(charged=stretch.charged):
+    attempts = stretch.attempts().filter(workload__in=workload_ids)
+    fields = "workload_id", "waited", "charges_gpus", "admitted_at", "ended_at", "charged"
+    for attempt in attempts.annotate(charged=stretch.charged).values_list(*fields, named=True):
         time_in_period = times[attempt.workload_id]
         end = min(attempt.ended_at or stretch.until, stretch.until)
         queued_at = (attempt.admitted_at - stretch.since).total_seconds() - attempt.waited
@@ -108,28 +98,33 @@ def _times_in_period(stretch: TimeSpan, workloads: Sequence[Workload]) -> dict[i
         time_in_period.held += max(0, (end - max(attempt.admitted_at, stretch.since)).total_seconds())
         if attempt.charges_gpus:
             time_in_period.charged += attempt.charged
-        if not attempt.ended_at:
-            time_in_period.uncounted += attempt.running_time.total_seconds()
+    for live in attempts.filter(ended_at=None).only("workload_id", "started_at", "lost_since", "ended_at"):
+        if live.workload_id in times:
+            times[live.workload_id].uncounted += live.running_time.total_seconds()
     return times
 
 
-def _batches_of_jobs(stretch: TimeSpan, columns: Sequence[str]) -> Iterator[list[Row]]:
+def batches_of_jobs(stretch: TimeSpan, pool_ids: Collection[int] | None = None) -> Iterator[list[Row]]:
+    """A row of `JOB_COLUMNS` for each workload that held a place in the period, in those pools or else in any."""
     pool_names = dict(Pool.objects.values_list("pk", "name"))
-    # A decision that came after an attempt was text a change, and did not hold the workload back.
+    # A decision that came after an attempt was about a change, and did not hold the workload back.
     before_decision = Attempt.objects.filter(workload=OuterRef("pk"), admitted_at__lt=OuterRef("decided_at"))
-    workloads = Workload.objects.filter(Exists(stretch.attempts().filter(workload=OuterRef("pk"))))
-    workloads = workloads.select_related("project").annotate(
+    attempts = stretch.attempts() if pool_ids is None else stretch.attempts().filter(pool__in=pool_ids)
+    workloads = Workload.objects.filter(Exists(attempts.filter(workload=OuterRef("pk"))))
+    workloads = workloads.annotate(
+        project_name=F("project__name"),
         ran_before_decision=Exists(before_decision),
         person=Coalesce("requester__answers_to__name", "requester__name"),
     )
-    for batch in iterate_batches(workloads.defer("env", "command", "args")):
-        prefetch_relations(batch)
-        yield [[job.get(column) for column in columns] for job in _job_rows(stretch, batch, pool_names)]
+    rows: Any = workloads.values_list(*_WORKLOAD_FIELDS, named=True)  # model instances would take twice as long
+    for batch in iterate_batches(rows):
+        yield [[job.get(column) for column in JOB_COLUMNS] for job in _job_rows(stretch, batch, pool_names)]
 
 
 def _job_rows(stretch: TimeSpan, workloads: Sequence[Any], pool_names: dict[int, str]) -> Iterator[dict[str, Any]]:
-    """The cells of each workload's row, by column. Workloads are annotated with `ran_before_decision` and `person`."""
-    times = _times_in_period(stretch, workloads)
+    """The cells of each workload's row, by column. The workloads are named tuples of `_WORKLOAD_FIELDS`."""
+    times = _times_in_period(stretch, [workload.pk for workload in workloads])
+    pool_choices = pool_choices_by_workload([workload.pk for workload in workloads if workload.has_pool_choices])
     for workload in workloads:
         time_in_period = times.get(workload.pk)
         if not time_in_period:  # its admission was committed only just now
@@ -138,6 +133,7 @@ def _job_rows(stretch: TimeSpan, workloads: Sequence[Any], pool_names: dict[int,
         submitted = ((approved_at or workload.created_at) - stretch.since).total_seconds()
         if submitted < 0:  # it is older than the period, so it arrives when it first queued inside that
             submitted = max(0, time_in_period.queued_at)
+        pool_ids = pool_choices.get(workload.pk, [workload.pool_id])
         time_limit = None
         if workload.time_limit:
             # A job that took the same time as it really did has as much of its limit left as it really had.
@@ -145,12 +141,12 @@ def _job_rows(stretch: TimeSpan, workloads: Sequence[Any], pool_names: dict[int,
             time_limit = f"{max(time_in_period.held + left, 0.001):.3f}"
         yield {
             "id": workload.key,
-            "project": workload.project.name,
+            "project": workload.project_name,
             "submit_s": f"{submitted:.3f}",
             "duration_s": f"{time_in_period.held:.3f}",
             "workers": workload.workers,
             "gpus": workload.gpus,
-            "pool": " ".join(pool_names[pool_id] for pool_id in workload.pool_ids if pool_id in pool_names),
+            "pool": " ".join(pool_names[pool_id] for pool_id in pool_ids if pool_id in pool_names),
             "priority": workload.priority,
             "preemptible": str(workload.preemptible).lower(),
             "time_limit_s": time_limit,
@@ -161,11 +157,13 @@ def _job_rows(stretch: TimeSpan, workloads: Sequence[Any], pool_names: dict[int,
         }
 
 
-def _add_temporary_quota(scopes: list[Scope]) -> None:
+def add_temporary_quota(quotas: Iterable[Quota]) -> None:
     """A replay has no calendar, so today's temporary quota counts as standing. Nothing is saved."""
-    quotas = {(scope.pk, quota.pool_id): quota for scope in scopes for quota in scope.quotas.all()}
+    by_scope_and_pool = {(quota.scope_id, quota.pool_id): quota for quota in quotas}
     for temporary in TemporaryQuota.objects.active():
-        quota = quotas[temporary.scope_id, temporary.pool_id]
+        quota = by_scope_and_pool.get((temporary.scope_id, temporary.pool_id))
+        if not quota:
+            continue
         quota.is_temporary = False
         quota.guaranteed += temporary.gpus
         if quota.limit is not None:
@@ -173,13 +171,6 @@ def _add_temporary_quota(scopes: list[Scope]) -> None:
 
 
 def _pool_entry(pool: Pool) -> dict[str, Any]:
-    """The pool as a site file would declare it: nodes of its commonest size, as many as give the same capacity."""
-    values = dict(PoolSerializer(pool).data)
-    state = empty_pool_state(pool)
-    units_in = state.shapes.units_in
-    sizes = Counter(node.capacity for node in state.nodes.values() if units_in(node.capacity))
-    if not sizes:
-        return values | {"nodes": 0}
-    [(size, _)] = sizes.most_common(1)
-    count = round(sum(map(units_in, sizes.elements())) / units_in(size))
-    return values | {"nodes": count, "node": ResourcesSerializer(size).data, "max_nodes": None}
+    nodes = replayed_nodes(pool)
+    size = ResourcesSerializer(nodes.size).data if nodes.size else None
+    return {**PoolSerializer(pool).data, "nodes": nodes.number, "node": size, "max_nodes": None}

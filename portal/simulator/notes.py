@@ -1,9 +1,27 @@
 """What a reader of a replay's figures has to know about them, for the terminal and the report alike."""
 
+from datetime import datetime
+
+from portal.simulator.descriptions import describe_period
 from portal.simulator.figures import ReplayFigures
 from portal.simulator.usage import UsageComparison
 
+WHAT_IS_LEFT_OUT = (
+    "A replay leaves out approvals, policies, budgets, loans, maintenance windows, pauses and work that never "
+    "started. So its waits can differ from the real ones."
+)
 _PATHS_SHOWN = 12
+
+
+def describe_replay(figures: ReplayFigures) -> str:
+    """For a replay of the portal's history, a sentence that names its dates and leads to its list of changes."""
+    usage = figures["usage"]
+    period = describe_period(datetime.fromisoformat(usage["since"]), datetime.fromisoformat(usage["until"]))
+    if figures.get("changes"):
+        return f"The work {period} is replayed on the present site, and with this change:"
+    if "baseline" in figures:
+        return f"The work {period} is replayed on the present site. The site file changes nothing that is replayed."
+    return f"The work {period} is replayed on the present site."
 
 
 def notes_for_figures(figures: ReplayFigures) -> list[str]:
@@ -15,10 +33,7 @@ def notes_for_figures(figures: ReplayFigures) -> list[str]:
             named += f" and {len(paths) - _PATHS_SHOWN:,} more"
         notes.append(f"These settings of the site file are not replayed, and change no figure: {named}.")
     if "usage" in figures:
-        notes.append(
-            "A replay leaves out approvals, policies, budgets, loans, maintenance windows, pauses and work that never "
-            "started. So its waits can differ from the real ones."
-        )
+        notes.append(WHAT_IS_LEFT_OUT)
         present = figures.get("baseline", figures)
         notes.append(_describe_usage(figures["usage"], replayed_gpu_hours=present["gpu_hours"]))
     return notes

@@ -8,7 +8,7 @@ from portal.sitefile.specs import SiteFile
 
 # What `build_site` reads of each section.
 _BRANCH_FIELDS = {"name", "quota", "archived"}
-_REPLAYED_FIELDS = {
+REPLAYED_FIELDS = {
     "pools": {"name", "nodes", "node", "max_nodes", "uncharged", "min_runtime", "hold_after", "borrowing_half_life"},
     "departments": {*_BRANCH_FIELDS, "parent"},
     "projects": {*_BRANCH_FIELDS, "department"},
@@ -38,14 +38,14 @@ def unreplayed_changes(changes: SiteFile, present: SiteFile) -> list[str]:
 def _unreplayed_settings(site: SiteFile, present: SiteFile) -> Iterator[_Setting]:
     present_sections = given_values(present)
     for section, content in sorted(given_values(site).items()):
-        if section not in _REPLAYED_FIELDS:
+        if section not in REPLAYED_FIELDS:
             yield _Setting(section, content or None, present_sections.get(section))
             continue
         present_entries = {spec.name.lower(): given_values(spec) for spec in getattr(present, section)}
         for spec in content:
             present_entry = present_entries.get(spec.name.lower(), {})
             for field, value in sorted(given_values(spec).items()):
-                if field not in _REPLAYED_FIELDS[section]:
+                if field not in REPLAYED_FIELDS[section]:
                     yield _Setting(f"{section}.{spec.name}.{field}", value, present_entry.get(field))
 
 

@@ -16,6 +16,7 @@ from quotas.scheduler.work import SchedulingRequest
 from turnwell.documents import escape_csv_formula
 from turnwell.errors import Refusal, unknown_name_message
 
+DEFAULT_RESTART_COST = 300  # seconds
 _STEPS_BETWEEN_PROGRESS = 500
 
 

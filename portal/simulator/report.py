@@ -9,7 +9,7 @@ from typing import NamedTuple
 from core.charts import COLOURS, BarSeries, render_bar_chart
 from portal.settings.assets import ASSETS
 from portal.simulator.figures import ReplayFigures
-from portal.simulator.notes import notes_for_figures
+from portal.simulator.notes import describe_replay, notes_for_figures
 from portal.simulator.replay import Replay
 from portal.simulator.table import HEADINGS, table_rows
 from turnwell.quantities import format_count, format_duration
@@ -27,7 +27,7 @@ class _Span(NamedTuple):
 
 
 def render_report(replay: Replay, figures: ReplayFigures) -> str:
-    cards = [_card("By project", _table(HEADINGS, table_rows(figures), has_numbers=True))]
+    cards = [_conclusion_card(figures), _card("By project", _table(HEADINGS, table_rows(figures), has_numbers=True))]
     if replay.runs:
         cards.append(_card("Mean wait by project", _wait_chart(figures), lead="In minutes."))
         cards += _timeline_cards(replay)
@@ -51,6 +51,13 @@ def render_report(replay: Replay, figures: ReplayFigures) -> str:
 def _card(title: str, body_html: str, lead: str = "") -> str:
     lead_html = f'<p class="muted">{escape(lead)}</p>' if lead else ""
     return f'<section class="card"><header><h2>{escape(title)}</h2>{lead_html}</header>{body_html}</section>'
+
+
+def _conclusion_card(figures: ReplayFigures) -> str:
+    lines = [describe_replay(figures), *figures.get("changes", [])] if "usage" in figures else []
+    paragraphs = "".join(f"<p>{escape(line)}</p>" for line in lines)
+    conclusion = f"<p><strong>{escape(figures['conclusion'])}</strong></p>"
+    return _card("Conclusion", f'<div class="padded fields">{paragraphs}{conclusion}</div>')
 
 
 def _table(headings: list[str], rows: list[list[str]], *, has_numbers: bool = False) -> str:

@@ -104,6 +104,14 @@ MENU: dict[Group, list[MenuPage]] = {
             used_by=_holders_of(Permission.APPROVE, Permission.ORGANISE, Permission.REQUEST_QUOTA),
             prefixes="/quota-requests/",
         ),
+        MenuPage(
+            "What if?",
+            "what-ifs",
+            "what-if simulate replay try quotas nodes capacity planning",
+            open_to=_ORGANISERS,
+            icon="git-compare-arrows",
+            prefixes="/new/what-if/",
+        ),
         MenuPage("Usage", "usage", "reports costs billing chargeback budgets", icon="chart-column"),
         MenuPage(
             "Pools",

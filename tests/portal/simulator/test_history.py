@@ -1,10 +1,12 @@
 import csv
-from datetime import timedelta
+import re
+from datetime import datetime, timedelta
 from urllib.parse import urlencode
 
 import pytest
 from django.utils import timezone
 
+from portal.simulator.descriptions import describe_site_changes
 from portal.simulator.figures import compute_figures
 from portal.simulator.jobs import read_jobs
 from portal.simulator.notes import notes_for_figures
@@ -15,6 +17,8 @@ from portal.simulator.usage import RecordedUsage, compare_with_usage
 from portal.sitefile.specs import parse_site
 from tenants.models import Account
 from tests.support.clock import hours_pass
+from tests.support.in_process_cli import run_cli
+from tests.support.what_ifs import contended_past
 from workloads.models import Attempt, Workload
 
 
@@ -118,3 +122,36 @@ def test_a_job_carries_the_person_who_answers_for_it(cast, workers):
     Workload.objects.filter(key=automated).update(requester=robot)
     jobs = read_jobs(cast.admin.call("GET", "history/jobs/?last=1h").getvalue())
     assert {job.id: job.person for job in jobs} == {own: person.name, automated: person.name}
+
+
+def test_the_report_of_a_replayed_history_names_the_change_and_the_dates_and_concludes(cast, live_server, tmp_path):
+    contended_past()
+    changes = tmp_path / "more.yaml"
+    changes.write_text("pools: [{name: H100, nodes: 6}]\nprojects: [{name: Vision, quota: {h100: {limit: 4}}}]")
+    report = tmp_path / "report.html"
+    arguments = "simulate", "--history", "1d", "--site", str(changes), "--html", str(report)
+    for text in run_cli(live_server, cast.admin, *arguments), report.read_text():
+        since, until = re.search(r"The work from (.{16}) to (.{16}) UTC is replayed", text).groups()
+        assert datetime.fromisoformat(until) - datetime.fromisoformat(since) == timedelta(days=1)
+        assert "Pool h100: nodes from 2 to 6" in text
+        assert "Project vision in h100: limit from none to 4" in text
+        assert "and vision would have lost (2 of its jobs could not have run)." in text
+
+
+def test_only_what_differs_from_the_present_site_is_described(cast):
+    changes = {
+        "pools": [{"name": "h100", "nodes": 2, "node": {"gpus": 4, "memory": "768Gi"}, "min_runtime": "10m"}],
+        "departments": [{"name": "product", "quota": {"a40": {"limit": 2}, "h100": {"guaranteed": 4, "weight": 1}}}],
+        "projects": [
+            {"name": "llm", "department": "RESEARCH", "archived": True},
+            {"name": "vision", "quota": {"a40": None}},
+            {"name": "speech", "department": "product"},
+        ],
+    }
+    assert describe_site_changes(parse_site(changes), parse_site(cast.admin.get("history/site/"))) == [
+        "Pool h100: node.gpus from 8 to 4, min_runtime from 0s to 10m",
+        "Department product in a40: a new quota, guaranteed 0, limit 2",
+        "Project llm: archived from false to true",
+        "Project vision in a40: no quota any more",
+        "Project speech: new, department from none to product",
+    ]
