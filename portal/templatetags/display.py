@@ -55,6 +55,15 @@ def duration(length: timedelta | float) -> str:
     return quantities.format_duration(seconds, parts=2)
 
 
+@register.simple_tag
+def timer(length: timedelta | float, *, counts: bool, step: int = 1) -> str:
+    """A duration to which, while it `counts`, the page's script adds `step` every second between refreshes."""
+    if not counts:
+        return duration(length)
+    seconds = length.total_seconds() if isinstance(length, timedelta) else length
+    return format_html('<span data-seconds="{}" data-step="{}">{}</span>', int(seconds), step, duration(seconds))
+
+
 @register.filter
 def moment(at: datetime) -> str:
     """A date and time in UTC, which the page's script converts to the reader's time zone."""

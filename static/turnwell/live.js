@@ -7,6 +7,7 @@
   let place = null;
   const followed = new Set(); // ids of parts
   const versions = new Map(); // by the id of the part that shows it
+  const shownAt = new WeakMap(); // by timer
 
   function say(cause, link, { isFault = true } = {}) {
     const notice = document.getElementById("connection");
@@ -45,6 +46,23 @@
     }
   }
 
+  // As the filter `duration` writes it: the largest unit, and the next one unless that is 0.
+  function formatDuration(seconds) {
+    const counts = { d: seconds / 86400, h: (seconds / 3600) % 24, m: (seconds / 60) % 60, s: seconds % 60 };
+    const spans = Object.entries(counts).map(([unit, count]) => (count >= 1 ? `${Math.floor(count)}${unit}` : ""));
+    const first = spans.findIndex(Boolean);
+    return first < 0 ? "0s" : spans.slice(first, first + 2).join("");
+  }
+
+  function advanceTimers() {
+    for (const timer of document.querySelectorAll("[data-step][data-seconds]")) {
+      if (!shownAt.has(timer)) shownAt.set(timer, Date.now());
+      if (document.body.classList.contains("stale") || getSelection().containsNode(timer, true)) continue;
+      const elapsed = Math.round((Date.now() - shownAt.get(timer)) / 1000);
+      timer.textContent = formatDuration(Math.max(0, Number(timer.dataset.seconds) + timer.dataset.step * elapsed));
+    }
+  }
+
   document.addEventListener("htmx:configRequest", ({ detail }) => {
     if (detail.elt.matches('[data-live], [hx-trigger="load"]')) detail.headers["Turnwell-Watch"] = "true";
   });
@@ -74,7 +92,10 @@
   });
 
   document.addEventListener("htmx:afterSwap", followNewParts);
+  document.addEventListener("htmx:afterSwap", advanceTimers);
   followNewParts();
+  advanceTimers();
+  setInterval(advanceTimers, 1000);
 
   document.addEventListener("htmx:sendError", () => say("The portal cannot be reached."));
   document.addEventListener("htmx:timeout", () => say("The portal does not answer."));

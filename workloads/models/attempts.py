@@ -151,6 +151,11 @@ class Attempt(models.Model):
         return max(timedelta(), (self.lost_since or self.ended_at or timezone.now()) - self.started_at)
 
     @property
+    def is_timed(self) -> bool:
+        """Whether `running_time` grows."""
+        return bool(self.started_at) and not (self.lost_since or self.ended_at)
+
+    @property
     def where(self) -> str:
         return format_node_names(self.nodes)
 

@@ -1,5 +1,7 @@
 """A live page in Chromium, against the real web server."""
 
+import time
+
 import pytest
 from django.conf import settings
 from playwright.sync_api import expect
@@ -31,9 +33,12 @@ def test_a_workloads_parts_share_one_wait_which_a_hidden_tab_gives_up(cast, serv
     with launched() as browser:
         page = new_page(browser, server, "/healthz")
         page.context.add_cookies([{"name": settings.SESSION_COOKIE_NAME, "value": session, "url": server.url}])
-        with page.expect_request(lambda request: request.url.count("%2C") >= 1):  # the versions of several parts
+        page.clock.install()
+        with page.expect_request(lambda request: request.url.count("%2C") >= 2):  # its status, results and outputs
             page.goto(f"/workloads/{key}/")
         await_waits(page, 1)
+        page.clock.set_system_time(time.time() + 2 * 3600 + 10 * 60)
+        expect(page.locator("#live")).to_contain_text("2h10m in the queue")
         page.evaluate(SET_HIDDEN, True)
         await_waits(page, 0)
         page.evaluate(SET_HIDDEN, False)
