@@ -171,6 +171,7 @@ def _summary(workload: Workload) -> dict[str, object]:
         "name": workload.name,
         "state": workload.state,
         "reason": workload.reason,
+        "advice": workload.advice,
         "queue": format_queue_position(workload),
         "project": workload.project,
         "requester": workload.requester,
