@@ -8,6 +8,7 @@ class ExperimentsConfig(AppConfig):
 
     def ready(self) -> None:
         from experiments.controller.launch_overrides import launch_overrides_for
+        from experiments.metrics import last_values
         from experiments.models import Experiment
         from experiments.selectors.dependents import find_dependencies
         from experiments.services.renaming import follow_rename
@@ -15,11 +16,13 @@ class ExperimentsConfig(AppConfig):
         from quotas.signals import renamed
         from tenants.selectors.audit_targets import register_keyed_target
         from tenants.services.dependents import register_finder
+        from workloads.selectors.metrics import register_metric_store
         from workloads.signals import changed, checkpoints_changed, launching
 
         changed.connect(on_workloads_changed)
         checkpoints_changed.connect(on_checkpoints_changed)
         launching.connect(launch_overrides_for)
         renamed.connect(follow_rename)
+        register_metric_store(last_values)
         register_finder(find_dependencies)
         register_keyed_target("experiment", Experiment)

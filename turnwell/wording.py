@@ -1,3 +1,10 @@
 """Phrases that the portal and the command line must say alike."""
 
 ERASED_WITH_WORK = "logs, metrics, checkpoints, artifacts and outputs"
+MAX_COUNTED = 10_000  # A list counts up to this many rows exactly.
+
+
+def format_total(count: int, *, is_exact: bool) -> str:
+    if is_exact:
+        return f"{count:,}"
+    return f"about {count:,}" if count > MAX_COUNTED else f"more than {count:,}"

@@ -12,7 +12,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from django.core import signing
-from django.db.models import F, Model, OrderBy, Q
+from django.db.models import F, Model, OrderBy, Q, QuerySet
 from rest_framework.pagination import BasePagination
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -41,14 +41,12 @@ class KeysetPagination(BasePagination):
     def paginate_queryset(self, queryset: Any, request: Request, view: object = None) -> list[Any]:
         ordering, order = _orderings_of(view).parse(request.GET.get("ordering", ""))
         size = _page_size(request.GET.get("limit", ""))
-        cursors = _CursorCodec(queryset.model._meta.label, ordering)
+        cursors = _CursorCodec(queryset.model._meta.label, ordering, has_key=order.key is not None)
         last = cursors.decode(request.GET.get("cursor", ""))
-        if order.key is not None:
-            queryset = queryset.annotate(sorted_by=order.key)
         rows: list[Any] = []  # one more than the page holds, if there is a next page
-        for condition, order_by in _ranges_after(last, order, is_descending=ordering.startswith("-")):
+        for following in _rows_after(queryset, last, order, is_descending=ordering.startswith("-")):
             if len(rows) <= size:
-                rows += queryset.filter(condition).order_by(*order_by)[: size + 1 - len(rows)]
+                rows += following[: size + 1 - len(rows)]
         if len(rows) > size:
             self.next_url = replace_query_param(request.build_absolute_uri(), "cursor", cursors.encode(rows[size - 1]))
         return rows[:size]
@@ -105,6 +103,22 @@ def _page_size(limit: str) -> int:
     return min(size, MAX_PAGE_SIZE) if size > 0 else DEFAULT_PAGE_SIZE
 
 
+def _rows_after(
+    rows: QuerySet[Any], last: _Position | None, order: Order, *, is_descending: bool
+) -> list[QuerySet[Any]]:
+    """The rows that follow `last`, as sorted querysets that are read one after another."""
+    if not order.split:
+        rows = rows if order.key is None else rows.annotate(sorted_by=order.key)
+        ranges = _ranges_after(last, order, is_descending=is_descending)
+        return [rows.filter(condition).order_by(*order_by) for condition, order_by in ranges]
+    with_value, without_value = order.split(rows)
+    if last and last.value is None:
+        return [without_value.filter(pk__lt=last.pk).order_by("-pk")]
+    ranges = _ranges_after(last, Order(F("sorted_by")), is_descending=is_descending)
+    sorted_rows = [with_value.filter(condition).order_by(*order_by) for condition, order_by in ranges]
+    return [*sorted_rows, without_value.order_by("-pk")]
+
+
 def _ranges_after(last: _Position | None, order: Order, *, is_descending: bool) -> list[_Range]:
     """The rows that follow `last`. Those that tie with it are a range of their own, so that an index can find them."""
     ids_descend = is_descending != order.has_newest_first
@@ -132,8 +146,9 @@ class _CursorCodec:
     Any other cursor also holds the sort key's value, and is signed so that no value of a wrong type reaches a query.
     """
 
-    def __init__(self, model_label: str, ordering: str) -> None:
-        self.signer = None if ordering == NEWEST_FIRST else signing.Signer(salt=f"cursor:{model_label}:{ordering}")
+    def __init__(self, model_label: str, ordering: str, *, has_key: bool) -> None:
+        is_by_id = ordering == NEWEST_FIRST and not has_key
+        self.signer = None if is_by_id else signing.Signer(salt=f"cursor:{model_label}:{ordering}")
 
     def encode(self, row: Model) -> str:
         if not self.signer:

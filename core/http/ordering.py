@@ -1,9 +1,10 @@
 """The orders in which the API's lists can be sorted."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-from django.db.models import F
+from django.db.models import F, QuerySet
 from django.db.models.expressions import Combinable
 from django.db.models.functions import Lower
 
@@ -13,6 +14,13 @@ CREATED = "created_at"
 NEWEST_FIRST = f"-{CREATED}"
 
 
+class SplitRows(NamedTuple):
+    """A list that is sorted by a value in another table. Apart, each half can be read along an index."""
+
+    with_value: QuerySet[Any]  # annotated with the value, as `sorted_by`
+    without_value: QuerySet[Any]  # these come last, the newest first
+
+
 @dataclass(frozen=True)
 class Order:
     """An expression to sort by. Rows that tie go by their ids, and rows without a value come last both ways."""
@@ -20,6 +28,7 @@ class Order:
     key: Combinable | None = None  # None sorts by the id alone
     is_nullable: bool = False
     has_newest_first: bool = False  # among ties, when the key is ascending
+    split: Callable[[QuerySet[Any]], SplitRows] | None = None  # in place of a key
 
 
 @dataclass(frozen=True)

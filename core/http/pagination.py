@@ -1,12 +1,14 @@
 """Searching, sorting and paging for the lists on HTML pages. All their state is in the URL's query."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from django.db.models import F, Q, QuerySet
 from django.db.models.functions import Lower
 from django.http import HttpRequest
 
+from core.http.ordering import SplitRows
+from core.http.totals import total_of
 from turnwell.errors import Invalid, unknown_name_message
 
 Rows = TypeVar("Rows", bound=QuerySet[Any])
@@ -21,6 +23,9 @@ class Sort(NamedTuple):
     column: str
     is_descending: bool
 
+    def __str__(self) -> str:
+        return f"-{self.column}" if self.is_descending else self.column
+
 
 def newest_first_page(request: HttpRequest, rows: QuerySet[Any]) -> dict[str, Any]:
     """The template context for one page. Paging by id costs the same on the last page as on the first."""
@@ -33,8 +38,27 @@ def newest_first_page(request: HttpRequest, rows: QuerySet[Any]) -> dict[str, An
 
 def numbered_page(request: HttpRequest, rows: Sequence[Any] | QuerySet[Any], size: int = PAGE_SIZE) -> dict[str, Any]:
     """The template context for one page of rows that are already sorted."""
+    return _numbered_page(request, lambda start, count: list(rows[start : start + count]), size)
+
+
+def split_page(request: HttpRequest, rows: SplitRows, *, is_descending: bool) -> dict[str, Any]:
+    """Like `numbered_page`, for an order by a value in another table."""
+    ascending = rows.with_value.order_by("sorted_by", "pk")
+    with_value = ascending.reverse() if is_descending else ascending
+
+    def read(start: int, count: int) -> list[Any]:
+        page = list(with_value[start : start + count])
+        if len(page) < count:
+            skipped = start - with_value.count() if start and not page else 0
+            page += rows.without_value.order_by("-pk")[skipped : skipped + count - len(page)]
+        return page
+
+    return _numbered_page(request, read, PAGE_SIZE)
+
+
+def _numbered_page(request: HttpRequest, read: Callable[[int, int], list[Any]], size: int) -> dict[str, Any]:
     number = min(_integer_parameter(request, "page") or 1, MAX_PAGES)
-    page = list(rows[(number - 1) * size : number * size + 1])
+    page = read((number - 1) * size, size + 1)
     has_more = len(page) > size
     return {
         "rows": page[:size],
@@ -48,12 +72,20 @@ def sorted_page(
     request: HttpRequest, rows: QuerySet[Any], sorts: Mapping[str, Sequence[Any]], default: str = "-created"
 ) -> dict[str, Any]:
     """`sorts` has the ascending order of every column but `created`, by which any list can be sorted."""
-    column, is_descending = parse_sort(request, {"created": [], **sorts}, default)
-    context = {"sort": f"-{column}" if is_descending else column, "q": request.GET.get("q", "").strip()}
-    if column == "created" and is_descending:
-        return context | newest_first_page(request, rows)
-    ascending = rows.order_by(*sorts.get(column, ()), F("pk").asc())
-    return context | numbered_page(request, ascending.reverse() if is_descending else ascending)
+    sort = parse_sort(request, {"created": [], **sorts}, default)
+    text = request.GET.get("q", "").strip()
+    context = {"sort": str(sort), "q": text, "list_total": total_of(rows, has_text_search=bool(text))}
+    return context | page_in_order(request, rows, sort, sorts)
+
+
+def page_in_order(
+    request: HttpRequest, rows: QuerySet[Any], sort: Sort, sorts: Mapping[str, Sequence[Any]]
+) -> dict[str, Any]:
+    """A column that `sorts` lacks goes by the ids."""
+    if sort.is_descending and sort.column not in sorts:
+        return newest_first_page(request, rows)
+    ascending = rows.order_by(*sorts.get(sort.column, ()), F("pk").asc())
+    return numbered_page(request, ascending.reverse() if sort.is_descending else ascending)
 
 
 def parse_sort(request: HttpRequest, choices: Mapping[str, object], default: str) -> Sort:

@@ -2,10 +2,11 @@
 
 from django.db.models import Q
 
+from core.http.date_ranges import DateRange
 from core.http.ordering import NAME_ORDER, column_order, text_order
 from experiments.models import Trial
 from tenants.api.filters import Filter, FilterSet, account_filter, choice_filter, scope_filters, search_filter
-from turnwell.schema import Spec, Title
+from turnwell.schema import Title
 from workloads.specs.states import FINAL, UNFINISHED, State
 
 _TRIAL_STATES = dict.fromkeys([*State.values, *Trial.Outcome.values, "diverged", "no_metric", UNFINISHED])
@@ -43,7 +44,7 @@ EXPERIMENT_FILTERS = FilterSet(
         "requester": account_filter("Only those of this person or service account.", "requester"),
     },
     NAME_ORDER | {"state": column_order("state"), "project": text_order("project__name")},
-    view_spec=Spec,  # adds no parameter, but makes the list refuse unknown ones
+    view_spec=DateRange,
 )
 TRIAL_FILTERS = FilterSet(
     {"state": choice_filter(_TRIAL_STATES, _trials_in_state)},

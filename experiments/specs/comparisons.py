@@ -6,8 +6,7 @@ from pydantic import Field
 
 from experiments.specs.fields import Id, MetricName
 from turnwell.schema import Spec, word_list
-
-MAX_COMPARED = 100
+from workloads.selectors.metrics import MAX_COMPARED
 
 
 class ComparisonQuery(Spec):

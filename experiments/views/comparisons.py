@@ -15,12 +15,13 @@ from experiments.comparison.comparisons import Comparison, compare, describe_mis
 from experiments.comparison.inputs import InputKind
 from experiments.metrics.curves import build_curves
 from experiments.models import Experiment
-from experiments.specs.comparisons import MAX_COMPARED, ComparisonQuery
+from experiments.specs.comparisons import ComparisonQuery
 from experiments.views.charts import Chart, Line, build_chart
 from experiments.views.experiments import MAX_CURVES, fetch_experiment
 from tenants.auth.callers import principal_of
 from turnwell.errors import NotFound
 from workloads.models import Workload
+from workloads.selectors.metrics import MAX_COMPARED
 
 MAX_METRICS_SHOWN = 20
 MAX_METRIC_CHOICES = 1000

@@ -25,9 +25,9 @@ from tenants.auth.callers import principal_of
 from tenants.auth.contents import why_hidden
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
-from tenants.models import Scope
 from tenants.specs.accounts import Decision
-from tenants.views.bulk import BulkAction, handle_bulk_action
+from tenants.views.bulk import MAX_BULK_ROWS, BulkAction, handle_bulk_action
+from tenants.views.list_filters import describe_unseen_scope, filter_rows, project_names
 from tenants.views.refusals import collecting_refusals
 from turnwell.documents import write_document
 from turnwell.experiments.entrypoints import format_value
@@ -37,7 +37,7 @@ from workloads.lifecycle.stopping import acts_for
 from workloads.models import Workload
 from workloads.selectors.deletion import describe_deletion
 from workloads.selectors.reviews import review_of
-from workloads.specs.states import STATE_CHOICES, State
+from workloads.specs.states import STATE_CHOICES, UNFINISHED, State
 from workloads.views.deleted import explains_deletion
 from workloads.views.workloads import stop_comment
 
@@ -47,9 +47,14 @@ MAX_COLUMNS = 8  # of hyperparameters
 MAX_METRICS = 12
 MAX_CHECKPOINTS = 10
 _BULK_ACTIONS = {
-    "cancel": BulkAction(control.cancel_experiment, "cancelled", "Their trials are stopped, and no more start."),
+    "cancel": BulkAction(
+        control.cancel_experiment, "cancelled", "Their trials are stopped, and no more start.", takes_comment=True
+    ),
     "pause": BulkAction(
-        control.pause_experiment, "paused", "Their trials are stopped, and go on from their checkpoints later."
+        control.pause_experiment,
+        "paused",
+        "Their trials are stopped, and go on from their checkpoints later.",
+        takes_comment=True,
     ),
     "resume": BulkAction(control.resume_experiment, "resumed", "Their trials go back into the queue."),
     "delete": BulkAction(
@@ -66,23 +71,28 @@ def fetch_experiment(request: HttpRequest, key: str) -> Experiment:
 
 def experiment_list(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
-    query = {name: value for name, value in request.GET.items() if value and name in EXPERIMENT_FILTERS.filters}
-    rows = EXPERIMENT_FILTERS.filter_queryset(Experiment.objects.visible_to(principal).with_related(), query, principal)
+    visible = Experiment.objects.visible_to(principal).with_related()
+    filtered = filter_rows(request, principal, visible, EXPERIMENT_FILTERS, request.GET)
+    page = sorted_page(request, filtered.rows, NAME_SORT | {"state": ["state"], "project": ["project__name"]})
     context = {
-        **sorted_page(request, rows, NAME_SORT | {"state": ["state"], "project": ["project__name"]}),
-        "query": query,
-        "states": STATE_CHOICES,
-        "projects": Scope.objects.visible_to(principal).projects().order_by("name").values_list("name", flat=True),
+        **page,
+        "query": filtered.query,
+        "errors": filtered.errors,
+        "time_zone": filtered.time_zone,
+        "unseen": "" if page["rows"] or filtered.errors else describe_unseen_scope(principal, filtered.query),
+        "states": [(UNFINISHED, "Not ended"), *STATE_CHOICES],
+        "requesters": [(principal.name, "Mine")],
+        "projects": project_names(principal),
         "bulk_actions": _BULK_ACTIONS if principal.can_somewhere(Permission.SUBMIT) else (),
+        "bulk_limit": MAX_BULK_ROWS,
     }
-    return render(request, "experiments/list.html", context)
+    return render(request, "experiments/list.html", context, status=filtered.status)
 
 
 @require_POST
 def bulk_action(request: HttpRequest) -> HttpResponse:
-    return handle_bulk_action(
-        request, Experiment.objects.visible_to(principal_of(request)).with_related(), _BULK_ACTIONS, "experiment"
-    )
+    rows = Experiment.objects.visible_to(principal_of(request)).with_related()
+    return handle_bulk_action(request, rows, EXPERIMENT_FILTERS, _BULK_ACTIONS, "experiment")
 
 
 @explains_deletion(Experiment, "experiment")

@@ -9,6 +9,7 @@ from django.db.models import Q, QuerySet
 from pydantic import Field, create_model
 
 from core.http import ordering
+from core.http.date_ranges import DateRange
 from core.http.pagination import text_search
 from tenants.auth.principal import Principal
 from tenants.models import Account, Scope
@@ -40,7 +41,7 @@ class FilterSet:
     filters: Mapping[str, Filter] = field(default_factory=dict)
     orders: Mapping[str, ordering.Order] = field(default_factory=dict)
     # Further parameters, which the view applies itself, from its `view_parameters`. A list that has these refuses any
-    # unknown parameter.
+    # unknown parameter. Those of a `DateRange` are applied here.
     view_spec: type[Spec] | None = None
     default_ordering: str = ordering.NEWEST_FIRST
 
@@ -69,7 +70,7 @@ class FilterSet:
             value = getattr(parsed, name)
             if value not in (None, ""):
                 rows = rows.filter(parameter.condition(value, principal))
-        return rows
+        return rows.filter(parsed.condition()) if isinstance(parsed, DateRange) else rows
 
 
 class SummaryQuery(Spec):

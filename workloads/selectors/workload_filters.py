@@ -3,15 +3,24 @@
 from dataclasses import replace
 from typing import Annotated
 
-from django.db.models import Q
-from pydantic import AfterValidator, WithJsonSchema
+from django.db.models import Exists, OuterRef, Q
+from pydantic import AfterValidator, Field, WithJsonSchema
 
+from core.http.date_ranges import DateRange
 from quotas.models import Pool
-from tenants.api.filters import POOL_FILTER, Filter, FilterSet, account_filter, choice_filter, scope_filters
+from tenants.api.filters import (
+    POOL_FILTER,
+    Filter,
+    FilterSet,
+    account_filter,
+    boolean_filter,
+    choice_filter,
+    scope_filters,
+)
 from tenants.auth.principal import Principal
 from turnwell.errors import unknown_name_message
-from turnwell.schema import Spec, Title, any_case
-from workloads.models.workloads import WorkloadKind
+from turnwell.schema import Title, any_case, single_line
+from workloads.models.workloads import Workload, WorkloadKind
 from workloads.specs.states import FINAL, UNFINISHED, State
 
 _STATE_CHOICES = [*State.values, UNFINISHED]
@@ -36,6 +45,10 @@ def _has_text(text: str, principal: Principal) -> Q:
     return Q(name__icontains=text) | Q(key=text.lower())
 
 
+def _is_retried(principal: Principal) -> Q:
+    return Q(Exists(Workload.objects.visible_to(principal).filter(retry_of=OuterRef("pk"))))
+
+
 _StateName = Annotated[str, any_case, AfterValidator(_check_state), WithJsonSchema({"enum": _STATE_CHOICES})]
 
 WORKLOAD_FILTERS = FilterSet(
@@ -45,7 +58,17 @@ WORKLOAD_FILTERS = FilterSet(
         **{name: replace(by_scope, annotation=Title) for name, by_scope in scope_filters("project").items()},
         "pool": Filter(POOL_FILTER.description, _in_pool, Title),
         "requester": account_filter("Only those of this person or service account.", "requester"),
+        "retried": boolean_filter("Only those that have been submitted again, or only the others.", _is_retried),
         "q": Filter("Text in its name, in any letter case, or its id.", _has_text, Title),
     },
-    view_spec=Spec,  # it has no further parameters, and so refuses unknown ones
+    view_spec=DateRange,
 )
+
+
+class WorkloadListQuery(DateRange):
+    metric: Annotated[str, single_line(250)] = Field(
+        "", description="The metric whose last value is shown. `ordering=metric` sorts by it, or else by `loss`."
+    )
+
+
+WORKLOAD_LIST_FILTERS = replace(WORKLOAD_FILTERS, view_spec=WorkloadListQuery)
