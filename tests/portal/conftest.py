@@ -18,7 +18,7 @@ from tests.support.providers import certificate
 from workloads.backends.protocol import ClusterAccess
 from workloads.models import Checkpoint, Credential, UnknownJob
 from workloads.services import adoption, code, unknown_jobs, viewers
-from workloads.storage.files.protocol import FileListing
+from workloads.storage.files.protocol import FileListing, FolderEntry
 
 
 def results(cast, workers):
@@ -72,6 +72,7 @@ def unknown_job(monkeypatch):
 def things(cast, workers, monkeypatch):
     # What lies behind the checks cannot be rolled back, so it is replaced.
     store = Mock(list=lambda *_: FileListing([]), read=lambda *_: (0, iter(())))
+    store.read_folder = lambda _: (entry for entry in [FolderEntry("")])
     monkeypatch.setattr("workloads.storage.files.sources.Volume", lambda *_: store)
     monkeypatch.setattr(code, "repack", lambda *_: 1)
     monkeypatch.setattr(viewers, "settings", Mock(LOCAL_BACKEND=False))
