@@ -1,4 +1,4 @@
-"""The views of the quota dashboard: a table for each pool, below what needs attention."""
+"""The views of the quota dashboard: for each pool who waits and its quotas, below what needs attention."""
 
 from itertools import groupby, islice
 from typing import NamedTuple
@@ -11,17 +11,20 @@ from core.http.pagination import numbered_page
 from portal.dashboard.attention import AttentionFinder, AttentionItem
 from portal.dashboard.checklist import checklist_progress
 from portal.dashboard.quota_form import QuotaForm
-from portal.dashboard.quota_table import build_quota_table, matching_branches, top_levels
+from portal.dashboard.quota_table import build_quota_table, matching_branches, scope_ids_under, top_levels
 from quotas.models import Pool
 from tenants.auth.callers import principal_of
+from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.services.scopes import resolve_scope
 from tenants.specs.accounts import ScopedSpec
 from workloads.accounting.guaranteed_waits import WAITS_PERIOD
-from workloads.selectors.usage import usage_for
+from workloads.selectors.usage import usage_for, with_waiters
 
 MAX_ROWS = 100  # over all the pools on the page
 MIN_ROWS_PER_POOL = 15
+MAX_WAITERS = 15  # over all the pools on the page
+MIN_WAITERS_PER_POOL = 5
 MAX_ITEMS = 6
 MAX_ITEMS_PER_KIND = 2
 
@@ -46,6 +49,9 @@ def dashboard(request: HttpRequest) -> HttpResponse:
     usages = usage_for(principal, selected_pools, with_waits=True)
     search_text = request.GET.get("q", "").strip().lower()
     is_filtered = bool(search_text or within.parent_id)
+    project_ids = scope_ids_under(usages, within, search_text) if is_filtered else None
+    waiters_per_pool = max(MIN_WAITERS_PER_POOL, MAX_WAITERS // max(1, len(selected_pools)))
+    usages = with_waiters(principal, usages, limit=waiters_per_pool, project_ids=project_ids)
     rows_per_pool = max(MIN_ROWS_PER_POOL, MAX_ROWS // max(1, len(selected_pools)))
     tables = []
     pagination = {}
@@ -69,6 +75,7 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         "items": _shortlist(items),
         "item_count": len(items),
         "checklist": checklist_progress(principal),
+        "may_ask": principal.can_somewhere(Permission.REQUEST_QUOTA) and not principal.is_administrator,
         "form": form,
     }
     if len(selected_pools) == 1:

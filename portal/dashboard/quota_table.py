@@ -1,6 +1,7 @@
 """Chooses the rows of one pool's table on the dashboard: its tree of departments and projects."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,12 +23,20 @@ class QuotaTable:
     scale: int  # the amount that fills a row's meter
     indent: int  # the depth of the highest rows, which are drawn without indentation
     is_partial: bool  # whether matching rows were left out for lack of room
+    shows_left_to_give: bool
 
 
 def matching_branches(usage: PoolUsage, within: Scope, search_text: str) -> list[BranchUsage]:
     """`search_text` is in lower case, and may be empty."""
     inside = [branch for branch in usage.branches if branch.scope.path.startswith(within.path)]
     return [branch for branch in inside if search_text in f"{branch.scope.name} {branch.scope.title}".lower()]
+
+
+def scope_ids_under(usages: Sequence[PoolUsage], within: Scope, search_text: str) -> set[int]:
+    """The matching branches, and all that is inside them."""
+    matching = {branch.scope.pk for usage in usages for branch in matching_branches(usage, within, search_text)}
+    scopes = {branch.scope.pk: branch.scope for usage in usages for branch in usage.branches}
+    return {scope_id for scope_id, scope in scopes.items() if matching.intersection(scope.lineage)}
 
 
 def top_levels(branches: list[BranchUsage], max_rows: int) -> list[BranchUsage]:
@@ -60,4 +69,5 @@ def build_quota_table(
         scale=max(1, longest_meter, *(branch.used for branch in branches)),
         indent=min((branch.scope.depth for branch in branches), default=0),
         is_partial=is_partial,
+        shows_left_to_give=any(branch.left_to_give is not None for branch in branches),
     )

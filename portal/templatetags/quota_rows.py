@@ -1,14 +1,18 @@
 """Renders a row of the dashboard's quota tree. A template would be too slow for a hundred of them."""
 
+from datetime import datetime
+
 from django import template
 from django.http import QueryDict
 from django.template import RequestContext
 from django.urls import reverse
+from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
 from portal.dashboard.quota_table import QuotaTable
 from portal.templatetags.display import duration, icon, percent, scope_name
+from quotas.models import Pool
 from tenants.models import Scope
 from workloads.accounting.guaranteed_waits import GuaranteedWaits
 from workloads.selectors.usage import BranchUsage
@@ -26,26 +30,46 @@ def quota_row(context: RequestContext, tree: QuotaTable, row: BranchUsage, may_e
         department_url = f"{reverse('dashboard')}?department={scope.name}"
         if query.get("pool"):
             department_url += f"&pool={pool}"
-    workloads_url = f"{reverse('workloads')}?{scope.kind}={scope.name}&pool={pool}"
+    running_url = f"{reverse('workloads')}?{scope.kind}={scope.name}&pool={pool}&state=running"
+    queued_url = queue_url(tree.usage.pool, scope)
+    borrowed_note = f"{row.borrowed_of_late:.1f} of late" if row.borrowed_of_late >= 0.05 else ""
+    held_note = format_html('<a href="{}">+{} held</a>', queued_url, row.held) if row.held else ""
     cells = [
         _cell(row.guaranteed, note=_guarantee_note(row)),
-        _cell(row.used, note=_usage_note(row), url=f"{workloads_url}&state=running"),
-        _cell(row.borrowed, note=f"{row.borrowed_of_late:.1f} of late" if row.borrowed_of_late >= 0.05 else ""),
-        _cell(row.lent),
-        _cell(row.queued, url=f"{workloads_url}&state=queued"),
-        _waits_cell(row.waits, queue_url=f"{workloads_url}&state=queued"),
+        _cell(row.used, note=_usage_note(row), url=running_url),
+        _cell(row.borrowed, note=borrowed_note, css_class="optional"),
+        _cell(row.lent, css_class="optional"),
+        _cell(row.queued, note=held_note, url=queued_url),
+        _waits_cell(row.waits, queued_url=queued_url),
         _cell(row.limit),
-        _cell(row.share, css_class="optional"),
     ]
+    if tree.shows_left_to_give:
+        cells.append(_cell("" if row.left_to_give is None else row.left_to_give))
+    cells.append(_cell(row.share, css_class="optional"))
     if tree.usage.measured:
         cells.append(_cell(percent(row.busy, row.measured) if row.measured else "", css_class="optional"))
     return format_html(
-        '<tr><th scope="row">{}</th><td class="optional">{}</td>{}<td class="end">{}</td></tr>',
+        '<tr><th scope="row"><div>{}{}</div></th><td class="gauge">{}</td>{}<td class="end">{}</td></tr>',
         scope_name(scope, department_url, tree.indent),
+        format_html("<small>{}</small>", scope.title) if scope.title else "",
         _meter(row, tree.scale),
         SafeString("".join(cells)),
         _edit_link(scope, pool, query) if may_edit else "",
     )
+
+
+@register.simple_tag
+def queue_url(pool: Pool, scope: Scope) -> str:
+    """The list of a branch's queued work in a pool, the longest wait first."""
+    branch = f"&{scope.kind}={scope.name}" if scope.parent_id else ""
+    return f"{reverse('workloads')}?state=queued&sort=-waited&pool={pool.name}{branch}"
+
+
+@register.filter
+def waited(since: datetime) -> str:
+    """In whole minutes, since a page that nothing changes is refreshed only now and then."""
+    minutes = (timezone.now() - since).total_seconds() // 60
+    return duration(minutes * 60) if minutes >= 1 else "under 1m"
 
 
 def _guarantee_note(row: BranchUsage) -> str:
@@ -66,13 +90,13 @@ def _usage_note(row: BranchUsage) -> str:
     return ", ".join(notes)
 
 
-def _waits_cell(waits: GuaranteedWaits, *, queue_url: str) -> str:
+def _waits_cell(waits: GuaranteedWaits, *, queued_url: str) -> str:
     past = "" if waits.mean is None else f"{duration(waits.mean)} / {duration(waits.longest or 0)}"
     current = ""
     if waits.current is not None:
-        current = format_html('<small><a href="{}">now {}</a></small>', queue_url, duration(waits.current))
+        current = format_html('<small><a href="{}">now {}</a></small>', queued_url, duration(waits.current))
     has_waited = (waits.longest or 0) >= 1
-    return format_html('<td class="number{}">{}{}</td>', "" if has_waited else " muted", past, current)
+    return format_html('<td class="number optional{}">{}{}</td>', "" if has_waited else " muted", past, current)
 
 
 def _edit_link(scope: Scope, pool: str, current_query: QueryDict) -> str:

@@ -8,6 +8,7 @@ from turnwell.records.base import Record
 
 class BranchUsage(Record):
     name: str
+    title: str
     kind: str
     depth: int
     guaranteed: int
@@ -22,6 +23,8 @@ class BranchUsage(Record):
     unmanaged: int
     over: int
     queued: int
+    held: int
+    left_to_give: int | None
     lent: int
     measured: int
     busy: float
@@ -31,8 +34,19 @@ class BranchUsage(Record):
     current_guaranteed_wait: float | None
 
 
+class Waiter(Record):
+    id: str
+    name: str
+    project: str
+    requester: str
+    gpus: int
+    queued_at: datetime
+    reason: str
+
+
 class PoolUsage(Record):
     pool: str
+    title: str
     trouble: str
     at: datetime
     unit: str
@@ -41,6 +55,10 @@ class PoolUsage(Record):
     used: int
     free: int
     queued: int
+    held: int
+    left_to_give: int | None
+    waiting: int
+    longest_waiting: list[Waiter]
     measured: int
     busy: float
     branches: list[BranchUsage]

@@ -1,11 +1,16 @@
 """The pools' queues, and what the scheduler remembers from one scheduling cycle to the next."""
 
+from typing import Self
+
 from django.db import models
-from django.db.models import Q
+from django.db.models import Exists, OuterRef, Q
 from django.utils import timezone
 
 from quotas.models import Pool
+from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from workloads.models.workloads import Workload
+from workloads.specs.states import State
 
 
 class ReservationKind(models.TextChoices):
@@ -13,6 +18,21 @@ class ReservationKind(models.TextChoices):
 
     CLAIM = "claim"  # a nomination: other workloads are being preempted for it
     HOLD = "hold"  # the room is kept for it as it comes free
+
+
+class QueueEntryQuerySet(models.QuerySet["QueueEntry"]):
+    def visible_to(self, principal: Principal) -> Self:
+        """The state is named so that the database need not go through the projects' whole history."""
+        if principal.can_everywhere(Permission.VIEW):
+            return self.all()
+        return self.filter(principal.where(Permission.VIEW, "workload__project"), workload__state=State.QUEUED)
+
+    def leading(self) -> Self:
+        """One entry for each queued workload: that of the first of its pools which could ever run it."""
+        later = QueueEntry.objects.filter(leads=True, position__gt=0).filter(
+            workload=OuterRef("workload"), position__gt=OuterRef("position")
+        )
+        return self.filter(~Exists(later), is_open=True, leads=True)
 
 
 class QueueEntry(models.Model):
@@ -32,6 +52,8 @@ class QueueEntry(models.Model):
     # Ids of workloads. For a hold, those that backfill it; for a nomination, those whose holds it may owe room to.
     related_ids = models.JSONField(default=list)
     hold_granted_at = models.FloatField(null=True, default=None)  # as a Unix timestamp
+
+    objects = QueueEntryQuerySet.as_manager()
 
     class Meta:
         indexes = [

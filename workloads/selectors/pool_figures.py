@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from django.db.models import F, Sum
+from django.db.models import Count, F, Sum
 
 from quotas.scheduler.placement import find_placement
 from quotas.scheduler.resources import ResourceRequest
@@ -16,8 +16,11 @@ from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import NEW_NODE, SchedulingRequest
 from quotas.selectors.pool_warnings import shortfall_warning
-from workloads.models import Activity
+from workloads.models import Activity, QueueEntry, QueueStatus
+from workloads.models.workloads import launcher_request
 from workloads.scheduling.snapshot import DRY_RUN_ID, PoolSnapshot
+
+_SIZE_COLUMNS = [f"workload__{field}" for field in ("project", "gpus", "cpu", "memory", "workers", "launcher")]
 
 
 class _BranchFigures(NamedTuple):
@@ -39,6 +42,8 @@ class _BranchFigures(NamedTuple):
     busy: float
     room: int | None
     temporary: int
+    held: int
+    left_to_give: int
 
 
 def figures_of(snapshot: PoolSnapshot) -> dict[str, Any]:
@@ -49,6 +54,9 @@ def figures_of(snapshot: PoolSnapshot) -> dict[str, Any]:
     active_temporary = pool.temporary_quotas.active(snapshot.at).order_by()
     temporary = Counter(dict(active_temporary.values_list("scope").annotate(total=Sum("gpus"))))
     queued = _queued_by_branch(state)
+    held = _held_by_branch(snapshot)
+    guarantees = configured + temporary
+    given = _given_by_branch(state, guarantees)
     measured, busy = _activity_by_branch(snapshot)
     nodes = [node for node in state.nodes.values() if node.exists]
     units_in = state.shapes.units_in
@@ -62,6 +70,8 @@ def figures_of(snapshot: PoolSnapshot) -> dict[str, Any]:
         "used": used,
         "free": sum(max(0, units_in(node.free)) for node in nodes if node.usable),
         "queued": queued[state.root],
+        "held": held[state.root],
+        "left_to_give": max(0, state.capacity - given[state.root]),
         "measured": measured[state.root],
         "busy": round(busy[state.root], 2),
         "fits": _largest_fit(snapshot),
@@ -85,6 +95,8 @@ def figures_of(snapshot: PoolSnapshot) -> dict[str, Any]:
                 busy=round(busy.get(branch, 0), 2),
                 room=_room_under_limit(branch, state),
                 temporary=temporary[scope_id],
+                held=held.get(branch, 0),
+                left_to_give=max(0, guarantees[scope_id] - given.get(branch, 0)),
             )
             for scope_id, branch in state.branches.items()
         ],
@@ -98,6 +110,30 @@ def _queued_by_branch(state: PoolState) -> Counter[QuotaTreeNode]:
             for branch in (*project.chain, state.root):
                 queued[branch] += project.queued
     return queued
+
+
+def _held_by_branch(snapshot: PoolSnapshot) -> Counter[QuotaTreeNode]:
+    """The queued work that the scheduler counts as no demand, as the pool's queue status last recorded it."""
+    state = snapshot.state
+    left_out = QueueStatus.objects.filter(pool=snapshot.pool).values_list("left_out", flat=True).first()
+    entries = QueueEntry.objects.leading().filter(pool=snapshot.pool, workload__in=left_out or ())
+    held = Counter[QuotaTreeNode]()
+    for project_id, gpus, cpu, memory, workers, launcher, count in entries.values_list(*_SIZE_COLUMNS).annotate(
+        Count("pk")
+    ):
+        size = state.shapes.size(ResourceRequest(gpus, cpu, memory, workers, launcher_request(launcher)))
+        chain = state.branches[project_id].chain if project_id in state.branches else ()
+        for branch in (*chain, state.root):
+            held[branch] += size.charge * count
+    return held
+
+
+def _given_by_branch(state: PoolState, guarantees: Counter[int]) -> Counter[QuotaTreeNode]:
+    """The sum of the guarantees directly inside each branch. `guarantees` are by scope id, and leave loans aside."""
+    given = Counter[QuotaTreeNode]()
+    for scope_id, branch in state.branches.items():
+        given[branch.parent or state.root] += guarantees[scope_id]
+    return given
 
 
 def _activity_by_branch(snapshot: PoolSnapshot) -> tuple[Counter[QuotaTreeNode], Counter[QuotaTreeNode]]:

@@ -1,7 +1,7 @@
 """Each pool's quotas against their use, derived from the attempts that have not ended."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -11,12 +11,14 @@ from django.utils import timezone
 from core.db import locks
 from quotas.models import Node, Pool, Quota, Summary
 from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Scope
 from turnwell.quantities import format_count
 from workloads.accounting.guaranteed_waits import GuaranteedWaits, guaranteed_waits_in
 from workloads.scheduling.aggregate_snapshot import AggregatePoolSnapshot
 from workloads.scheduling.snapshot import PoolSnapshot
 from workloads.selectors.pool_figures import figures_of
+from workloads.selectors.waiters import PoolWaiters, waiters_by_pool
 
 _NOTHING_STOPS = "That stops nothing by itself."
 LARGE_SITE_THRESHOLD = 500  # quotas and nodes together
@@ -26,7 +28,7 @@ _SUMMARY_LIFETIME = timedelta(seconds=10)
 
 @dataclass(slots=True)
 class BranchUsage:
-    """One department or project in one pool. `pool_figures` stores `guaranteed` to `temporary` in this order."""
+    """One department or project in one pool. `pool_figures` stores `guaranteed` to `left_to_give` in this order."""
 
     scope: Scope
     guaranteed: int  # as configured
@@ -44,6 +46,9 @@ class BranchUsage:
     busy: float  # how many of those are busy, on average
     room: int | None  # what its limit leaves for new work, after holds for waiting work
     temporary: int = 0  # what temporary quota adds to the guarantee
+    held: int = 0  # queued, and no part of `queued`: a budget, a person's limit or the like holds it back
+    # Of a department's guarantee, what nothing inside it is guaranteed. `usage_for` hides it as None.
+    left_to_give: int | None = None
     waits: GuaranteedWaits = field(default_factory=GuaranteedWaits)  # read only if `usage_for` is asked to
 
     @property
@@ -74,6 +79,9 @@ class PoolUsage:
     fits: int  # the largest single worker that there is room for now
     is_short: bool  # its capacity is below the sum of its departments' guarantees
     warning: str  # for administrators
+    held: int = 0
+    left_to_give: int | None = None  # what no department is guaranteed
+    waiters: PoolWaiters = field(default_factory=PoolWaiters)  # see `with_waiters`
 
 
 def usage_for(
@@ -96,7 +104,15 @@ def usage_for(
         for usage in usages:
             for branch in usage.branches:
                 branch.waits = waits[usage.pool.pk, branch.scope.pk]
-    return usages
+    return [_without_hidden_remainders(principal, usage) for usage in usages]
+
+
+def with_waiters(
+    principal: Principal, usages: Sequence[PoolUsage], *, limit: int, project_ids: Collection[int] | None = None
+) -> list[PoolUsage]:
+    """Adds up to `limit` of the workloads that have waited longest in each pool. These are never cached."""
+    waiters = waiters_by_pool(principal, [usage.pool.pk for usage in usages], limit=limit, project_ids=project_ids)
+    return [replace(usage, waiters=waiters[usage.pool.pk]) for usage in usages]
 
 
 def visible_scopes(principal: Principal) -> list[Scope]:
@@ -128,6 +144,14 @@ def describe_excess(usage: PoolUsage, branch: BranchUsage) -> str:
         return f"{branch.scope.name} {over}. {_NOTHING_STOPS} Nothing new starts until it fits the limit."
     fixed = f"has {format_count(branch.unpreemptible, units)} in work that cannot be preempted"
     return f"{branch.scope.name} {fixed}, {branch.over} over its guarantee of {branch.in_effect}. {_NOTHING_STOPS}"
+
+
+def _without_hidden_remainders(principal: Principal, usage: PoolUsage) -> PoolUsage:
+    """What is left to give is for those who see all that has been given. A project gives nothing."""
+    for branch in usage.branches:
+        if branch.scope.kind != Scope.Kind.DEPARTMENT or not principal.can(Permission.VIEW, branch.scope):
+            branch.left_to_give = None
+    return usage if principal.can_everywhere(Permission.VIEW) else replace(usage, left_to_give=None)
 
 
 def _usage_from_figures(pool: Pool, at: datetime, figures: dict[str, Any], scopes: list[Scope]) -> PoolUsage:

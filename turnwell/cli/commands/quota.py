@@ -1,14 +1,24 @@
-"""`turnwell quota`: each pool's tree of quotas, with their use."""
+"""`turnwell quota`: each pool's tree of quotas, with their use, and who waits."""
 
 from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import click
 
-from turnwell.cli.output import json_option, print_json, print_line, print_note, print_table
+from turnwell.cli.output import (
+    Columns,
+    field_columns,
+    json_option,
+    print_json,
+    print_line,
+    print_note,
+    print_rows,
+    print_table,
+)
 from turnwell.cli.portal import get_client
 from turnwell.errors import NotFound, unknown_name_message
 from turnwell.quantities import format_count, format_duration
@@ -16,17 +26,18 @@ from turnwell.quantities import format_count, format_duration
 if TYPE_CHECKING:
     from turnwell.records import BranchUsage, PoolUsage
 
-_PLAIN_FIELDS = "limit", "share", "used", "borrowed", "over", "queued", "lent"
+_PLAIN_FIELDS = "limit", "share", "used", "borrowed", "over", "queued", "lent", "held"
 
 
 @click.command()
 @click.option("--pool", help="Show only this pool.")
 @json_option
 def quota(pool: str | None, as_json: bool) -> None:
-    """Show the quotas, and how much of them is in use.
+    """Show the quotas, how much of them is in use, and who waits.
 
-    For each pool, this prints the tree of quotas and shares, with what is used and queued, and how long work
-    that fitted the guarantee has had to wait in the last 7 days. The budgets follow.
+    For each pool, this prints the tree of quotas and shares, with what is used, queued and left to give, and how long
+    work that fitted the guarantee has had to wait in the last 7 days. Then it names the 10 workloads that have waited
+    longest, and says why. The budgets follow.
     """
     portal = get_client()
     pools = list(portal.usage.now())
@@ -51,19 +62,38 @@ def _print_pool(usage: PoolUsage) -> None:
     in_use = f"{usage.used} of {format_count(usage.capacity, usage.unit)} in use"
     if usage.measured:
         in_use += f", {usage.busy:.1f} really busy of {usage.measured} measured"
+    if usage.left_to_give is not None:
+        in_use += f", {usage.left_to_give} left to give"
     print_line(f"{usage.pool}: {in_use}. {usage.trouble}".strip())
     branches = usage.branches
     rows = []
     for prefix, branch in zip(tree_prefixes([branch.depth for branch in branches]), branches, strict=True):
         plain_values = [branch[field] for field in _PLAIN_FIELDS]
-        rows.append([prefix + branch.name, _format_guarantee(branch), *plain_values, _format_waits(branch)])
-    print_table(["", "GUARANTEED", *map(str.upper, _PLAIN_FIELDS), "GUARANTEED WAIT"], rows)
+        last_values = [branch.left_to_give, _format_waits(branch), branch.title]
+        rows.append([prefix + branch.name, _format_guarantee(branch), *plain_values, *last_values])
+    print_table(["", "GUARANTEED", *map(str.upper, _PLAIN_FIELDS), "TO GIVE", "GUARANTEED WAIT", "TITLE"], rows)
 
     shrunk = [row for row in branches if row.in_effect < row.guaranteed + row.on_loan + row.temporary]
     _print_remark("With loans, guarantees are", "in_effect", [row for row in branches if row.on_loan])
     _print_remark("The pool is too small for all its guarantees. For now they are", "in_effect", shrunk)
     _print_remark("Used by unmanaged pods", "unmanaged", [row for row in branches if row.unmanaged])
     _print_remark("Borrowed of late, on average", "borrowed_of_late", [row for row in branches if row.borrowed_of_late])
+    if usage.waiting:
+        _print_waiters(usage)
+
+
+def _print_waiters(usage: PoolUsage) -> None:
+    now = datetime.now(UTC)
+    columns: Columns = {
+        **field_columns("id", "name", "project", "requester", "gpus"),
+        "WAITED": lambda waiter: format_duration((now - waiter.queued_at).total_seconds(), parts=2),
+        "WHY": "reason",
+    }
+    click.echo()
+    print_line(f"Waiting for {usage.pool}, longest first:")
+    print_rows(usage.longest_waiting, columns)
+    if usage.waiting > len(usage.longest_waiting):
+        print_line(f"All {usage.waiting:,}: turnwell list --state queued --pool {usage.pool} --sort queued_at")
 
 
 def tree_prefixes(depths: Sequence[int]) -> list[str]:
