@@ -8,6 +8,7 @@ from django.urls import include, path
 from events import urls as events
 from experiments import urls as experiments
 from experiments.api import agent
+from portal.approvals import urls as approvals
 from portal.client import urls as client
 from portal.dashboard import urls as dashboard
 from portal.live.views import changes
@@ -31,6 +32,7 @@ urlpatterns = [
     path("changes/", changes, name="changes"),
     *workloads.pages,
     *dashboard.pages,
+    *approvals.pages,
     *experiments.pages,
     *quotas.pages,
     *tenants.pages,

@@ -20,6 +20,7 @@ _API_ROUTES = {
     f"(PATCH|DELETE) pools/{_NAME}/": Risk.WORK,
     f"POST what-ifs/{_NAME}/apply/": Risk.WORK,
     "PATCH policy/": Risk.WORK,
+    "POST approvals/approve/": Risk.WORK,
     f"POST (quota-requests/{_NAME}/approve|(loans|temporary-quotas)/{_NAME}/end)/": Risk.WORK,
     f"DELETE (grants|tokens|service-accounts|roles|providers|people)/{_NAME}/": Risk.ACCESS,
     f"DELETE service-accounts/{_NAME}/tokens/{_NAME}/": Risk.ACCESS,

@@ -18,7 +18,6 @@ from workloads.api import usage as usage_api
 from workloads.api import workloads as workloads_api
 from workloads.views import (
     adoption,
-    approvals,
     catalog,
     credentials,
     data,
@@ -99,7 +98,6 @@ pages = [
     re_path("^new/credential/(?P<kind>env|s3|registry|ngc|git)/$", credentials.edit_credential, name="new-credential"),
     re_path(f"^credentials/{ID}/edit/$", credentials.edit_credential, name="credential-edit"),
     re_path(f"^credentials/{ID}/delete/$", credentials.remove_credential, name="credential-delete"),
-    path("approvals/", approvals.inbox, name="approvals"),
     path("projects/<name>/namespace/", adoption.namespace_page, name="project-namespace"),
     re_path(
         f"^projects/{NAME}/namespace/(?P<policy>network|pod-security)/$",

@@ -4,6 +4,7 @@ from django.urls import path
 
 from events import urls as events
 from experiments import urls as experiments
+from portal.approvals import urls as approvals
 from portal.dashboard import urls as dashboard
 from portal.live.views import ChangesView
 from portal.offboarding import urls as offboarding
@@ -23,6 +24,7 @@ urlpatterns = [
     *tenants.api,
     *events.api,
     *dashboard.api,
+    *approvals.api,
     *offboarding.api,
     *what_ifs.api,
     *search.api,

@@ -293,12 +293,13 @@ class ProviderSpec(Spec):
     )
 
 
+Comment = Annotated[str, multiline_text(2000), AfterValidator(str.strip)]
+
+
 class Decision(Spec):
     null_is_absent = True
 
-    comment: Annotated[str, multiline_text(2000), AfterValidator(str.strip)] = Field(
-        default="", description="A comment for the requester."
-    )
+    comment: Comment = Field(default="", description="A comment for the requester.")
     revision: Count | None = Field(
         None, description="The workload's `revision` that you read. If it has changed since, nothing is done."
     )
@@ -307,7 +308,7 @@ class Decision(Spec):
 class StopSpec(Spec):
     null_is_absent = True
 
-    comment: Annotated[str, multiline_text(2000), AfterValidator(str.strip)] = Field(
+    comment: Comment = Field(
         default="", description="Why. It goes on the timeline, and to the owner if that is somebody else."
     )
 

@@ -195,7 +195,24 @@ class TimelineEntry(Record):
 
 
 class Awaiting(Workload):
+    subject: str
     effects: list[str]
+    cost: str
+
+
+class ApprovalOutlook(Record):
+    forecast: Forecast | None
+    effects: list[str]
+    cost: str
+
+
+class DecisionResult(Record):
+    id: str
+    subject: str | None
+    decided: bool
+    status: int
+    state: str | None
+    detail: str
 
 
 class Activity(Record):

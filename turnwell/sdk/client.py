@@ -5,6 +5,7 @@ from typing import Any, Self
 from turnwell import records
 from turnwell.errors import Invalid
 from turnwell.sdk import access, events, organisation, usage
+from turnwell.sdk.approvals import Approvals
 from turnwell.sdk.connection import Connection, Progress
 from turnwell.sdk.data import DataSources
 from turnwell.sdk.experiments import Checkpoints, Experiments, Models, Runs
@@ -36,7 +37,7 @@ class Client:
         self.url = connection.url
 
         self.workloads = Workloads(connection, "workloads", records.Workload)
-        self.approvals = Listable(connection, "approvals", records.Awaiting)
+        self.approvals = Approvals(connection, "approvals", records.Awaiting)
         self.experiments = Experiments(connection, "experiments", records.Experiment)
         self.runs = Runs(connection, "runs", records.Run)
         self.checkpoints = Checkpoints(connection, "checkpoints", records.Checkpoint)

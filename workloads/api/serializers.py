@@ -1,8 +1,6 @@
 """The API's representations of workloads, attempts, the catalog and usage."""
 
-from collections.abc import Callable
 from functools import cached_property
-from operator import attrgetter
 from typing import Any
 
 from drf_spectacular.utils import extend_schema_field
@@ -31,7 +29,6 @@ from workloads.selectors.borrowing import BorrowedPart, borrowed_parts
 from workloads.selectors.headlines import Headline, headline_of
 from workloads.selectors.reviews import Review, reviews_of
 from workloads.selectors.sharing import sharee_names_by_id, sharees_of
-from workloads.selectors.usage import BranchUsage
 from workloads.selectors.workload_files import launcher_of
 from workloads.services.dry_run import Forecast, ForecastOutcome
 from workloads.specs.states import Outcome, State
@@ -138,10 +135,6 @@ class BudgetSerializer(ScopedSerializer):
     detail = serializers.CharField(source="status_message")
 
 
-class EffectSerializer(serializers.Serializer[Any]):
-    effects = string_list_field()
-
-
 class ApprovalSerializer(serializers.Serializer[Workload]):
     reason = serializers.CharField(source="approval_reason")
     expires_at = serializers.DateTimeField(source="approval_expires_at", allow_null=True)
@@ -183,6 +176,12 @@ class ForecastSerializer(serializers.Serializer[Forecast]):
     queue = StandingSerializer(allow_null=True)
     needs_approval = serializers.BooleanField()
     warnings = serializers.ListField(child=serializers.CharField())
+
+
+class EffectSerializer(serializers.Serializer[Any]):
+    forecast = ForecastSerializer(allow_null=True, help_text="Null unless approval would leave it in the queue.")
+    effects = string_list_field()
+    cost = serializers.CharField(help_text="What it could cost at today's price, as a sentence.")
 
 
 class WorkloadSerializer(CachedFieldsSerializer):
@@ -321,13 +320,6 @@ class WorkloadSerializer(CachedFieldsSerializer):
         return ApprovalSerializer(workload, context={"review": self.reviews.get(workload.key)}).data
 
 
-class AwaitingSerializer(WorkloadSerializer):
-    effects = serializers.SerializerMethodField(help_text="What approving it would do to quota and budgets.")
-
-    def get_effects(self, workload: Workload) -> list[str]:
-        return self.context["effects"][workload.pk]
-
-
 class ActivitySerializer(serializers.Serializer[Activity]):
     at = serializers.DateTimeField()
     gpus = serializers.IntegerField(help_text="How many were measured.")
@@ -362,57 +354,3 @@ class EventSerializer(serializers.Serializer[TimelineEntry]):
     kind = serializers.CharField()
     message = serializers.CharField()
     actor = serializers.CharField()
-
-
-class BranchUsageSerializer(serializers.Serializer[BranchUsage]):
-    name = serializers.CharField(source="scope.name")
-    kind = serializers.CharField(source="scope.kind")
-    depth = serializers.IntegerField(source="scope.depth")
-    guaranteed = serializers.IntegerField()
-    in_effect = serializers.IntegerField(help_text="With loans, and shrunk while the pool is too small for all.")
-    on_loan = serializers.IntegerField(help_text="What loans between siblings add to the guarantee, or take from it.")
-    temporary = serializers.IntegerField(help_text="What temporary quota adds to the guarantee.")
-    limit = serializers.IntegerField(allow_null=True)
-    share = serializers.IntegerField()
-    used = serializers.IntegerField()
-    borrowed = serializers.IntegerField()
-    borrowed_of_late = serializers.FloatField(help_text="An average, in a pool with a borrowing_half_life.")
-    unmanaged = serializers.IntegerField(help_text="The part of `used` that is pods which others have started.")
-    over = serializers.IntegerField(help_text="What it holds that could not have started under today's quota.")
-    queued = serializers.IntegerField()
-    lent = serializers.IntegerField(help_text="Of its guarantee, what others use meanwhile.")
-    measured = serializers.IntegerField(help_text="The GPUs in use whose activity is known.")
-    busy = serializers.FloatField(help_text="How many of those are at work, on average.")
-    guaranteed_starts = serializers.IntegerField(
-        source="waits.count", help_text="The attempts of the last 7 days that had fitted the guarantee."
-    )
-    mean_guaranteed_wait = serializers.FloatField(
-        source="waits.mean", allow_null=True, help_text="How many seconds those waited within the guarantee."
-    )
-    longest_guaranteed_wait = serializers.FloatField(source="waits.longest", allow_null=True)
-    current_guaranteed_wait = serializers.FloatField(
-        source="waits.current", allow_null=True, help_text="The longest such wait that is going on."
-    )
-
-    @cached_property
-    def getters(self) -> list[tuple[str, Callable[[BranchUsage], object]]]:
-        return [(name, attrgetter(str(field.source))) for name, field in self.fields.items()]
-
-    def to_representation(self, branch: BranchUsage) -> dict[str, Any]:
-        """Reads the attributes directly. With thousands of branches, DRF's own way takes most of the response time."""
-        return {name: getter(branch) for name, getter in self.getters}
-
-
-class PoolUsageSerializer(serializers.Serializer[Any]):
-    pool = serializers.CharField(source="pool.name")
-    trouble = serializers.CharField(source="pool.cluster.unavailable_reason")
-    at = serializers.DateTimeField(help_text="When the figures were worked out.")
-    unit = serializers.CharField()
-    nodes = serializers.IntegerField()
-    capacity = serializers.IntegerField()
-    used = serializers.IntegerField()
-    free = serializers.IntegerField()
-    queued = serializers.IntegerField()
-    measured = serializers.IntegerField()
-    busy = serializers.FloatField()
-    branches = BranchUsageSerializer(many=True)

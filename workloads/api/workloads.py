@@ -35,10 +35,10 @@ from workloads.api.serializers import (
 from workloads.logs.response import LogQuery, log_response
 from workloads.models import Activity, Attempt, Workload
 from workloads.models.workloads import TOTAL_GPUS
-from workloads.selectors.approval_effects import describe_approval_effects
 from workloads.selectors.workload_files import document_of
 from workloads.selectors.workload_filters import WORKLOAD_FILTERS
 from workloads.services import approvals, control, sharing, submission
+from workloads.services.approval_outlook import approval_outlook
 from workloads.services.dry_run import dry_run
 from workloads.services.resuming import describe_start
 from workloads.services.tickets import issue_ticket
@@ -298,10 +298,8 @@ class WorkloadViewSet(mixins.RetrieveModelMixin, ListViewSet):
     @extend_schema(summary="Ask what approving a workload would do", responses=EffectSerializer)
     @action(detail=True)
     def effect(self, request: Request, id: str) -> Response:
-        """What approving it would do to quota and budgets."""
-        workload = self.get_object()
-        effects = describe_approval_effects(self.principal, [workload])[0] if workload.awaits_decision else []
-        return Response({"effects": effects})
+        """Whether it would start, wait or preempt, what it would do to quota and budgets, and what it could cost."""
+        return Response(EffectSerializer(approval_outlook(self.principal, self.get_object())).data)
 
     @extend_schema(summary="List a workload's timeline", responses=EventSerializer(many=True))
     @action(detail=True)

@@ -7,23 +7,27 @@ from django.db.models import prefetch_related_objects
 
 from quotas.models import Pool
 from quotas.models.periods import format_utc
-from quotas.selectors.pool_state import empty_pool_state
 from tenants.auth.principal import Principal
 from tenants.models import Scope
 from turnwell.quantities import format_count
 from workloads.accounting.budgets import Budget, budgets_of
-from workloads.models import Attempt, Workload, WorkloadGroup
+from workloads.models import Attempt, Workload
+from workloads.selectors.approval_costs import decided_group, shapes_by_pool
 from workloads.selectors.usage import BranchUsage, PoolUsage, usage_for
+from workloads.specs.states import State
 
 
-def describe_approval_effects(principal: Principal, workloads: Sequence[Workload]) -> list[list[str]]:
-    """Returns a list of sentences for each workload, in the order given."""
+def describe_approval_effects(
+    principal: Principal, workloads: Sequence[Workload], pool_usages: Sequence[PoolUsage] | None = None
+) -> list[list[str]]:
+    """Returns a list of sentences for each workload, in the order given. Give `pool_usages` if you have read them."""
     if not workloads:
         return []
-    prefetch_related_objects(workloads, "group")
-    pools = Pool.objects.visible_to(principal).filter(pk__in={workload.pool_id for workload in workloads})
-    usages = {usage.pool.pk: usage for usage in usage_for(principal, pools)}
-    shapes = {pool.pk: empty_pool_state(pool).shapes for pool in pools}
+    prefetch_related_objects(workloads, "group", "pool")
+    shapes = shapes_by_pool(workloads)
+    if pool_usages is None:
+        pool_usages = usage_for(principal, Pool.objects.visible_to(principal).filter(pk__in=shapes))
+    usages = {usage.pool.pk: usage for usage in pool_usages}
     scopes = Scope.objects.filter(pk__in={scope_id for workload in workloads for scope_id in workload.project.lineage})
     budgets = {budget.scope.pk: budget for budget in budgets_of(scopes.exclude(budget_gpu_hours=None))}
     live_attempts = Attempt.objects.filter(workload__in=workloads, ended_at=None).select_related("workload")
@@ -31,7 +35,7 @@ def describe_approval_effects(principal: Principal, workloads: Sequence[Workload
 
     effects = []
     for workload in workloads:
-        sentences = list(_deadline_effects(workload, deadlines.get(workload.pk)))
+        sentences = list(_change_effects(workload, deadlines.get(workload.pk)))
         if workload.pool_id in usages:
             charge = shapes[workload.pool_id].size(workload.wanted).charge
             if not workload.pending_change:
@@ -42,20 +46,18 @@ def describe_approval_effects(principal: Principal, workloads: Sequence[Workload
     return effects
 
 
-def _decided_group(workload: Workload) -> WorkloadGroup:
-    """Approving a new trial approves its whole group. Any other decision is about one workload."""
-    if workload.group and not workload.pending_change:
-        return workload.group
-    return WorkloadGroup(size=1, parallelism=1)
-
-
-def _deadline_effects(workload: Workload, deadline: datetime | None) -> Iterator[str]:
-    if deadline and "time_limit" in (workload.pending_change or {}):
+def _change_effects(workload: Workload, deadline: datetime | None) -> Iterator[str]:
+    """For a workload that has left the queue. A queued one gets a forecast instead."""
+    change = workload.pending_change
+    if not change or workload.state == State.QUEUED:
+        return
+    yield "It stays paused." if workload.state == State.PAUSED else "It goes on without a restart, and stops nothing."
+    if deadline and "time_limit" in change:
         yield f"Unless this is approved, it reaches its time limit at {format_utc(deadline)}, and fails."
 
 
 def _quota_effects(workload: Workload, charge: int, usage: PoolUsage) -> Iterator[str]:
-    group = _decided_group(workload)
+    group = decided_group(workload)
     if group.size > 1:
         trials = f"{format_count(group.size, 'trial')} of this size, up to {group.parallelism} at a time"
         yield f"This decides all of its experiment: {trials}."
@@ -77,7 +79,7 @@ def _describe_added_use(usage: PoolUsage, branch: BranchUsage, added: int) -> st
 def _budget_effects(workload: Workload, charge: int, budgets: Mapping[int, Budget]) -> list[str]:
     limit_seconds = (workload.pending_change or {}).get("time_limit", workload.time_limit)
     if limit_seconds:
-        gpu_hours = round(charge * _decided_group(workload).size * limit_seconds / 3600)
+        gpu_hours = round(charge * decided_group(workload).size * limit_seconds / 3600)
         cost = f"This could take {gpu_hours:,}."
     else:
         cost = "This has no time limit."

@@ -6,6 +6,7 @@ from math import inf
 
 from quotas.models import Pool
 from quotas.scheduler.admission import schedule
+from quotas.scheduler.limits import unschedulable_reason
 from quotas.scheduler.reasons import BACKFILL_NOTICE, waiting_reasons
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import Allocation, SchedulingRequest, format_node_names
@@ -44,7 +45,7 @@ class Forecast:
 def dry_run(principal: Principal, document: object) -> Forecast:
     workload = WorkloadBuilder(principal).build(document)
     warnings = (*workload.notices, *warnings_for(workload))
-    forecast = replace(_forecast_in_best_pool(workload), project=workload.project.name, warnings=warnings)
+    forecast = replace(forecast_in_best_pool(workload), project=workload.project.name, warnings=warnings)
     review = review_of(workload)
     if not review:
         return forecast
@@ -56,7 +57,7 @@ def dry_run(principal: Principal, document: object) -> Forecast:
     return replace(forecast, would=ForecastOutcome.WAIT, reason=reason, needs_approval=True, warnings=warnings)
 
 
-def _forecast_in_best_pool(workload: Workload) -> Forecast:
+def forecast_in_best_pool(workload: Workload) -> Forecast:
     """A later pool counts only if the workload would wait in line in the first, and could start at once there."""
     pools = Pool.objects.select_related("cluster").in_bulk(workload.pool_ids)
     first, *later = (pools[pool_id] for pool_id in workload.pool_ids)
@@ -83,6 +84,10 @@ def _forecast_in(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
         guest=guest,
         person=workload.requester.responsible_id,
     )
+    unschedulable = unschedulable_reason(state, request)  # the pool may have changed since a saved request was checked
+    if unschedulable:
+        return Forecast(ForecastOutcome.WAIT, f"It would wait. {unschedulable.reason}", pool.name)
+    snapshot.admission_checks.remove(workload.pk)  # a queued workload with a change must not wait behind itself
     constraints = snapshot.volume_constraints.for_volumes(volumes_of(workload), workload.project_id)
     constraints &= snapshot.windows.for_request(request, workload.grace_period, snapshot.now)
     request = request._replace(avoid=constraints.avoid)

@@ -30,7 +30,6 @@ from workloads.lifecycle.warnings import warnings_for
 from workloads.models import Activity, Attempt, DataSource, QueueEntry, Workload
 from workloads.models.workloads import NO_HOME, Priority, WorkloadQuerySet
 from workloads.scheduling.queue_positions import QueuePositions
-from workloads.selectors.approval_effects import describe_approval_effects
 from workloads.selectors.borrowing import borrowed_parts
 from workloads.selectors.deletion import describe_deletion
 from workloads.selectors.headlines import headline_of
@@ -38,6 +37,7 @@ from workloads.selectors.outputs import may_list_outputs
 from workloads.selectors.reviews import review_of
 from workloads.selectors.sharing import may_enter, require_entry, sharees_of
 from workloads.services import approvals, control, sharing, submission
+from workloads.services.approval_outlook import approval_outlook
 from workloads.services.resuming import describe_start
 from workloads.services.viewers import make_kubeconfig
 from workloads.specs.states import Trigger
@@ -85,7 +85,7 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "is_of_other": not acts_for(principal, workload.requester),
         "review": review,
         "obstacle": review.obstacle_for(principal) if review and allowed["may_decide"] else "",
-        "effects": describe_approval_effects(principal, [workload])[0] if allowed["may_decide"] else [],
+        "effects": approval_outlook(principal, workload).sentences if allowed["may_decide"] else [],
         "why_hidden": "" if principal.can_read_contents(workload.project) else why_hidden(workload.project),
         "priorities": Priority.choices,
         "standing": QueuePositions().of(workload),
@@ -234,9 +234,6 @@ def workload_action(request: HttpRequest, key: str, action: str) -> HttpResponse
                 _DECISIONS[action](principal, workload, decision)
     if refusals:
         return workload_page(request, key, refusals[0].status)
-    if "inbox" in request.POST:
-        messages.success(request, f"{workload.name} is {'approved' if action == 'approve' else 'rejected'}.")
-        return redirect("approvals")
     return redirect(workload.url)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from turnwell.cli.commands.approvals import confirm_approval, yes_option
+from turnwell.cli.commands.approvals import ask_why_revoked, confirm_approval, yes_option
 from turnwell.cli.commands.submission import send_code
 from turnwell.cli.confirmation import can_ask
 from turnwell.cli.fields import parse_fields
@@ -269,7 +269,7 @@ def reject(experiment_id: str, comment: str, as_json: bool) -> None:
 @json_option
 def revoke(experiment_id: str, comment: str, as_json: bool) -> None:
     """Take an experiment's approval back, which stops all its trials."""
-    _print_status(get_client().experiments.revoke(experiment_id, comment), as_json)
+    _print_status(get_client().experiments.revoke(experiment_id, comment or ask_why_revoked()), as_json)
 
 
 @experiment.command()
