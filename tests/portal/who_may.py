@@ -354,7 +354,7 @@ PAGES = {
     "people/{person}/": {"GET": ADMIN, "POST": (ADMIN, {"email": "renamed@test.example"})},
     **{f"people/{{person}}/{action}/": {"POST": ADMIN} for action in ("activate", "deactivate", "reset", "link")},
     "roles/": {"GET": SIGNED_IN},
-    "new/role/": {"GET": ADMIN, "POST": (ADMIN, {"name": "new"})},
+    "new/role/": {"GET": HEAD, "POST": (ADMIN, {"name": "new"})},
     "roles/custom/edit/": {"GET": ADMIN, "POST": (ADMIN, TITLE)},
     "roles/custom/delete/": {"POST": ADMIN},
     "security/": {"GET": ADMIN, "POST": (ADMIN, {"passwords": "true"})},
