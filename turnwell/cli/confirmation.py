@@ -28,6 +28,7 @@ _HARMFUL_COMMANDS = {
     "quota-request": ["approve"],
     "loan": ["create", "end"],
     "temporary-quota": ["create", "end"],
+    "what-if": ["apply"],
     "role": ["grant", "revoke", "set", "delete"],
     "token": ["revoke"],
     "person": ["deactivate", "reset-sign-in", "end-access", "hand-over", "stop", "delete"],

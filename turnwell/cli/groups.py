@@ -32,6 +32,7 @@ from turnwell.cli.commands import (
     site,
     streams,
     submission,
+    what_ifs,
     why,
     workloads,
 )
@@ -96,6 +97,7 @@ CLIENT_GROUPS: dict[str, list[click.Command]] = {
         quota_changes.quota_request,
         quota_changes.temporary_quota,
         quota_changes.loan,
+        what_ifs.what_if,
     ],
     "Administration of the site": [
         site.apply,

@@ -13,4 +13,5 @@ from turnwell.records.organisation import *
 from turnwell.records.previews import *
 from turnwell.records.search import *
 from turnwell.records.usage import *
+from turnwell.records.what_ifs import *
 from turnwell.records.workloads import *

@@ -10,6 +10,7 @@ from turnwell.sdk.connection import Connection, Progress
 from turnwell.sdk.data import DataSources
 from turnwell.sdk.experiments import Checkpoints, Experiments, Models, Runs
 from turnwell.sdk.resources import DeletableNamed, DeletableOwned, Listable, Named, Readable, Singleton
+from turnwell.sdk.what_ifs import WhatIfs
 from turnwell.sdk.workloads import Workloads
 
 
@@ -65,6 +66,7 @@ class Client:
         self.temporary_quotas = organisation.TemporaryQuotas(connection, "temporary-quotas", records.TemporaryQuota)
         self.loans = organisation.Loans(connection, "loans", records.Loan)
         self.maintenance = organisation.Maintenance(connection, "maintenance", records.Window)
+        self.what_ifs = WhatIfs(connection, "what-ifs", records.WhatIfSummary)
 
         self.people = access.People(connection, "people", records.Account)
         self.service_accounts = access.ServiceAccounts(connection, "service-accounts", records.ServiceAccount)
