@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import shlex
-import sys
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
@@ -12,7 +11,6 @@ from typing import TYPE_CHECKING
 import click
 
 from turnwell.cli.batches import act_on_each, for_each_id, format_status, workloads_argument
-from turnwell.cli.following import follow_log
 from turnwell.cli.options import (
     comment_option,
     limit_option,
@@ -36,7 +34,7 @@ from turnwell.cli.output import (
     print_warnings,
     time_column,
 )
-from turnwell.cli.portal import connection_of, get_client
+from turnwell.cli.portal import get_client
 from turnwell.wording import ERASED_WITH_WORK
 
 if TYPE_CHECKING:
@@ -210,28 +208,6 @@ def _print_script(title: str, script: str | None) -> None:
     if script:
         click.echo()
         print_line("\n".join([title, *script.splitlines()]))
-
-
-@click.command()
-@workload_argument
-@click.option("-f", "--follow", is_flag=True, help="Keep printing, through later attempts, until the workload ends.")
-@click.option("--attempt", type=click.IntRange(1), help="The attempt to print. Default: the latest.")
-@click.option(
-    "--worker",
-    type=WorkerType(LAUNCHER, "all"),
-    help="Whose output to print: a worker's number, launcher or all. Default: the launcher, or worker 0.",
-)
-@click.option("--search", help="Print only the lines that contain this text, in any letter case.")
-def logs(workload_id: str, follow: bool, attempt: int | None, worker: str | None, search: str | None) -> None:
-    """Print a workload's output."""
-    connection = connection_of(get_client())
-    from turnwell.sdk.following import LogReader
-
-    reader = LogReader(connection, workload_id, attempt=attempt, worker=worker, search=search)
-    if follow:
-        follow_log(reader, from_start=False)
-    else:
-        sys.stdout.buffer.writelines(reader.read_new())
 
 
 @click.command()
