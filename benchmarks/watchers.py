@@ -54,12 +54,12 @@ class Tab:
 
     def _refresh(self, kind: str, path: str) -> str:
         asked_at = time.time()
-        address = f"{path}?offset={self.log_offset}" if kind == "log" else path
+        address = f"{path}?styles=true&offset={self.log_offset}" if kind == "log" else path
         response = self.http.get(address, headers={WATCH_HEADER: "true", "HX-Request": "true"}).raise_for_status()
         if kind == "log":
-            self.log_offset = response.headers["Turnwell-Next-Offset"]
-            for line in response.text.splitlines():
-                self.sightings.put(Sighting(kind, self.number, float(line), time.time()))
+            self.log_offset = response.json()["next_offset"]
+            for line in response.json()["lines"]:
+                self.sightings.put(Sighting(kind, self.number, float(line["text"]), time.time()))
         else:
             self.sightings.put(Sighting(kind, self.number, asked_at, time.time()))
         return response.headers[VERSION_HEADER]
@@ -82,7 +82,7 @@ def run_watchers(
         page = f"/workloads/{key}/"
         parts = {
             "workload page": page,
-            "log": f"{page}logs/",
+            "log": f"{page}logs/lines/",
             "results": f"{page}results/?brief",
             "outputs": f"{page}outputs/?brief",
         }

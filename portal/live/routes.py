@@ -8,9 +8,12 @@ from typing import NamedTuple
 
 from django.http import HttpRequest
 
+from experiments.specs.comparisons import MAX_COMPARED
 from portal.live.topics import Topic
+from tenants.auth.callers import principal_of
 from turnwell.references import bare_name
 from workloads.logs.watching import log_key
+from workloads.models import Workload
 
 PAGE_LIFETIME_SECONDS = 30  # A page shows times such as "waiting for 5m", which change with nothing else.
 DATA_LIFETIME_SECONDS = 300
@@ -40,6 +43,13 @@ def _one(source: str) -> TopicOf:
 
 def _log(request: HttpRequest) -> Topic:
     return Topic("log", log_key(_path_value(request), request.GET.get("worker", "")))
+
+
+def _comparison(request: HttpRequest) -> Topic:
+    """The page leaves out a workload that its reader may not see, and so must its version."""
+    keys = request.GET.get("workloads", "").lower().replace(",", " ").split()[:MAX_COMPARED]
+    visible = Workload.objects.visible_to(principal_of(request)).filter(key__in=keys)
+    return Topic("comparison", ",".join(visible.order_by("key").values_list("key", flat=True)))
 
 
 def _deliveries(request: HttpRequest) -> Topic:
@@ -77,6 +87,9 @@ WATCHED_ROUTES = {
     "outputs": WatchedRoute((_one("outputs"),), DATA_LIFETIME_SECONDS, "results"),
     "experiment": _EXPERIMENT_PAGE,
     "experiment-compare": _EXPERIMENT_PAGE,
+    "comparison": _page("results", _comparison),
+    "what-if": _page("what-if", _one("what-if")),
+    "what-ifs": _page("what-if", _whole("what-ifs")),
     "api-workloads-detail": WatchedRoute(_WORKLOAD, DATA_LIFETIME_SECONDS),
     "api-workloads-logs": _LOG,
     "api-workloads-log-lines": _LOG,

@@ -17,6 +17,7 @@ from django.db.models import Count, Max, OuterRef, Q, QuerySet, Subquery, Sum
 from core.db.sql import fetch_rows, placeholders
 from events.models import Delivery, Event, Webhook
 from experiments.models import Experiment, Label, Series, Trial
+from portal.models import WhatIf
 from quotas.models import Cluster, PoolChange, Summary, Window
 from tenants.models import AuditEntry
 from tenants.services.audit import REFUSAL_ACTIONS
@@ -145,6 +146,14 @@ def _read_results(keys: Collection[str]) -> States:
     )
 
 
+def _read_comparisons(keys: Collection[str]) -> States:
+    """A key has workloads' ids, with commas between."""
+    workload_keys = {workload_key for key in keys for workload_key in key.split(",")}
+    workloads = _read_workloads(workload_keys)
+    results = _read_results(workload_keys)
+    return {key: [(workloads.get(one), results.get(one)) for one in key.split(",")] for key in keys}
+
+
 def _read_outputs(keys: Collection[str]) -> States:
     parts = Part.objects.filter(run__workload__key__in=keys, kind=OUTPUTS, state=Part.State.CURRENT)
     return _grouped(
@@ -178,6 +187,15 @@ def _read_unready_data_sources() -> object:
     return _newest(DataSource.objects.exclude(state=DataSource.State.READY), "state", "note")
 
 
+def _read_what_ifs(ids: Collection[str]) -> States:
+    rows = WhatIf.objects.filter(pk__in=ids).values_list("pk", "state", "progress")
+    return {str(pk): values for pk, *values in rows}
+
+
+def _read_unfinished_what_ifs() -> object:
+    return _newest(WhatIf.objects.filter(state__in=WhatIf.UNFINISHED_STATES), "state", "progress")
+
+
 def _read_deliveries(names: Collection[str]) -> States:
     deliveries = {name: Delivery.objects.filter(webhook__in=Webhook.objects.called(name)) for name in names}
     return {name: _newest(rows, "state", "tries") for name, rows in deliveries.items()}
@@ -191,6 +209,7 @@ SOURCES = {
     "queue position": Source(_read_queue_positions, interval_seconds=1),
     "log": Source(logs.read_states, watch=logs.watch),
     "results": Source(_read_results, interval_seconds=1),
+    "comparison": Source(_read_comparisons, interval_seconds=1),
     "outputs": Source(_read_outputs, interval_seconds=1),
     "experiment": Source(_read_experiments),
     "trials": Source(_read_trials, interval_seconds=1),
@@ -198,5 +217,7 @@ SOURCES = {
     "data sources": Source(_whole(_read_unready_data_sources), interval_seconds=1),
     "unknown jobs": Source(_whole(lambda: _newest(UnknownJob.objects.all(), "state", "nodes")), interval_seconds=1),
     "deliveries": Source(_read_deliveries, interval_seconds=1),
+    "what-if": Source(_read_what_ifs),
+    "what-ifs": Source(_whole(_read_unfinished_what_ifs), interval_seconds=1),
     "events": Source(_whole(lambda: _newest(Event.objects.all()))),
 }

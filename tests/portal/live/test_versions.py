@@ -9,8 +9,9 @@ from django.utils import timezone
 from events.models import Delivery, Webhook
 from portal.live import versions
 from portal.live.routes import PAGE_LIFETIME_SECONDS, WATCHED_ROUTES
+from portal.models import WhatIf
 from quotas.models import Cluster, Pool, Summary
-from tenants.models import Grant
+from tenants.models import Grant, Scope
 from tests.events.who_may import HOOK
 from tests.support.experiments import Inside, create, trials
 from tests.support.waiting import eventually
@@ -146,6 +147,21 @@ def test_a_version_is_given_only_with_what_may_be_seen_and_holds_only_for_its_re
     assert changed(cast.viewer, version, "made-up") == ["made-up"]
     cast.lead.expect(204, "DELETE", f"grants/{Grant.objects.get(account=cast.viewer.account).pk}/")
     assert changed(cast.viewer, version) == [version]
+
+
+def test_a_comparison_goes_by_those_of_its_workloads_that_its_reader_may_see(cast):
+    seen, hidden = cast.owner.submit(), cast.owner.submit(project="vision")
+    path = f"/compare/?workloads={seen},{hidden}"
+    assert outdated_by(lambda: cast.owner.act("cancel", hidden), cast.teammate, path) == []
+    assert outdated_by(lambda: cast.owner.act("cancel", seen), cast.teammate, path) == [path]
+
+
+def test_a_what_ifs_progress_reaches_its_page_and_the_list(cast):
+    now = timezone.now()
+    asked = {"scope": Scope.objects.site(), "requester": cast.admin.account, "since": now, "until": now}
+    what_if = WhatIf.objects.create(changes={"quotas": [], "nodes": []}, state="running", **asked)
+    paths = [what_if.url, "/what-if/"]
+    assert outdated_by(lambda: WhatIf.objects.update(progress=50), cast.admin, *paths) == paths
 
 
 def test_a_wait_that_is_too_long_or_too_wide_is_refused_by_name(cast):
