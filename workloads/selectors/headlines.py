@@ -21,8 +21,13 @@ _ADVICE_BY_FAILURE: dict[str, str] = {
 
 
 class Headline(NamedTuple):
-    reason: str
+    now: str
     advice: str
+    earlier: str = ""  # what has put it back in the queue
+
+    @property
+    def reason(self) -> str:
+        return f"{self.earlier} {self.now}".lstrip()
 
 
 def headline_of(workload: Workload, attempts: list[Attempt], borrowed: BorrowedPart | None) -> Headline:
@@ -33,7 +38,7 @@ def headline_of(workload: Workload, attempts: list[Attempt], borrowed: BorrowedP
             advice = "Ask somebody who can decide it. To ask for less instead, cancel it and run it again with changes."
             return Headline(workload.reason, advice)
         case State.QUEUED:
-            return Headline(_queued_reason(workload, last_ended), _queued_advice(workload))
+            return Headline(workload.reason, _queued_advice(workload), earlier=_why_requeued(last_ended))
         case State.STARTING | State.RUNNING:
             return Headline(_running_reason(workload, last_ended, borrowed), _running_advice(workload, borrowed))
         case State.STOPPING:
@@ -43,12 +48,12 @@ def headline_of(workload: Workload, attempts: list[Attempt], borrowed: BorrowedP
     return Headline(workload.reason, _final_advice(workload, last_ended.outcome if last_ended else ""))
 
 
-def _queued_reason(workload: Workload, last_ended: Attempt | None) -> str:
+def _why_requeued(last_ended: Attempt | None) -> str:
     if not last_ended or last_ended.outcome == Outcome.PAUSED:
-        return workload.reason
+        return ""
     if last_ended.was_moved:
-        return f"It is being moved, to make room for work within a guarantee. {workload.reason}"
-    return f"{last_ended.reason} It is back in the queue. {workload.reason}"
+        return "It is being moved, to make room for work within a guarantee."
+    return f"{last_ended.reason} It is back in the queue."
 
 
 def _queued_advice(workload: Workload) -> str:

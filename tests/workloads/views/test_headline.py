@@ -3,6 +3,7 @@
 from html import unescape
 
 import pytest
+from django.utils.html import strip_tags
 
 from tests.support.in_process_cli import run_cli
 from tests.support.memory_backend import MemoryBackend
@@ -19,8 +20,8 @@ def backend(monkeypatch):
 def headline(caller, key):
     """The API's reason and advice, which the page must have too."""
     workload = caller.workload(key)
-    page = unescape(caller.browser.get(f"/workloads/{key}/").text)
-    assert f"<span>{workload['reason']}</span>" in page
+    page = " ".join(unescape(strip_tags(caller.browser.get(f"/workloads/{key}/").text)).split())
+    assert f"{workload['state'].capitalize()} {workload['reason']}" in page
     assert workload["advice"] in page
     return workload["reason"], workload["advice"]
 
