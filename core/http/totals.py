@@ -8,9 +8,11 @@ from django.db.models import QuerySet
 
 from turnwell.wording import MAX_COUNTED, format_total
 
+MAX_COUNTED_IN_SEARCH = 1000  # No index serves a short text, so each match may cost many rows.
+
 
 class Total(NamedTuple):
-    """If it is not exact, `number` is an estimate, or else `MAX_COUNTED` for "more than that"."""
+    """If it is not exact, `number` is an estimate, or else the `counting_limit` for "more than that"."""
 
     number: int
     exact: bool
@@ -19,14 +21,19 @@ class Total(NamedTuple):
         return format_total(self.number, is_exact=self.exact)
 
 
+def counting_limit(*, has_text_search: bool) -> int:
+    return MAX_COUNTED_IN_SEARCH if has_text_search else MAX_COUNTED
+
+
 def total_of(rows: QuerySet[Any], *, has_text_search: bool, counted: int | None = None) -> Total:
-    """`counted` is the count up to one above `MAX_COUNTED`, from a caller who has it already."""
+    """`counted` is the count up to one above the `counting_limit`, from a caller who has it already."""
+    limit = counting_limit(has_text_search=has_text_search)
     if counted is None:
-        counted = rows.values("pk")[: MAX_COUNTED + 1].count()
-    if counted <= MAX_COUNTED:
+        counted = rows.values("pk")[: limit + 1].count()
+    if counted <= limit:
         return Total(counted, exact=True)
     can_estimate = connection.vendor == "postgresql" and not has_text_search  # its statistics know no substrings
-    return Total(max(MAX_COUNTED, _estimate(rows) if can_estimate else 0), exact=False)
+    return Total(max(limit, _estimate(rows) if can_estimate else 0), exact=False)
 
 
 def _estimate(rows: QuerySet[Any]) -> int:

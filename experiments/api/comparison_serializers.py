@@ -5,11 +5,11 @@ from rest_framework import serializers
 
 from core.http.csv_exports import csv_response
 from core.http.serializers import string_list_field
+from core.json_numbers import json_number
 from experiments.comparison.comparisons import Comparison
 from experiments.comparison.inputs import Input, InputKind
 from experiments.comparison.results import ComparedMetric, Result
 from experiments.metrics.names import Goal
-from experiments.metrics.points import json_number
 from turnwell.comparison_tables import comparison_csv_rows
 from workloads.models import Workload
 from workloads.specs.states import State

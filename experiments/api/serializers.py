@@ -6,7 +6,7 @@ from typing import Any
 from rest_framework import serializers
 
 from core.http.serializers import serialized_instances, string_list_field
-from experiments.metrics.points import json_number
+from core.json_numbers import json_number
 from experiments.models import Experiment, Label, RegisteredModel, Series, Trial, Version
 from experiments.selectors.reviews import reviews_of_experiments
 from tenants.auth.contents import shows_contents, with_values_hidden

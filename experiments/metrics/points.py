@@ -47,15 +47,6 @@ def read_points(series: Series, start: int = 0, limit: int = 2**62) -> list[Poin
     return points[start - first_position :][:limit]
 
 
-def json_number(value: float) -> float | str:
-    """JSON has no NaN and no infinities, so those become text."""
-    if math.isfinite(value):
-        return value
-    if math.isnan(value):
-        return "NaN"
-    return "Infinity" if value > 0 else "-Infinity"
-
-
 @transaction.atomic
 def record_points(run: Run, batch: Mapping[str, Sequence[Point]], essential: Collection[str] = ()) -> list[str]:
     """Returns the new names for which the run has no room. There is always room for the `essential` ones."""

@@ -3,7 +3,8 @@
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from experiments.metrics.points import json_number, read_points
+from core.json_numbers import json_number
+from experiments.metrics.points import read_points
 from experiments.mlflow import filters, messages
 from experiments.mlflow.calls import ApiCall, JsonObject, key_value_list, to_milliseconds
 from experiments.models import Experiment, Label

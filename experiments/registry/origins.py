@@ -2,7 +2,8 @@
 
 import json
 
-from experiments.metrics.points import Point, json_number, unpack_points
+from core.json_numbers import json_number
+from experiments.metrics.points import Point, unpack_points
 from experiments.models import Chunk, Label, Series, Trial, Version
 from workloads.models import Checkpoint, Run
 

@@ -18,7 +18,7 @@ from django.utils.safestring import SafeString
 from lucide.templatetags.lucide import lucide
 
 from core.http.form_fields import render_options
-from experiments.metrics.points import json_number
+from core.json_numbers import json_number
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.models import Scope

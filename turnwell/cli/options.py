@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -53,6 +54,30 @@ def combine_options(*decorators: Decorator) -> Decorator:
         return callback
 
     return decorate
+
+
+def _resolve_moment(context: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    """Resolved here, so that a date means this machine's day, and every page of a list has the same range."""
+    if text is None:
+        return None
+    from turnwell.moments import parse_moment
+
+    try:
+        return parse_moment(text, datetime.now(UTC), zone=None).isoformat()
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+date_options = combine_options(
+    click.option(
+        "--since",
+        metavar="WHEN",
+        callback=_resolve_moment,
+        help="List only those submitted since a local date or time, today, yesterday, or a length of time ago like 2h.",
+    ),
+    click.option("--until", metavar="WHEN", callback=_resolve_moment, help="List only those submitted before then."),
+    click.option("--ended", "dated_by", flag_value="ended", help="Go by when they ended, in --since and --until."),
+)
 
 
 def scope_options(help_template: str) -> Decorator:

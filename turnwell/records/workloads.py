@@ -62,6 +62,16 @@ class Mount(Record):
     read_only: bool
 
 
+class LastValue(Record):
+    name: str
+    value: float | str | None
+
+
+class Total(Record):
+    count: int
+    exact: bool
+
+
 class Work(Record):
     """The fields that workloads and experiments share."""
 
@@ -121,6 +131,9 @@ class Workload(Work):
     approval: Approval | None
     revision: int
     retry_of: str | None
+    retried_as: str | None
+    queued_at: datetime | None
+    metric: LastValue | None
     advice: str
     preemptions: int
     moves: int

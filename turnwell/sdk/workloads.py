@@ -12,11 +12,13 @@ from turnwell.overlays import apply_overlay, lowercase_keys
 from turnwell.records import (
     Activity,
     Code,
+    Comparison,
     Curve,
     Forecast,
     Metric,
     Output,
     TimelineEntry,
+    Total,
     Trial,
     Workload,
     WorkloadFields,
@@ -103,6 +105,10 @@ class Workloads(Runnable[Workload], Updatable[Workload], LogLines):
     def dry_run(self, workload: Document | None = None, /, **fields: Unpack[WorkloadFields]) -> Forecast:
         """Whether the workload would start, borrow or wait. Nothing is submitted."""
         return self._request(Forecast, "POST", "workloads/dry-run/", _build_body(workload, fields))
+
+    def count(self, **filters: Any) -> Total:
+        """How many workloads `list` has with these filters. A large count is not `exact`."""
+        return self._request(Total, "GET", "workloads/count/", **filters)
 
     def send_code(self, source: LocalPath, project: str) -> Code:
         """Sends code once, for many requests."""
@@ -217,6 +223,11 @@ class Workloads(Runnable[Workload], Updatable[Workload], LogLines):
     def metrics(self, key: Key) -> Iterator[Metric]:
         """The workload's metrics, each with its last point."""
         return self._paginate(Metric, self._path(key, "metrics"))
+
+    def compare(self, keys: Iterable[Key], *, metric: str | None = None) -> Comparison:
+        """What differs, and the metrics' last and best values. Those whose names contain `metric` come first."""
+        ids = [keys] if isinstance(keys, str) else list(keys)
+        return self._request(Comparison, "GET", "comparison/", workloads=ids, metric=metric)
 
     def curve(self, key: Key, metric: str, *, start: int | None = None, end: int | None = None) -> Curve:
         return self._request(Curve, "GET", self._path(key, "curve"), metric=metric, start=start, end=end)

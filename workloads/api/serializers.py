@@ -1,5 +1,6 @@
 """The API's representations of workloads, attempts, the catalog and usage."""
 
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -12,9 +13,11 @@ from core.http.serializers import (
     serialized_instances,
     string_list_field,
 )
+from core.json_numbers import json_number
 from quotas.api.pools import ResourcesSerializer
 from quotas.models import Pool
 from tenants.api.serializers import ScopedSerializer
+from tenants.auth.callers import principal_of
 from tenants.auth.contents import shows_contents, with_values_hidden
 from turnwell.quantities import format_duration
 from workloads.api.spec_fields import response_field
@@ -27,6 +30,8 @@ from workloads.models.spec_columns import SPEC_COLUMNS
 from workloads.scheduling.queue_positions import QueuePosition, QueuePositions
 from workloads.selectors.borrowing import BorrowedPart, borrowed_parts
 from workloads.selectors.headlines import Headline, headline_of
+from workloads.selectors.listing import latest_retries, queueing_times
+from workloads.selectors.metrics import metric_store
 from workloads.selectors.reviews import Review, reviews_of
 from workloads.selectors.sharing import sharee_names_by_id, sharees_of
 from workloads.selectors.workload_files import launcher_of
@@ -184,6 +189,14 @@ class EffectSerializer(serializers.Serializer[Any]):
     cost = serializers.CharField(help_text="What it could cost at today's price, as a sentence.")
 
 
+class LastValueSerializer(serializers.Serializer[Any]):
+    name = serializers.CharField()
+    value = serializers.SerializerMethodField(help_text="Null if it is not reported. NaN and the infinities are text.")
+
+    def get_value(self, metric: dict[str, Any]) -> float | str | None:
+        return None if metric["value"] is None else json_number(metric["value"])
+
+
 class WorkloadSerializer(CachedFieldsSerializer):
     # A column that the spec declares needs no line here: `get_fields` derives it. A docstring would appear in the
     # OpenAPI document.
@@ -228,6 +241,11 @@ class WorkloadSerializer(CachedFieldsSerializer):
     approval = serializers.SerializerMethodField()
     revision = serializers.IntegerField()
     retry_of = serializers.CharField(source="retry_of.key", allow_null=True)
+    retried_as = serializers.SerializerMethodField(help_text="If it has failed, the latest workload that repeats it.")
+    queued_at = serializers.SerializerMethodField(
+        help_text="While it is queued, since when. Like `queue`, it is null in the response to a submission."
+    )
+    metric = serializers.SerializerMethodField(help_text="Null, except in a list that names a `metric`.")
     created_at = serializers.DateTimeField()
     ended_at = serializers.DateTimeField(allow_null=True)
     preemptions = serializers.IntegerField(help_text="Moves are not counted.")
@@ -307,6 +325,33 @@ class WorkloadSerializer(CachedFieldsSerializer):
     def get_queue(self, workload: Workload) -> dict[str, Any] | None:
         position = self.queue_positions.of(workload)
         return StandingSerializer(position).data if position else None
+
+    def get_retried_as(self, workload: Workload) -> str | None:
+        retry = self.retries.get(workload.pk) if workload.state == State.FAILED else None
+        return retry.key if retry else None
+
+    @cached_property
+    def retries(self) -> dict[int, Workload]:
+        return latest_retries(principal_of(self.context["request"]), serialized_instances(self))
+
+    @extend_schema_field(serializers.DateTimeField(allow_null=True))
+    def get_queued_at(self, workload: Workload) -> Any:
+        since = self.queued_since.get(workload.pk) if workload.state == State.QUEUED and not workload.is_new else None
+        return serializers.DateTimeField().to_representation(since) if since else None
+
+    @cached_property
+    def queued_since(self) -> dict[int, datetime]:
+        return queueing_times(serialized_instances(self))
+
+    @extend_schema_field(LastValueSerializer(allow_null=True))
+    def get_metric(self, workload: Workload) -> dict[str, Any] | None:
+        name = self.context.get("metric")
+        return LastValueSerializer({"name": name, "value": self.last_values.get(workload.pk)}).data if name else None
+
+    @cached_property
+    def last_values(self) -> dict[int, float]:
+        workload_ids = [workload.pk for workload in serialized_instances(self)]
+        return metric_store().last_values(workload_ids, self.context["metric"])
 
     def get_pools(self, workload: Workload) -> list[str]:
         if workload.pool_ids == [workload.pool_id]:  # the usual case needs no query

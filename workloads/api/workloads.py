@@ -15,14 +15,17 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from core.http.date_ranges import newest_first
 from core.http.handlers import handles_idempotency_key, spec_parameters
-from core.http.ordering import NAME_ORDER, Order
+from core.http.ordering import NAME_ORDER, Order, Orderings
 from core.http.serializers import serializer_response
+from core.http.totals import total_of
 from tenants.api.base import ListViewSet
 from tenants.api.filters import FilterSet, name_filter, search_filter
 from tenants.auth.contents import require_contents
 from tenants.specs.accounts import Decision, StopSpec
 from turnwell.errors import Conflict
+from workloads.api.listing import TotalSerializer, further_orders, shown_metric
 from workloads.api.serializers import (
     BulkSerializer,
     EffectSerializer,
@@ -36,7 +39,7 @@ from workloads.logs.response import LogQuery, log_response
 from workloads.models import Activity, Attempt, Workload
 from workloads.models.workloads import TOTAL_GPUS
 from workloads.selectors.workload_files import document_of
-from workloads.selectors.workload_filters import WORKLOAD_FILTERS
+from workloads.selectors.workload_filters import WORKLOAD_FILTERS, WorkloadListQuery
 from workloads.services import approvals, control, sharing, submission
 from workloads.services.approval_outlook import approval_outlook
 from workloads.services.dry_run import dry_run
@@ -57,13 +60,15 @@ WORKLOADS_WITH_RELATED = Workload.objects.select_related(
     "project", "requester", "pool", "decided_by", "retry_of", "resume_from", "code"
 ).prefetch_related(Prefetch("attempts", Attempt.objects.select_related("pool")))
 # An index serves each order, which is why there are no others.
-_LIST_FILTERS = WORKLOAD_FILTERS.extended_with(
+_INDEXED_FILTERS = WORKLOAD_FILTERS.extended_with(
     NAME_ORDER | {"state": Order(F("state"), has_newest_first=True), "gpus": Order(TOTAL_GPUS)}
 )
 # The same, with each order written as an expression that no index matches. The database then filters before it sorts.
-FILTERS_WITHOUT_INDEX_ORDER = _LIST_FILTERS.extended_with(
-    {name: replace(order, key=Coalesce(order.key, order.key)) for name, order in _LIST_FILTERS.orders.items()}
+FILTERS_WITHOUT_INDEX_ORDER = _INDEXED_FILTERS.extended_with(
+    {name: replace(order, key=Coalesce(order.key, order.key)) for name, order in _INDEXED_FILTERS.orders.items()}
 )
+_LIST_FILTERS = replace(_INDEXED_FILTERS, view_spec=WorkloadListQuery)
+_LIST_FILTERS_WITHOUT_INDEX_ORDER = replace(FILTERS_WITHOUT_INDEX_ORDER, view_spec=WorkloadListQuery)
 _WORKLOAD_SCHEMA = {"$ref": "#/components/schemas/WorkloadEntry"}
 # Threads share one core, so more at once would only take more memory and all finish last.
 _BULKS_AT_ONCE = threading.Semaphore(2)
@@ -86,7 +91,7 @@ class WorkloadViewSet(mixins.RetrieveModelMixin, ListViewSet):
     lookup_field = "key"
     lookup_url_kwarg = "id"
     filter_sets = {
-        "list": _LIST_FILTERS,
+        "count": WORKLOAD_FILTERS,
         "events": FilterSet(
             {"q": search_filter("message", "message"), "kind": name_filter("Only those of this kind.", "kind")},
             {"at": Order()},
@@ -96,12 +101,22 @@ class WorkloadViewSet(mixins.RetrieveModelMixin, ListViewSet):
     @property
     def filter_set(self) -> FilterSet:
         """Sorting along an index, the database might pass over most of a million rows before it came to a match."""
+        if self.action != "list":
+            return super().filter_set
         query = {name: self.request.GET.get(name, "").strip().lower() for name in ("state", "q", "ordering")}
         matches_are_rare = query["state"] not in ("", *FINAL)
         matches_are_adjacent = query["q"] and query["ordering"].endswith("name")
-        if self.action == "list" and (matches_are_rare or matches_are_adjacent):
-            return FILTERS_WITHOUT_INDEX_ORDER
-        return super().filter_set
+        return _LIST_FILTERS_WITHOUT_INDEX_ORDER if matches_are_rare or matches_are_adjacent else _LIST_FILTERS
+
+    @property
+    def orderings(self) -> Orderings:
+        if self.action != "list":
+            return super().orderings
+        return Orderings({**self.filter_set.orders, **further_orders(self.request.GET)})
+
+    def get_serializer_context(self) -> dict[str, Any]:
+        metric = shown_metric(self.request.GET) if self.action == "list" else ""
+        return {**super().get_serializer_context(), "metric": metric}
 
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
         """A bulk submission waits for its turn here, before a transaction is opened for its Idempotency-Key."""
@@ -161,6 +176,14 @@ class WorkloadViewSet(mixins.RetrieveModelMixin, ListViewSet):
     def bulk(self, request: Request) -> Response:
         """All or nothing. An error's path starts with the index of its workload."""
         return self._bulk_response(submission.submit_many(self.principal, request.data))
+
+    @extend_schema(summary="Count workloads", responses=TotalSerializer)
+    @action(detail=False)
+    def count(self, request: Request) -> Response:
+        """How many the list has with these filters."""
+        rows = self.filter_set.filter_queryset(self.get_queryset(), request.GET, self.principal)
+        total = total_of(newest_first(rows, request.GET), has_text_search="q" in request.GET)
+        return Response(TotalSerializer(total).data)
 
     @extend_schema(summary="Ask what a workload would do", request=WorkloadSpec, responses=ForecastSerializer)
     @action(detail=False, methods=["post"], url_path="dry-run")

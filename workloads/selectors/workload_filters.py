@@ -46,7 +46,8 @@ def _has_text(text: str, principal: Principal) -> Q:
 
 
 def _is_retried(principal: Principal) -> Q:
-    return Q(Exists(Workload.objects.visible_to(principal).filter(retry_of=OuterRef("pk"))))
+    retries = Workload.objects.visible_to(principal).filter(retry_of__isnull=False)  # few, as the planner then knows
+    return Q(Exists(retries.filter(retry_of=OuterRef("pk"))))
 
 
 _StateName = Annotated[str, any_case, AfterValidator(_check_state), WithJsonSchema({"enum": _STATE_CHOICES})]

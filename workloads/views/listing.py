@@ -9,13 +9,12 @@ from django.shortcuts import render
 
 from core.http.date_ranges import is_dated, newest_first
 from core.http.pagination import NAME_SORT, Sort, page_in_order, parse_sort, split_page
-from core.http.totals import Total, total_of
+from core.http.totals import MAX_COUNTED_IN_SEARCH, Total, counting_limit, total_of
 from quotas.models import Pool
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.views.bulk import MAX_BULK_ROWS
 from tenants.views.list_filters import describe_unseen_scope, filter_rows, project_names
-from turnwell.wording import MAX_COUNTED
 from workloads.models.relations import prefetch_relations
 from workloads.models.workloads import TOTAL_GPUS, WorkloadKind
 from workloads.scheduling.queue_positions import QueuePositions
@@ -27,7 +26,7 @@ from workloads.views.bulk_actions import BULK_ACTIONS
 from workloads.views.bulk_actions import bulk_action as bulk_action
 from workloads.views.workloads import visible_workloads
 
-MAX_SORTED_MATCHES = 1000
+MAX_SORTED_MATCHES = MAX_COUNTED_IN_SEARCH
 # The list can be sorted only in orders that an index serves.
 _SORTS: dict[str, list[Any]] = NAME_SORT | {"state": ["state", "-pk"], "gpus": [TOTAL_GPUS.asc()]}
 _ALL_SORTS = dict.fromkeys(["created", *_SORTS, "waited", "metric"])
@@ -86,7 +85,8 @@ def workload_list(request: HttpRequest) -> HttpResponse:
 
 def _matches(request: HttpRequest, rows: QuerySet[Any], sort: Sort, query: Mapping[str, str]) -> _Matches:
     """Few matches are named by id. Reading in a column's order, the database might pass a million rows to find them."""
-    newest_ids = list(newest_first(rows, query).values_list("pk", flat=True)[: MAX_COUNTED + 1])
+    limit = counting_limit(has_text_search="q" in query)
+    newest_ids = list(newest_first(rows, query).values_list("pk", flat=True)[: limit + 1])
     total = total_of(rows, has_text_search="q" in query, counted=len(newest_ids))
     are_few = len(newest_ids) <= MAX_SORTED_MATCHES
     is_sorted_search = "q" in query and sort != _NEWEST_FIRST

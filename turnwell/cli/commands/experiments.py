@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from turnwell.cli.commands.approvals import ask_why_revoked, confirm_approval, yes_option
+from turnwell.cli.commands.listing import explain_empty_list
 from turnwell.cli.commands.submission import send_code
 from turnwell.cli.confirmation import can_ask
 from turnwell.cli.fields import parse_fields
@@ -18,6 +19,7 @@ from turnwell.cli.following import wait_until_experiment_ends
 from turnwell.cli.options import (
     CODE_PATH,
     comment_option,
+    date_options,
     limit_option,
     list_up_to,
     ordering_option,
@@ -149,19 +151,23 @@ def fork(experiment_id: str, changes: tuple[str, ...], code: Path | None, wait: 
 @experiment.command("list")
 @click.option("--project", help="List only the experiments of this project.")
 @click.option("--state", help="List only the experiments in this state, such as running.")
+@date_options
 @search_option
 @ordering_option
 @limit_option
 @json_option
-def list_experiments(limit: int, as_json: bool, **filters: str | None) -> None:
+def list_experiments(ordering: str | None, limit: int, as_json: bool, **filters: str | None) -> None:
     """List experiments, the newest first."""
     columns = {
         **field_columns("id", "name", "project", "searcher", "state"),
         "FAILED": "failed_trials",
         "REASON": "reason",
     }
-    rows = list_up_to(get_client().experiments, limit, **filters)
-    print_rows(rows, columns, as_json, if_empty="No experiments. `turnwell experiment create FILE` starts one.")
+    portal = get_client()
+    rows = list(list_up_to(portal.experiments, limit, ordering=ordering, **filters))
+    print_rows(rows, columns, as_json)
+    if not rows and not as_json:
+        print_note(explain_empty_list(portal, filters, "experiments", "`turnwell experiment create FILE` starts one."))
 
 
 @experiment.command()

@@ -13,15 +13,10 @@ import click
 from turnwell.cli.batches import act_on_each, for_each_id, format_status, workloads_argument
 from turnwell.cli.options import (
     comment_option,
-    limit_option,
-    list_up_to,
-    ordering_option,
-    search_option,
     workload_argument,
 )
 from turnwell.cli.output import (
     Columns,
-    field_columns,
     format_queue_position,
     json_option,
     local_time,
@@ -83,34 +78,6 @@ def total_gpus(workload: Workload) -> int:
 def launcher_command(workload: Workload) -> str:
     launcher = workload.launcher or {}
     return shlex.join(launcher.get("command", []) + launcher.get("args", []))
-
-
-@click.command("list")
-@click.option("--project", help="List only the workloads of this project.")
-@click.option("--department", help="List only the workloads of this department, and of all that is inside it.")
-@click.option("--pool", help="List only the workloads in this pool.")
-@click.option("--kind", help="List only one kind of workload: training or workspace.")
-@click.option(
-    "--state", help="List only the workloads in this state, such as running, awaiting_approval or unfinished."
-)
-@click.option("--mine", is_flag=True, help="List only the workloads that you submitted.")
-@search_option
-@ordering_option
-@limit_option
-@json_option
-def list_workloads(mine: bool, limit: int, as_json: bool, **filters: str | None) -> None:
-    """List workloads, the newest first."""
-    portal = get_client()
-    filters["requester"] = portal.me().name if mine else None
-    columns: Columns = {
-        **field_columns("id", "name", "project", "pool"),
-        "GPUS": total_gpus,
-        "STATE": "state",
-        "PLACE": lambda workload: workload.queue.place if workload.queue else None,
-        "REASON": "reason",
-    }
-    workloads = list_up_to(portal.workloads, limit, **filters)
-    print_rows(workloads, columns, as_json, if_empty="No workloads. `turnwell run -- COMMAND` asks for one.")
 
 
 @click.command()
