@@ -64,7 +64,7 @@ const isFollowing = () => hasLastLine() && pane.isAtBottom && !pane.hasSelection
 function describe() {
   const lines = `${view.lineCount.toLocaleString()} line${view.lineCount === 1 ? "" : "s"}`;
   const state = view.isComplete || !view.attempt ? "" : isFollowing() ? " · following" : " · paused while you read";
-  part("summary").textContent = isMerged() ? `The latest of ${lines}${state}. Choose a worker for all of its own.` : lines + state;
+  part("summary").textContent = isMerged() ? `The latest of ${lines}${state}. Choose a worker to read further back.` : lines + state;
   output.dataset.empty = !view.isComplete ? "No output yet." : view.attempt ? "It wrote nothing." : "It never started.";
   output.style.setProperty("--digits", Math.max(3, String(view.lineCount).length));
 }
@@ -72,6 +72,7 @@ function describe() {
 function showChoices() {
   if (workerChoice) workerChoice.value = view.worker;
   part("error").hidden = !view.error;
+  part("error").textContent = view.error?.text.slice(0, 300) ?? "";
   part("start").hidden = isMerged();
   part("jump").hidden = isMerged();
   const attempt = attemptChoice.value && `-attempt-${view.attempt}`;
@@ -99,7 +100,7 @@ async function open({ attempt = attemptChoice.value, worker = chosenWorker, line
   }
   view?.controller.abort();
   const key = `${reply.attempt}:${reply.worker}`;
-  if (reply.error) knownError = { key, ...reply.error };
+  if (reply.error) knownError = { key, ...reply.error, text: reply.lines.findLast((line) => line.number <= reply.error.end).text };
   view = { controller, turn: Promise.resolve(), attempt: reply.attempt, worker: reply.worker, isPinned: Boolean(line), error: knownError?.key === key ? knownError : null };
   remember(reply);
   report(line > Math.max(view.lineCount, 1) ? new Error(`This log has no line ${line.toLocaleString()}. Here is its end.`) : null);
@@ -183,7 +184,7 @@ async function readNewLines(read) {
 async function follow(shown) {
   const { signal } = shown.controller;
   while (!shown.isComplete) {
-    await turnwell.whenChanged(shown.version, { signal });
+    await turnwell.whenChanged(shown.version, { signal, seconds: shown.hasFailed ? 5 : 1 });
     if (signal.aborted) return;
     await inTurn(shown, readNewLines).then(
       () => {
@@ -236,11 +237,8 @@ function openHere(place) {
 }
 
 function setExpanded(isExpanded) {
-  const follows = view && isFollowing();
   panel.classList.toggle("expanded", isExpanded);
   part("expand").ariaPressed = String(isExpanded);
-  if (follows) pane.scrollToBottom();
-  loadNearby();
 }
 
 attemptChoice.addEventListener("change", openChosenLog);

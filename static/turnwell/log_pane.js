@@ -51,11 +51,14 @@ export class LogPane {
   #highlighted = "";
   #isMerged = false;
   #error = null;
+  #place = null; // where the reader is, for when the pane changes its size and the lines wrap anew
 
   constructor(element, addressOf) {
     this.#element = element;
     this.#addressOf = addressOf;
     document.addEventListener("selectionchange", () => this.#postponed.size && this.update([...this.#postponed.values()]));
+    element.addEventListener("scroll", () => this.#place?.size === this.#size && this.#notePlace());
+    new ResizeObserver(() => this.#returnToPlace()).observe(element);
   }
 
   get first() {
@@ -88,6 +91,10 @@ export class LogPane {
 
   get #pixelsBelow() {
     return this.#element.scrollHeight - this.#element.scrollTop - this.#element.clientHeight;
+  }
+
+  get #size() {
+    return `${this.#element.clientWidth} ${this.#element.clientHeight}`;
   }
 
   has(line) {
@@ -135,6 +142,7 @@ export class LogPane {
 
   scrollToBottom() {
     this.#element.scrollTop = this.#element.scrollHeight;
+    this.#notePlace();
   }
 
   // Centres the lines. If they do not fit, the last is shown, since a traceback ends with its exception.
@@ -146,6 +154,7 @@ export class LogPane {
     const spare = this.#element.clientHeight - height;
     const overflow = top === bottom ? 0 : 24 - spare;
     this.#element.scrollTop = top.offsetTop + (spare >= 48 ? -spare / 2 : overflow);
+    this.#notePlace();
   }
 
   markCurrent(line) {
@@ -203,9 +212,22 @@ export class LogPane {
     for (let count = Math.min(rows.length - MAX_ROWS / 2, distance - 300); count > 0; count--) this.#remove(edgeRow());
   }
 
-  #rowInView() {
+  // The first row that reaches beyond so many pixels from the pane's top.
+  #rowInView(pixels = 0) {
     const { scrollTop, children, lastElementChild } = this.#element;
-    return [...children].find((row) => row.offsetTop + row.offsetHeight > scrollTop) ?? lastElementChild;
+    return [...children].find((row) => row.offsetTop + row.offsetHeight > scrollTop + pixels) ?? lastElementChild;
+  }
+
+  #notePlace() {
+    this.#place = { size: this.#size, isAtBottom: this.isAtBottom, middleRow: this.#rowInView(this.#element.clientHeight / 2) };
+  }
+
+  #returnToPlace() {
+    if (!this.#place || this.#place.size === this.#size) return;
+    const { isAtBottom, middleRow } = this.#place;
+    if (isAtBottom) this.#element.scrollTop = this.#element.scrollHeight;
+    else if (middleRow?.isConnected) this.#element.scrollTop = middleRow.offsetTop + (middleRow.offsetHeight - this.#element.clientHeight) / 2;
+    this.#notePlace();
   }
 
   #holdingStill(change) {
@@ -214,6 +236,7 @@ export class LogPane {
     const { scrollTop } = this.#element;
     change();
     if (anchor?.isConnected && anchor.offsetTop !== top) this.#element.scrollTop = scrollTop + anchor.offsetTop - top;
+    this.#notePlace();
     if (this.#highlighted) this.highlight();
   }
 

@@ -5,14 +5,15 @@ const MATCHES_AT_ONCE = 500;
 function itemFor(match, text, showsWorker) {
   const at = match.text.toLowerCase().indexOf(text.toLowerCase());
   const button = Object.assign(document.createElement("button"), { type: "button", tabIndex: -1 });
-  const number = Object.assign(document.createElement("span"), { textContent: `${showsWorker ? `[${match.worker}] ` : ""}${match.number}` });
-  button.append(number, " ");
+  const add = (tag, className, textContent) => button.append(Object.assign(document.createElement(tag), { className, textContent }));
+  add("span", "number", `${showsWorker ? `[${match.worker}] ` : ""}${match.number}`);
   if (at < 0) {
-    button.append(match.text); // the line that stands for output that was left out
+    add("span", "after", match.text); // the line that stands for output that was left out
   } else {
-    const found = Object.assign(document.createElement("mark"), { textContent: match.text.slice(at, at + text.length) });
-    const before = at > 60 ? `…${match.text.slice(at - 40, at)}` : match.text.slice(0, at);
-    button.append(before, found, match.text.slice(at + text.length, at + text.length + 300));
+    const end = at + text.length;
+    add("span", "before", match.text.slice(Math.max(0, at - 200), at));
+    add("mark", "", match.text.slice(at, end));
+    add("span", "after", match.text.slice(end, end + 200));
   }
   const item = document.createElement("li");
   item.append(button);

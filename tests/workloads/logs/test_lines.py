@@ -78,7 +78,7 @@ def test_any_lines_are_read_from_only_the_parts_that_hold_them(attempt, ask, ope
     assert ask("lines", start=20_002)["lines"] == []
 
 
-@pytest.mark.parametrize("in_bucket", [False, pytest.param(True, marks=pytest.mark.s3)])
+@pytest.mark.parametrize("in_bucket", [False, pytest.param(True, marks=[pytest.mark.s3, pytest.mark.exhaustive])])
 def test_a_log_without_an_index_gets_the_same_one_when_it_is_read(attempt, ask, in_bucket, settings, tmp_path, request):
     if in_bucket:
         settings.STORAGES = storages_setting(tmp_path, new_bucket(request.getfixturevalue("s3")))

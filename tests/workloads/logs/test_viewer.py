@@ -57,6 +57,8 @@ def test_a_long_log_is_searched_linked_and_read_while_it_grows(cast, workers, li
         assert page.url.endswith("?attempt=1&worker=1&line=7779#log")
         page.reload()
         expect(current).to_be_in_viewport()
+        page.get_by_role("button", name="Fill the window").click()
+        expect(current).to_be_in_viewport()
         log.evaluate("log => log.scrollTop = 0")
         expect(log.get_by_text("step 7400.")).to_be_attached()
         expect(log.get_by_text("step 7680.")).to_be_in_viewport()

@@ -64,6 +64,8 @@ class LineReader:
         self._last_part = self.log.size // PART_BYTES  # the only one that is not whole
         self._omitted = store.parts_within(self.log.omitted_from, self.log.omitted_to) or range(0)
         self._cache: dict[int, bytes] = {}
+        self._screen: Screen | None = None
+        self._parts_on_screen: set[int] = set()
 
     @cached_property
     def parts(self) -> list[Part]:
@@ -97,14 +99,7 @@ class LineReader:
         parts = self.parts_for(numbers)
         if not parts:
             return [self.omission_marker] if numbers and self.omitted_lines else []
-        screen = Screen(parts[0].before.position)
-        next_number = parts[0].number
-        for part, data in zip(parts, self.fetch(part.number for part in parts), strict=True):
-            has_skipped = part.number != next_number
-            if has_skipped:
-                screen.seek(part.before.position)
-            screen.feed(data, is_whole_part=part.number != self._last_part, follows_skipped_part=has_skipped)
-            next_number = part.number + 1
+        screen = self._screen_with(parts)
         omitted = self.omitted_lines
         lines = [Line(n, last_draws(bytes(screen.lines.get(n, b"")))) for n in numbers if n not in omitted]
         if omitted and omitted[-1] in numbers:
@@ -168,6 +163,22 @@ class LineReader:
         else:
             self._cache.update(zip(missing, map(self._read_part, missing), strict=True))
         return [self._cache[number] for number in numbers]
+
+    def _screen_with(self, parts: list[Part]) -> Screen:
+        """One request reads nearby lines several times, and laying out a part of progress bars is slow."""
+        if self._screen and self._parts_on_screen.issuperset(part.number for part in parts):
+            return self._screen
+        screen = Screen(parts[0].before.position)
+        next_number = parts[0].number
+        for part, data in zip(parts, self.fetch(part.number for part in parts), strict=True):
+            has_skipped = part.number != next_number
+            if has_skipped:
+                screen.seek(part.before.position)
+            screen.feed(data, is_whole_part=part.number != self._last_part, follows_skipped_part=has_skipped)
+            next_number = part.number + 1
+        self._screen = screen
+        self._parts_on_screen = {part.number for part in parts}
+        return screen
 
     def _whole_entries(self) -> list[Entry]:
         """Indexes the parts that have no entry yet."""
