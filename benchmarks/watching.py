@@ -35,8 +35,8 @@ from django.core.management.sql import emit_post_migrate_signal
 from django.db import connection, transaction
 from django.test.utils import setup_test_environment
 from django.utils import timezone
+from watchers import Sighting, Viewer, run_watchers
 
-from benchmarks.watchers import Sighting, Viewer, run_watchers
 from portal.sitefile.apply import apply_site
 from quotas.models import Cluster
 from quotas.services.nodes import record_contact

@@ -34,7 +34,7 @@ def test_a_workloads_parts_share_one_wait_which_a_hidden_tab_gives_up(cast, serv
         page = new_page(browser, server, "/healthz")
         page.context.add_cookies([{"name": settings.SESSION_COOKIE_NAME, "value": session, "url": server.url}])
         page.clock.install()
-        with page.expect_request(lambda request: request.url.count("%2C") >= 2):  # its status, results and outputs
+        with page.expect_request(lambda request: request.url.count("%2C") >= 3):  # its status, results, outputs and log
             page.goto(f"/workloads/{key}/")
         await_waits(page, 1)
         page.clock.set_system_time(time.time() + 2 * 3600 + 10 * 60)

@@ -159,7 +159,8 @@ def test_a_comparison_goes_by_those_of_its_workloads_that_its_reader_may_see(cas
 def test_a_what_ifs_progress_reaches_its_page_and_the_list(cast):
     now = timezone.now()
     asked = {"scope": Scope.objects.site(), "requester": cast.admin.account, "since": now, "until": now}
-    what_if = WhatIf.objects.create(changes={"quotas": [], "nodes": []}, state="running", **asked)
+    more_nodes = {"pool_id": Pool.objects.get(name="h100").pk, "pool": "h100", "before": 2, "after": 3}
+    what_if = WhatIf.objects.create(changes={"quotas": [], "nodes": [more_nodes]}, state="running", **asked)
     paths = [what_if.url, "/what-if/"]
     assert outdated_by(lambda: WhatIf.objects.update(progress=50), cast.admin, *paths) == paths
 
