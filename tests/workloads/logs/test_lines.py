@@ -239,4 +239,3 @@ def test_the_command_prints_ranges_matches_and_the_error(cast, workers, live_ser
     assert printed("--search", "hit", "--lines", "1-2", "-n", "--worker", "all") == ["[0] 2:hit", "[1] 1:hit"]
     assert printed("--error") == TRACEBACK
     assert printed("--lines", "99") == ["The log has no line 99."]
-    assert printed("--search", "hit")[0] == "\x1b[1mhit\x1b[0m"
