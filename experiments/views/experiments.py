@@ -116,7 +116,7 @@ def experiment_detail(request: HttpRequest, key: str, status: int = 200) -> Http
         "is_of_other": not acts_for(principal, experiment.requester),
         "actions": control.actions_for(principal, experiment, first),
         "deletion": _describe_deletion(experiment) if experiment.is_final else "",
-        "may_fork": principal.can(Permission.SUBMIT, experiment.project),
+        "may_fork": principal.can(Permission.SUBMIT, experiment.project) and not experiment.project.archived,
         "metrics": names[:MAX_METRICS],
         "metric_count": len(names),
         "metric": metric,

@@ -111,7 +111,8 @@ def _allowed_actions(principal: Principal, workload: Workload) -> dict[str, bool
     """Which buttons the page shows. The services check each action again."""
     controls = control.may_control(principal, workload)
     approves = bool(workload.approval_scope) and principal.can(Permission.APPROVE, workload.approving_scope)
-    may_rerun = principal.can(Permission.SUBMIT, workload.project) and not workload.is_trial
+    takes_work = principal.can(Permission.SUBMIT, workload.project) and not workload.project.archived
+    may_rerun = takes_work and not workload.is_trial
     return {
         "may_control": controls,
         "may_decide": approves and workload.awaits_decision and not approvals.is_own_request(principal, workload),

@@ -6,6 +6,7 @@ from quotas.models import QuotaRequest
 from quotas.services.requests import expire_requests_and_temporary_quota
 from tenants.models import Scope
 from tests.portal.who_may import MORE
+from tests.support.experiments import create
 from tests.support.html import compact
 from tests.support.in_process_cli import run_cli
 
@@ -39,6 +40,24 @@ def test_an_archived_branch_offers_nothing_new_and_says_who_can_restore_it(cast,
     assert "admin@test.example</a> can restore it" in compact(cast.head.browser.get("/departments/research/").text)
     assert "research</a> has to be restored first" in compact(cast.admin.browser.get("/projects/llm/").text)
     assert "archived" not in cast.admin.browser.get("/projects/llm/edit/").context["form"].fields
+
+
+def test_the_work_of_an_archived_project_is_not_offered_to_run_again(cast, workers):
+    key, experiment = cast.owner.submit(), create(cast.owner)
+    cast.owner.act("cancel", key)
+    cast.owner.expect(200, "POST", f"experiments/{experiment}/cancel/")
+    workers.look_at_everything()
+
+    def offers():
+        pages = (
+            cast.owner.browser.get(f"/workloads/{key}/").text
+            + cast.owner.browser.get(f"/experiments/{experiment}/").text
+        )
+        return [offer in pages for offer in (f"{key}/retry/", f"/workloads/new/?from={key}", f"{experiment}/fork/")]
+
+    assert offers() == [True] * 3
+    cast.admin.expect(200, "PATCH", "projects/llm/", {"archived": True})
+    assert offers() == [False] * 3
 
 
 def test_the_list_of_projects_shows_no_guarantee_for_an_archived_one(cast, live_server):
