@@ -53,7 +53,7 @@ def checklist_steps(principal: Principal) -> list[ChecklistStep]:
         ChecklistStep(
             name="sso",
             title="Connect your identity provider",
-            detail="People then type their email and choose Continue with SSO.",
+            detail="People then type their email, and are sent to your provider.",
             url=reverse("new-provider", args=["oidc"]),
             done=Provider.objects.exists(),
         ),

@@ -59,7 +59,9 @@ class MenuPage(Page):
 MENU: dict[Group, list[MenuPage]] = {
     Group.WORK: [
         MenuPage("Home", "home", "my work", icon="house", used_by=_SUBMITTERS),
-        MenuPage("Workloads", "workloads", "jobs runs workspaces", icon="list", prefixes="/runs/ /checkpoints/"),
+        MenuPage(
+            "Workloads", "workloads", "jobs runs workspaces", icon="list", prefixes="/runs/ /checkpoints/ /compare/"
+        ),
         MenuPage("Experiments", "experiments", "searches sweeps hyperparameters trials", icon="flask-conical"),
         MenuPage("Models", "models", "registry versions", icon="package"),
         MenuPage("Notifications", "notifications", "messages", icon="bell"),
@@ -160,6 +162,7 @@ MENU: dict[Group, list[MenuPage]] = {
 _OUTSIDE_THE_MENU = [
     Page("New workload", "new-workload", "submit run job workspace jupyter", open_to=_SUBMITTERS),
     Page("New experiment", "new-experiment", "search sweep hyperparameters", open_to=_SUBMITTERS),
+    Page("Compare workloads", "comparison", "runs curves metrics results charts"),
     Page("Your account", "account", "profile password second factor"),
     Page("Notification preferences", "notification-preferences", "settings email slack"),
     Page("API reference", "reference", "openapi swagger routes"),

@@ -11,6 +11,7 @@ from tenants.models import Account, SignInLink
 from tests.events.receivers import mail_server
 from tests.support.forms import send_form
 from tests.support.html import compact
+from tests.support.in_process_cli import run_cli
 
 NEW = "new@partner.example"
 PROVIDER = {"name": "company", "domains": "partner.example", "issuer": "https://sso.example", "client_id": "x"}
@@ -57,14 +58,14 @@ def test_only_an_administrators_invitation_holds_a_link_which_leads_to_a_passwor
     cast.admin.expect(409, "POST", f"people/{NEW}/invite/")
 
 
-def test_a_corrected_or_repeated_invitation_ends_the_earlier_link(cast, workers, mails):
+def test_a_corrected_or_repeated_invitation_ends_the_earlier_link(cast, workers, mails, live_server):
     cast.admin.apply(access={"passwords": True})
     invite(cast.admin, "typo@partner.example")
     workers.send()
     cast.admin.expect(200, "POST", "people/typo@partner.example/rename/", {"name": NEW})
     workers.send()
     assert Client().get(link_in(mails[0])).status_code == 400
-    cast.admin.expect(200, "POST", f"people/{NEW}/invite/")
+    assert run_cli(live_server, cast.admin, "person", "invite", NEW) == f"{NEW} is sent the invitation again.\n"
     workers.send()
     assert [mail.to for mail in mails] == [["typo@partner.example"], [NEW], [NEW]]
     assert [Client().get(link_in(mail)).status_code for mail in mails[1:]] == [400, 302]
