@@ -91,7 +91,7 @@ def decide(request: HttpRequest) -> HttpResponse:
     button = form.get("approve", form.get("reject", ""))
     references = form.getlist(_TICKED) if button == _TICKED else [button]
     if not any(references):
-        messages.warning(request, "Tick some requests first.")
+        messages.warning(request, "Nothing was decided. Tick some requests, and then choose Approve or Reject.")
         return back
     try:
         decisions = Decisions.parse(_document_of(form, references, is_together=button == _TICKED))

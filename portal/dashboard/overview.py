@@ -75,6 +75,7 @@ def dashboard(request: HttpRequest) -> HttpResponse:
         "items": _shortlist(items),
         "item_count": len(items),
         "checklist": checklist_progress(principal),
+        "may_replay": principal.can_somewhere(Permission.ORGANISE),
         "may_ask": principal.can_somewhere(Permission.REQUEST_QUOTA) and not principal.is_administrator,
         "form": form,
     }

@@ -32,7 +32,8 @@ def test_a_head_reads_the_dashboard_and_clears_the_approvals_on_a_phone(cast, wo
         expect(cards["alone"]).to_contain_text("It would wait only for 1 workload to be preempted")
         cards["noted"].get_by_label("Comment").fill("Use fewer")
         page.get_by_label("Tick all on this page").check()
-        cards["noted"].get_by_role("checkbox").press("Enter")  # decides nothing
+        cards["noted"].get_by_role("checkbox").press("Enter")
+        expect(page.get_by_text("Nothing was decided.")).to_be_visible()
         fill(cards["alone"], "Reject", {})
         expect(page.get_by_text("Workload alone is rejected.")).to_be_visible()
 
