@@ -16,7 +16,7 @@ from turnwell.cli.files import FILE, read_file
 from turnwell.cli.output import json_option, print_json, print_line, print_note, print_table
 from turnwell.cli.portal import connection_of, get_client
 from turnwell.errors import Invalid, Refusal
-from turnwell.quantities import format_count
+from turnwell.quantities import format_count, parse_duration_or_zero
 
 if TYPE_CHECKING:
     from portal.simulator.figures import LeftOutJob, ReplayFigures
@@ -44,7 +44,7 @@ def _parse_seconds(text: str) -> float:
     with suppress(ValueError):
         if 0 <= float(text) < math.inf:
             return float(text)
-    raise ValueError("it is a number of seconds, from 0 up.")
+    return parse_duration_or_zero(text)
 
 
 @click.command()
@@ -56,10 +56,10 @@ def _parse_seconds(text: str) -> float:
 @click.option(
     "--restart-cost",
     type=_parse_seconds,
-    metavar="SECONDS",
+    metavar="TIME",
     default="300",
     show_default=True,
-    help="How much progress a preempted job loses.",
+    help="How much progress a preempted job loses: seconds, or a time such as 5m.",
 )
 @json_option
 def simulate(

@@ -8,10 +8,9 @@ from portal.dashboard.overview import dashboard
 from tenants.auth.callers import principal_of
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
-from tenants.models.owned import distinct_names
-from workloads.models import Template
 from workloads.models.relations import prefetch_relations
 from workloads.scheduling.queue_positions import QueuePositions
+from workloads.selectors.catalog import first_templates
 from workloads.selectors.offers import offers_in, suggested_projects
 from workloads.specs.states import FINAL
 from workloads.views.workloads import visible_workloads
@@ -40,7 +39,6 @@ def home(request: HttpRequest) -> HttpResponse:
     projects = suggested_projects(principal)
     offers = offers_in(principal, projects)
     low_budgets = [offer.budget for offer in offers if offer.budget and offer.budget.state != "ok"]
-    templates = Template.objects.visible_to(principal).select_related("scope").order_by("name", "pk")
     context = {
         "unfinished": unfinished[:MAX_UNFINISHED],
         "has_more": len(unfinished) > MAX_UNFINISHED,
@@ -49,7 +47,7 @@ def home(request: HttpRequest) -> HttpResponse:
         "standings": QueuePositions(),
         "offers": offers,
         "has_projects": bool(projects),
-        "templates": distinct_names(list(templates))[:MAX_TEMPLATES],
+        "templates": first_templates(principal, MAX_TEMPLATES),
         "warnings": dict.fromkeys(budget.status_message for budget in low_budgets),
     }
     return render(request, "portal/home.html", context)

@@ -40,3 +40,9 @@ def test_a_researcher_is_told_who_can_make_a_volume(cast):
     assert "Lee &lt;b&gt;, head@test.example or admin@test.example can add a volume" in text_of(page)
     assert 'href="mailto:lead@test.example"' in page.text
     assert "can add a volume" not in text_of(cast.lead.browser.get("/data-sources/"))
+
+
+def test_a_projects_page_says_who_can_add_members_and_ask_for_quota(cast):
+    text = text_of(cast.teammate.browser.get("/projects/llm/"))
+    for action in "add a member", "ask for more":
+        assert f"lead@test.example, head@test.example or admin@test.example can {action}." in text

@@ -1,9 +1,13 @@
-"""Finds the environment, the preset or the template that a request names."""
+"""Finds the environment, the preset or the template that a request names, and the templates that pages offer."""
 
 from typing import Generic, NamedTuple, TypeVar
 
+from django.db.models import F
+
 from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Scope
+from tenants.models.owned import distinct_names
 from turnwell.errors import Invalid
 from turnwell.references import Reference
 from workloads.models import Environment, Preset, Template
@@ -36,3 +40,15 @@ def choose_item(model: type[Item], principal: Principal, project: Scope, name: s
         f"Write {own.reference} for yours, or {chosen.reference} to say that you mean this one."
     )
     return Choice(chosen, (warning,))
+
+
+def may_start_from(principal: Principal, template: Template) -> bool:
+    return principal.can_within(Permission.SUBMIT, template.scope) and not template.scope.archived
+
+
+def first_templates(principal: Principal, limit: int) -> list[tuple[str, str]]:
+    """The label and the exact name of some templates that the principal can start from, with their own first."""
+    visible = Template.objects.visible_to(principal).filter(scope__archived=False).select_related("scope")
+    rows = visible.order_by(F("owner").asc(nulls_last=True), "name", "pk")[:limit]
+    usable = [template for template in rows if may_start_from(principal, template)]
+    return [(label, template.exact_name) for label, template in zip(distinct_names(usable), usable, strict=True)]

@@ -24,6 +24,7 @@ from turnwell.schema import Spec
 from workloads.api.serializers import EnvironmentSerializer, PresetSerializer, TemplateSerializer
 from workloads.models import Environment, Preset, Template, Workload
 from workloads.models.catalog import CatalogItem, Use, every_use
+from workloads.selectors.catalog import may_start_from
 from workloads.selectors.earlier_requests import EarlierRequest
 from workloads.services.catalog import delete_item, save_environment, save_preset, save_template
 from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
@@ -109,16 +110,15 @@ def item_list(request: HttpRequest, kind: str) -> HttpResponse:
     page = sorted_page(request, apply_search(request, items, "name", "title"), sorts, "name")
     may_share = principal.can_somewhere(Permission.MANAGE_CATALOG)
     context = page | {
-        "rows": [(item, _may_use(principal, item), _may_edit(principal, item)) for item in page["rows"]],
+        "rows": [
+            (item, isinstance(item, Template) and may_start_from(principal, item), _may_edit(principal, item))
+            for item in page["rows"]
+        ],
         "kind": kind,
         "may_share": may_share,
         "may_add": may_share or principal.can_somewhere(Permission.SUBMIT),
     }
     return render(request, "workloads/catalog.html", context)
-
-
-def _may_use(principal: Principal, item: CatalogItem) -> bool:
-    return principal.can_within(Permission.SUBMIT, item.scope) and not item.scope.archived
 
 
 def _may_edit(principal: Principal, item: CatalogItem) -> bool:

@@ -4,18 +4,17 @@ from typing import Any, TypeVar
 
 from django import forms
 from django.contrib import messages
-from django.db.models import F
 from django.http import HttpRequest
 
 from core.http.form_fields import CheckboxListField, KeyValueField, MultilineField, SelectField, TextField
 from tenants.auth.callers import principal_of
 from tenants.auth.contents import require_contents
 from tenants.auth.roles import Permission
-from tenants.models.owned import distinct_names
 from turnwell.errors import NotFound
 from workloads.backends.plans import MPI, TORCH
 from workloads.models import Environment, Preset, Template, Workload
 from workloads.models.workloads import JUPYTER, Priority, WorkloadKind
+from workloads.selectors.catalog import first_templates
 from workloads.selectors.earlier_requests import EarlierRequest, program_in
 from workloads.selectors.environments import LAUNCHER, WORKERS, inherited_values
 from workloads.selectors.workload_files import format_mount, format_resources
@@ -274,11 +273,8 @@ class WorkloadForm(ProjectForm):
         return [(self[name], name in _TRAINING_ONLY) for name in _LAST_OPTIONS]
 
     def templates_shown(self) -> list[tuple[str, str]]:
-        """The label and the exact name of the first templates. The reader's own come first, and one more is last."""
-        visible = Template.objects.visible_to(self.principal).filter(scope__archived=False).select_related("scope")
-        rows = list(visible.order_by(F("owner").asc(nulls_last=True), "name", "pk")[: _MAX_TEMPLATES_SHOWN + 1])
-        named = zip(distinct_names(rows), rows, strict=True)
-        return [(label, row.exact_name) for label, row in named if self.principal.can_read_contents(row.scope)]
+        """One more than the page shows, which tells it that there are others."""
+        return first_templates(self.principal, _MAX_TEMPLATES_SHOWN + 1)
 
     def may_make_projects(self) -> bool:
         return self.principal.can_somewhere(Permission.ORGANISE)

@@ -50,7 +50,7 @@ def test_a_preempted_job_keeps_its_progress_less_the_restart_cost(simulate):
     assert (figures["jobs"], figures["mean_wait_s"], figures["preemptions"]) == (2, 200, 1)
     assert figures["lost_work_percent"] == round(100 * 300 / 1100, 3)
     assert [(each["name"], each["mean_wait_s"]) for each in figures["projects"]] == [("llm", 0), ("vision", 400)]
-    table = simulate(JOBS, "--restart-cost", "9000").stdout
+    table = simulate(JOBS, "--restart-cost", "02:30:00").stdout
     assert runs()[1] == "b,500,1500,H100-1,finished"
     assert ["vision", "1", "2", "8m20s", "8m20s", "1", "40.00%"] in [line.split() for line in table.splitlines()]
 

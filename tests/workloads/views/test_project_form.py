@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from experiments.models import Experiment
-from tests.support.browsing import fill, signed_in_page, unfold
+from tests.support.browsing import fill, follow, signed_in_page, unfold
 from tests.support.forms import send_form
 from tests.workloads.storage.test_code import send, tar
 from workloads.models import CodeArchive, Workload
@@ -120,10 +120,19 @@ def test_pages_show_the_path_that_a_local_workload_can_open(equipped, workers, s
 
 
 @pytest.mark.browser
-def test_a_researcher_makes_a_preset_and_then_changes_the_project_and_the_code(equipped, live_server):
+def test_a_researcher_sets_up_their_own_things_and_then_changes_the_forms_project_and_code(equipped, live_server):
+    secret = {"name": "a-key", "kind": "env", "personal": True, "values": {"A_VARIABLE_WITH_A_LONG_NAME": "x"}}
+    equipped.owner.expect(201, "POST", "credentials/", secret)
     with signed_in_page(equipped.owner, live_server, "/new/preset/") as page:
         fill(page, "Create preset", {"Name": "mine", "GPUs": "2"})
         expect(page.get_by_role("row", name="mine")).to_contain_text("only for you")
+
+        page.set_viewport_size({"width": 360, "height": 740})
+        page.goto("/credentials/")
+        expect(page.get_by_role("link", name="Edit")).to_be_in_viewport(ratio=1)
+        follow(page, "Edit")
+        fill(page, "Save", {"Name": "TOKEN"})
+        expect(page.get_by_role("row", name="a-key")).to_contain_text("TOKEN")
 
         page.goto("/workloads/new/")
         fill(page, None, {"Project": "vision", "Preset": "personal.mine", "Command": "true"})
