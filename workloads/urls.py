@@ -18,6 +18,7 @@ from workloads.api import usage as usage_api
 from workloads.api import workloads as workloads_api
 from workloads.views import (
     adoption,
+    bulk_actions,
     catalog,
     credentials,
     data,
@@ -65,7 +66,7 @@ api = [
 ]
 pages = [
     path("workloads/", listing.workload_list, name="workloads"),
-    path("workloads/bulk/", listing.bulk_action, name="workloads-bulk"),
+    path("workloads/bulk/", bulk_actions.bulk_action, name="workloads-bulk"),
     path("workloads/new/", submit.new_workload, name="new-workload"),
     path("workloads/new/preview/", submit.preview, name="new-workload-preview"),
     path("workloads/<key>/", workloads.workload_page, name="workload"),

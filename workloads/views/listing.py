@@ -23,7 +23,6 @@ from workloads.selectors.metrics import metric_store
 from workloads.selectors.workload_filters import WORKLOAD_LIST_FILTERS
 from workloads.specs.states import STATE_CHOICES, UNFINISHED, State
 from workloads.views.bulk_actions import BULK_ACTIONS
-from workloads.views.bulk_actions import bulk_action as bulk_action
 from workloads.views.workloads import visible_workloads
 
 MAX_SORTED_MATCHES = MAX_COUNTED_IN_SEARCH
