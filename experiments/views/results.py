@@ -28,7 +28,7 @@ from experiments.views.charts import Chart, Line, build_chart
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.views.forms import SpecForm, handle_form
-from turnwell.errors import Invalid
+from turnwell.errors import Invalid, quoted
 from workloads.models import Checkpoint, Run, Workload
 from workloads.services.control import may_control
 from workloads.storage.downloads import checkpoint_members
@@ -87,7 +87,9 @@ def _parse_curve_query(request: HttpRequest) -> tuple[CurveQuery, dict[str, str]
     try:
         query = CurveQuery.parse(typed)
     except Invalid as invalid:
-        errors = {name: problems[0] for name, problems in invalid.errors.items()}
+        for name, problems in invalid.errors.items():
+            not_a_step = f"{quoted(typed[name])} is not a step. Write a whole number, such as 1000 or 1,000."
+            errors[name] = problems[0] if name == "metric" else not_a_step
         query = CurveQuery.parse({name: value for name, value in typed.items() if name not in errors})
     if query.start is not None and query.end is not None and query.end < query.start:
         errors["end"] = f"The last step, {query.end:,}, comes before the first, {query.start:,}."
