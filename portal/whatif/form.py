@@ -64,7 +64,7 @@ class QuotaRow:
     scope: Scope
     pool: Pool
     fields: list[forms.BoundField]
-    summary: str  # of the saved quota
+    saved: str  # the saved quota in words, if the row has been edited
 
 
 class WhatIfForm(SpecForm):
@@ -104,6 +104,16 @@ class WhatIfForm(SpecForm):
             self.initial |= {"since": f"{timezone.now() - timedelta(days=DEFAULT_DAYS):%Y-%m-%d}", **prefilled}
             self.initial |= {"department": self.within.name_if(Scope.Kind.DEPARTMENT), "pool": self.shown_pool.name}
 
+    @property
+    def filters(self) -> str:
+        """What chooses the rows. The Enter key sends back those that the page was shown with."""
+        return " ".join(_as_text(self[name].value()) for name in ("pool", "department", "q"))
+
+    @property
+    def asks_for_rows(self) -> bool:
+        """Enter shows other rows after a filter has been changed, and otherwise replays."""
+        return "show" in self.data or self.data.get("enter", self.filters).split() != self.filters.split()
+
     def node_fields(self) -> list[forms.BoundField]:
         return [self[nodes_field(pool.pk)] for pool in self.pools]
 
@@ -139,11 +149,16 @@ class WhatIfForm(SpecForm):
         return document | {name: self.cleaned_data[name] or None for name in ("since", "until")}
 
     def _find_scopes(self, text: str) -> list[Scope]:
-        """All inside the chosen department if they fit, and otherwise its own row and the level below."""
+        """All that have a quota inside the department if they fit, and otherwise its own row and the level below.
+
+        A search also finds those that have no quota in the pool.
+        """
         scopes = self._scopes.filter(path__startswith=self.within.path).exclude(parent=None).without_rules()
         text = text.strip()[:200]
         if text:
             scopes = scopes.filter(text_search(text, "name", "title"))
+        else:
+            scopes = scopes.filter(Q(pk=self.within.pk) | Q(pk__in=self.shown_pool.quotas.values("scope")))
         count = scopes.count()
         if count > MAX_ROWS and not text:
             scopes = scopes.filter(Q(pk=self.within.pk) | Q(parent=self.within))
@@ -196,7 +211,8 @@ class WhatIfForm(SpecForm):
         saved = {column: self._saved_values[quota_field(column, key)] for column in QUOTA_COLUMNS}
         summary = ", ".join(f"{column} {value}" for column, value in saved.items() if value is not None)
         fields = [self[quota_field(column, key)] for column in QUOTA_COLUMNS]
-        return QuotaRow(scope, pool, fields, summary or "no quota")
+        is_edited = any(self._is_edited(field.name) for field in fields)
+        return QuotaRow(scope, pool, fields, (summary or "no quota") if is_edited else "")
 
 
 def _named(rows: list[Any], name: str | None, default: Any) -> Any:

@@ -60,7 +60,7 @@ def new_what_if(request: HttpRequest) -> HttpResponse:
     is_id = earlier_id.isascii() and earlier_id.isdigit() and len(earlier_id) < 19
     earlier = WhatIf.objects.visible_to(principal).with_related().filter(pk=earlier_id).first() if is_id else None
     form = WhatIfForm(request, fields_to_repeat(earlier) if earlier else request.GET.dict())
-    if not form.is_usable or "show" in request.POST:
+    if not form.is_usable or form.asks_for_rows:
         return render(request, "whatif/new.html", {"form": form, "limits": limits})
 
     def replay(document: dict[str, Any]) -> HttpResponse:

@@ -39,7 +39,10 @@ def test_edits_are_kept_while_other_rows_are_shown(cast):
     page = send_again(cast.admin, page, pool="h100", show="", **{field("weight", "vision", "a40"): "2.5"})
     assert values_in(page)[field("guaranteed", "ranking")] == "4"
     cast.admin.apply(projects=[{"name": "ranking", "quota": {"h100": {"guaranteed": 3}}}])  # which is no edit of ours
-    assert send_again(cast.admin, page).status_code == 302
+    enter = page.context["form"].filters
+    found = send_again(cast.admin, page, enter=enter, q="RANK")
+    assert [row.scope.name for row in found.context["form"].shown_rows()] == ["ranking"]
+    assert send_again(cast.admin, page, enter=enter).status_code == 302
     asked = ["Project llm in h100: guaranteed from 8 to 6", "Project vision in a40: weight from 1 to 2.5"]
     assert tried() == asked
     assert send_form(cast.admin, f"/new/what-if/?like={WhatIf.objects.get().pk}").status_code == 302
@@ -92,7 +95,7 @@ def test_making_the_change_shows_its_harm_and_what_has_changed_since_the_page_wa
 
 
 @pytest.mark.browser
-def test_a_head_tries_a_change_reads_who_gains_and_makes_it(cast, live_server):
+def test_a_head_tries_a_change_reads_who_loses_and_makes_it(cast, live_server):
     contended_past()
     session = cast.head.browser.cookies[settings.SESSION_COOKIE_NAME]
     with launched() as chromium:
@@ -100,10 +103,12 @@ def test_a_head_tries_a_change_reads_who_gains_and_makes_it(cast, live_server):
         page.context.add_cookies([{"name": session.key, "value": session.value, "url": live_server.url}])
         page.goto("/what-if/")
         follow(page, "New what-if")
-        fill(page, "Replay", {"Guaranteed of project llm in h100": "4", "Guaranteed of project vision in h100": "8"})
+        fill(page, None, {"Limit of project vision in h100": "4"})
+        fill(page, None, {"Pool": "a40"})
+        expect(page.get_by_text("Now in h100: guaranteed 4")).to_be_visible()
+        page.get_by_label("From", exact=True).press("Enter")
         expect(page.get_by_role("progressbar")).to_be_visible()
         at_once(lambda: replay_in_process(WhatIf.objects.get().pk))  # Playwright's event loop has this thread
-        expect(page.locator(".card", has_text="Who gains").get_by_role("rowheader")).to_have_text("vision")
-        expect(page.locator(".card", has_text="Who loses").get_by_role("rowheader")).to_have_text("llm")
+        expect(page.locator(".card", has_text="Who loses").get_by_role("rowheader")).to_have_text("vision")
         fill(page, "Make the change", {})
         expect(page.get_by_text("head@test.example made the change")).to_be_visible()
