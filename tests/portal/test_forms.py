@@ -41,6 +41,14 @@ def main_part(response):
     return html.document_fromstring(response.text).xpath("//main | //*[@class='plain']")[0]
 
 
+def is_refused(response):
+    """A filter can also be refused by a notice above its empty list."""
+    if response.status_code != 200:
+        return response.status_code >= 400
+    is_page = not response.streaming and "<main" in response.text
+    return is_page and bool(main_part(response).xpath(".//*[@role='alert'][normalize-space()][not(@hidden)]"))
+
+
 class Form:
     def __init__(self, browser, address, element, valid):
         self.browser, self.method = browser, element.method
@@ -50,6 +58,8 @@ class Form:
         for name, value in element.form_values():
             if name != "csrfmiddlewaretoken" and (value or name not in self.values):
                 self.values[name] = value
+        for button in element.xpath("(.//button)[1][@name]"):
+            self.values[button.get("name")] = button.get("value", "")
         self.values["ticked"] = element.xpath(".//input[@name='ticked']/@value")
         self.values |= {name: value for name, value in valid.items() if name in element.inputs}
 
@@ -61,8 +71,7 @@ class Form:
             action = self.action if self.method == "POST" else self.action.partition("?")[0]
             answer = send(action, self.values | typed)
             transaction.set_rollback(True)
-        is_refused = answer.status_code >= 400 or (self.method == "GET" and 'role="alert"' in answer.text)
-        if not is_refused or is_question(answer):
+        if is_question(answer) or not is_refused(answer):
             return
         shown = main_part(answer).xpath(TYPED)
         for name, text in typed.items():
