@@ -54,7 +54,8 @@ class QuotaCard(NamedTuple):
     row: QuotaRequest
     subject: Subject
     deciders: Deciders
-    shortage: str  # says so if the level above has too little left to give
+    obstacle: str  # why it cannot be approved now
+    warning: str
     effects: list[str]
 
     @property
@@ -121,7 +122,9 @@ def _quota_cards(ids: Sequence[int], usages: Sequence[PoolUsage]) -> dict[int, Q
         usage = usages_by_pool.get(request.pool_id)
         left = _left_above(request, usage)
         effects = list(_quota_effects(request, usage, left, currency)) if usage else []
-        cards[request.pk] = QuotaCard(request, Subject.QUOTA, deciders[request.pk], _shortage(request, left), effects)
+        cards[request.pk] = QuotaCard(
+            request, Subject.QUOTA, deciders[request.pk], _obstacle(request, left), _warning(request, left), effects
+        )
     return cards
 
 
@@ -144,15 +147,25 @@ def _giver_name(request: QuotaRequest) -> str:
     return f"Pool {request.pool.name}" if _is_given_by_the_site(request) else f"Department {request.scope.parent.name}"
 
 
-def _shortage(request: QuotaRequest, left: int | None) -> str:
-    giver = _giver_name(request)
-    if left is None:
-        return f"{giver} has no quota in {request.pool.name}. It needs one before this can be approved."
-    if left >= request.more:
-        return ""
+def _obstacle(request: QuotaRequest, left: int | None) -> str:
+    if request.pool.archived:
+        return f"Pool {request.pool.name} is archived, so this cannot be approved."
     if _is_given_by_the_site(request):
-        return f"{giver} has {left} left to give. With this it could not keep all its guarantees, so they would shrink."
-    return f"{giver} has {left} left to give. It needs {request.more - left} more before this can be approved."
+        return ""
+    if left is None:
+        return f"{_giver_name(request)} has no quota in {request.pool.name}. It needs one before this can be approved."
+    if left < request.more:
+        missing = request.more - left
+        return f"{_giver_name(request)} has {left} left to give. It needs {missing} more before this can be approved."
+    return ""
+
+
+def _warning(request: QuotaRequest, left: int | None) -> str:
+    """Unlike a department, a pool may promise more than it has."""
+    if not _is_given_by_the_site(request) or left is None or left >= request.more:
+        return ""
+    shrinking = "With this it could not keep all its guarantees, so they would shrink."
+    return f"{_giver_name(request)} has {left} left to give. {shrinking}"
 
 
 def _quota_effects(request: QuotaRequest, usage: PoolUsage, left: int | None, currency: str) -> Iterator[str]:

@@ -49,9 +49,9 @@ def quota_row(context: RequestContext, tree: QuotaTable, row: BranchUsage, may_e
     if tree.usage.measured:
         cells.append(_cell(percent(row.busy, row.measured) if row.measured else "", css_class="optional"))
     return format_html(
-        '<tr><th scope="row"><div>{}{}</div></th><td class="gauge">{}</td>{}<td class="end">{}</td></tr>',
+        '<tr><th scope="row">{}{}</th><td class="gauge">{}</td>{}<td class="end">{}</td></tr>',
         scope_name(scope, department_url, tree.indent),
-        format_html("<small>{}</small>", scope.title) if scope.title else "",
+        _title(scope, tree.indent),
         _meter(row, tree.scale),
         SafeString("".join(cells)),
         _edit_link(scope, pool, query) if may_edit else "",
@@ -70,6 +70,14 @@ def waited(since: datetime) -> str:
     """In whole minutes, since a page that nothing changes is refreshed only now and then."""
     minutes = (timezone.now() - since).total_seconds() // 60
     return duration(minutes * 60) if minutes >= 1 else "under 1m"
+
+
+def _title(scope: Scope, indent: int) -> str:
+    """The line below the name. One more step of indentation passes the name's icon."""
+    if not scope.title:
+        return ""
+    steps = SafeString("<i></i>" * (scope.depth - indent + 1))
+    return format_html('<small class="branch">{}<span>{}</span></small>', steps, scope.title)
 
 
 def _guarantee_note(row: BranchUsage) -> str:

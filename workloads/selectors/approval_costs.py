@@ -35,7 +35,7 @@ def describe_approval_costs(workloads: Sequence[Workload]) -> list[str]:
 
 def describe_hours(hours: float, unit: str, price: float | None, currency: str) -> str:
     """Such as "60 GPU-hours (150.00 USD)"."""
-    count = f"{hours:,.1f}".removesuffix(".0")
+    count = f"{hours:,.0f}" if hours >= 100 else f"{hours:.1f}".removesuffix(".0")
     cost = "" if price is None else f" ({hours * price:,.2f} {currency})"
     return f"{count} {unit}-hour{'' if count == '1' else 's'}{cost}"
 

@@ -22,8 +22,10 @@ def test_a_head_reads_the_dashboard_and_clears_the_approvals_on_a_phone(cast, wo
         page = context.new_page()
         page.goto("/dashboard/?pool=h100")
         expect(page.locator(".waiters")).to_contain_text("research uses 16 of its limit of 16")
-        for heading in "Waited", "Queued", "Limit", "Left to give":
+        for heading in "Waited", "Queued", "Limit", "to give":
             expect(page.locator("#pool-h100 th", has_text=heading)).to_be_visible()
+        limit = page.locator("#pool-h100 .usage tr", has_text="Large language").locator("td", has_text="12")
+        assert limit.evaluate("(cell) => cell.clientWidth > 20 && cell.getBoundingClientRect().right <= 360")
         assert page.evaluate("[...document.querySelectorAll('.card')].every((card) => card.scrollWidth <= 360)")
 
         page.goto("/approvals/")

@@ -61,7 +61,7 @@ def test_each_reader_sees_their_own_waiters_longest_first_and_from_the_first_min
     page = cast.head.browser.get("/dashboard/").text
     for waiter in _h100(cast.head)["longest_waiting"]:
         assert html.escape(waiter["reason"]) in page
-    for words in ">1h30m<", ">under 1m<", "uses 4 of its limit of 4", "<small>Language &lt;models&gt;</small>":
+    for words in ">1h30m<", ">under 1m<", "uses 4 of its limit of 4", ">Language &lt;models&gt;</span></small>":
         assert words in page
     assert "secret" not in page
 
@@ -94,7 +94,7 @@ def test_what_is_left_to_give_is_shown_to_those_who_see_all_that_was_given(cast)
     assert _by_branch(cast.head, "left_to_give") == {"research": 14 - 5 - 5, "llm": None, "vision": None}
     assert _by_branch(cast.lead, "left_to_give") == {"research": None, "llm": None}
     assert "<b>6</b> left to give" in cast.admin.browser.get("/dashboard/").text
-    assert "Left to give" in cast.head.browser.get("/dashboard/").text
+    assert "Left<small>to give" in cast.head.browser.get("/dashboard/").text
     assert "to give" not in cast.lead.browser.get("/dashboard/").text
 
 

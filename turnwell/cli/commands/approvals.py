@@ -234,7 +234,9 @@ def _print_results(portal: Client, results: Sequence[DecisionResult], as_json: b
     refused = [result for result in results if not result.decided]
     if len(results) == 1 and refused:
         raise Refusal(refused[0].detail)
-    if as_json:
+    if len(results) == 1 and results[0].subject == "workload":
+        print_workload_status(portal.workloads.get(results[0].id), as_json)
+    elif as_json:
         print_json(results if len(results) > 1 else _find_request(portal, results[0].id))
     else:
         for result in results:
