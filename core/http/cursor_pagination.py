@@ -108,7 +108,8 @@ def _rows_after(
 ) -> list[QuerySet[Any]]:
     """The rows that follow `last`, as sorted querysets that are read one after another."""
     if not order.split:
-        rows = rows if order.key is None else rows.annotate(sorted_by=order.key)
+        key: Any = order.key
+        rows = rows if key is None else rows.annotate(sorted_by=key)
         ranges = _ranges_after(last, order, is_descending=is_descending)
         return [rows.filter(condition).order_by(*order_by) for condition, order_by in ranges]
     with_value, without_value = order.split(rows)

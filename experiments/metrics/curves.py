@@ -35,7 +35,7 @@ def build_curves(
         summaries[chunk.series_id].append(chunk)
     packed: dict[int, list[bytes]] = {pk: [] for pk, rows in summaries.items() if len(rows) <= buckets // 4}
     for pk, data in chunks.filter(series__in=list(packed)).values_list("series", "points"):
-        packed[pk].append(data)
+        packed[pk].append(bytes(data))
     curves = []
     for series in all_series:
         values = _values_by_step(series, summaries[series.pk], packed.get(series.pk), is_zoomed=bool(start or end))

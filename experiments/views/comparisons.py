@@ -104,7 +104,7 @@ def _chart(comparison: Comparison, headings: Sequence[_Heading], *, is_log: bool
     if not comparison.metrics:
         return None
     metric = comparison.metrics[0]
-    lines = []
+    lines: list[Line] = []
     series = []
     for heading, label, result in zip(headings, _line_labels(comparison, headings), metric.results, strict=True):
         if result and not result.series.is_expired and len(lines) < MAX_CURVES:

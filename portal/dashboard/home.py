@@ -11,6 +11,7 @@ from tenants.auth.roles import Permission
 from workloads.models.relations import prefetch_relations
 from workloads.scheduling.queue_positions import QueuePositions
 from workloads.selectors.catalog import first_templates
+from workloads.selectors.listing import latest_retries
 from workloads.selectors.offers import offers_in, suggested_projects
 from workloads.specs.states import FINAL
 from workloads.views.workloads import visible_workloads
@@ -35,6 +36,7 @@ def home(request: HttpRequest) -> HttpResponse:
     own_workloads = visible_workloads(request).filter(requester=principal.account, group=None).order_by("-pk")
     unfinished = list(own_workloads.unfinished()[: MAX_UNFINISHED + 1])
     prefetch_relations(unfinished)
+    ended = list(own_workloads.filter(ended_at__isnull=False)[:MAX_ENDED])
     experiments = Experiment.objects.visible_to(principal).filter(requester=principal.account).exclude(state__in=FINAL)
     projects = suggested_projects(principal)
     offers = offers_in(principal, projects)
@@ -42,7 +44,8 @@ def home(request: HttpRequest) -> HttpResponse:
     context = {
         "unfinished": unfinished[:MAX_UNFINISHED],
         "has_more": len(unfinished) > MAX_UNFINISHED,
-        "ended": own_workloads.filter(ended_at__isnull=False)[:MAX_ENDED],
+        "ended": ended,
+        "retries": latest_retries(principal, ended),
         "experiments": experiments.with_related().order_by("-pk")[:MAX_EXPERIMENTS],
         "standings": QueuePositions(),
         "offers": offers,

@@ -191,9 +191,11 @@ class EffectSerializer(serializers.Serializer[Any]):
 
 class LastValueSerializer(serializers.Serializer[Any]):
     name = serializers.CharField()
-    value = serializers.SerializerMethodField(help_text="Null if it is not reported. NaN and the infinities are text.")
+    value = serializers.SerializerMethodField(
+        "last_value", help_text="Null if it is not reported. NaN and the infinities are text."
+    )
 
-    def get_value(self, metric: dict[str, Any]) -> float | str | None:
+    def last_value(self, metric: dict[str, Any]) -> float | str | None:
         return None if metric["value"] is None else json_number(metric["value"])
 
 
