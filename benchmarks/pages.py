@@ -32,6 +32,10 @@ VARIANTS = [
     *(f"/workloads/?q={text}" for text in ("train", "c4ca42", "nothing-like-it", "sweep&sort=name")),
     *(f"/workloads/?{each}" for each in ("project=llm", "department=research", "pool=l40", "kind=workspace")),
     "/workloads/?requester=owner@test.example",
+    *(f"/workloads/?{each}" for each in ("since=7d", "until=200d", "state=failed&dated_by=ended&since=today")),
+    *(f"/workloads/?{each}" for each in ("state=queued&sort=-waited", "state=failed&retried=false")),
+    *(f"/workloads/?metric=loss&sort={sort}" for sort in ("metric", "-metric&state=failed")),
+    *(f"/api/v1/workloads/?{each}" for each in ("until=200d", "metric=loss&ordering=metric", "ordering=queued_at")),
     *(
         f"/api/v1/workloads/?{each}"
         for each in ("q=c4ca42", "ordering=name", "ordering=-gpus", "state=failed&ordering=name")
