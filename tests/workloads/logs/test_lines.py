@@ -1,5 +1,6 @@
 """A log's numbered lines, their search and their error, through the API, the SDK and the command line."""
 
+import random
 from urllib.parse import urlencode
 
 import pytest
@@ -12,6 +13,10 @@ from tests.support.stored_logs import admitted, end, write
 from workloads import logs
 from workloads.logs import PART_BYTES
 from workloads.logs.lines import queries
+from workloads.logs.lines.layout import Position, Screen
+from workloads.logs.lines.reader import LineReader
+from workloads.logs.lines.rendering import plain_text
+from workloads.logs.lines.search import LineSearch
 from workloads.models import Attempt
 from workloads.models.logs import LogPart
 
@@ -102,6 +107,24 @@ def test_bars_that_are_drawn_again_and_again_cost_only_their_last_parts(attempt,
     assert numbered(reply["lines"]) == [(1, "start"), (2, "epoch 2"), (3, f"step 5999 {'#' * 500}")]
     assert len(opened) <= 5 < LogPart.objects.count() / 2
     assert [numbers(ask("search", text=text)["matches"]) for text in ("epoch 2", "epoch 1")] == [[2], []]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_wherever_the_parts_end_each_line_reads_as_in_the_whole_log(attempt, monkeypatch, seed):
+    for module in "store", "reading", "lines.reader":
+        monkeypatch.setattr(f"workloads.logs.{module}.PART_BYTES", 61)
+    forms = ["\r{}", "\n\r{}\x1b[A", "\n\n\r{}\x1b[2A", "\r\x1b[K\x1b[1m{}\x1b[0m\n"]
+    drawn = random.Random(seed).choices(forms, weights=[2, 30, 5, 1], k=800)
+    output = "".join(form.format(f"é{number:03}") for number, form in enumerate(drawn)).encode()
+    write(attempt, output)
+    whole = Screen(Position())
+    whole.feed(output, is_whole_part=False)
+    for number in range(1, LineReader(attempt, 0).line_count + 1):
+        reader = LineReader(attempt, 0)
+        [line] = reader.read(range(number, number + 1))
+        assert line.text == plain_text(whole.lines[number])
+        sections = LineSearch(reader, line.text or "é").sections(range(number, number + 1))
+        assert [match.line for section in sections for match in section.matches] == ([line] if line.text else [])
 
 
 def test_an_offset_gives_only_the_lines_that_have_changed(attempt, ask):

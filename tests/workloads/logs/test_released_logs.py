@@ -35,6 +35,8 @@ def test_a_log_that_was_cut_off_at_the_limit_still_opens_whole(cast, workers, se
 
     logs.erase_parts()
     assert cast.owner.log(key).encode() == written
+    [match] = cast.owner.get(f"workloads/{key}/logs/search/?text=no+more")["matches"]
+    assert (match["number"], match["text"]) == (4, CUT_OFF.decode().splitlines()[1])
     assert len(list(logs.stored_files())) == 2
     enqueue_log_filing()
     workers.deliver()
