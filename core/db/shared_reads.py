@@ -38,6 +38,10 @@ def sharing_reads(state: str | None) -> Iterator[None]:
         _state.reset(token)
 
 
+def is_sharing_reads() -> bool:
+    return _state.get() is not None
+
+
 def shared_read(key: Hashable, read: Callable[[], T]) -> T:
     """The key must name all that the result depends on, and nobody may change the result."""
     state = _state.get()

@@ -1,15 +1,16 @@
 """The list "Needs attention": what somebody who looks after a department or the site should act on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
-from itertools import islice
+from itertools import compress, islice
 
 from django.db.models import Count, Min, Sum
 from django.urls import reverse
 from django.utils import timezone
 
+from core.db.shared_reads import is_sharing_reads, shared_read
 from quotas.models import QuotaRequest
 from quotas.selectors.pool_warnings import selector_overlap_warnings
 from tenants.auth.principal import Principal
@@ -19,7 +20,7 @@ from turnwell.quantities import format_count, format_duration
 from workloads.accounting.budgets import budgets_for
 from workloads.accounting.ledger import TimeSpan
 from workloads.models import Activity, QueueEntry, UnkeptGuarantee, UnknownJob, Workload
-from workloads.selectors.usage import BranchUsage, PoolUsage, describe_excess
+from workloads.selectors.usage import BranchUsage, PoolUsage, describe_excess, usage_for
 from workloads.specs.states import ACTIVE
 
 LONG_WAIT = timedelta(hours=2)
@@ -67,7 +68,21 @@ class AttentionFinder:
             self.workloads = self.workloads.filter(project__path__startswith=within.path)
 
     def find_items(self) -> list[AttentionItem]:
-        checks = (
+        checks = self._checks()
+        if is_sharing_reads():  # Most checks find nothing anywhere, and then need not be run for each of many readers.
+            key = "attention", *(pool.pk for pool in self.pools)
+            checks = tuple(compress(checks, shared_read(key, self._probe_site)))
+        items = [item for check in checks for item in islice(check(), MAX_ITEMS_PER_CHECK)]
+        return sorted(items, key=lambda item: list(AttentionKind).index(item.kind))
+
+    def _probe_site(self) -> list[bool]:
+        """For each check, whether it finds something for a reader who may see and decide everything."""
+        system = Principal.system()
+        finder = AttentionFinder(system, usage_for(system, self.pools), Scope.objects.site())
+        return [any(check()) for check in finder._checks()]
+
+    def _checks(self) -> tuple[Callable[[], Iterator[AttentionItem]], ...]:
+        return (
             self._check_clusters_and_pools,
             self._check_unknown_jobs,
             self._check_unkept_guarantees,
@@ -79,8 +94,6 @@ class AttentionFinder:
             self._check_idle_gpus,
             self._check_unused_guarantees,
         )
-        items = [item for check in checks for item in islice(check(), MAX_ITEMS_PER_CHECK)]
-        return sorted(items, key=lambda item: list(AttentionKind).index(item.kind))
 
     def _check_clusters_and_pools(self) -> Iterator[AttentionItem]:
         is_administrator = self.principal.is_administrator

@@ -1,12 +1,14 @@
 """The first-run checklist. Each step is done when what it makes exists, whoever made it and however."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 
+from core.db.shared_reads import shared_read
 from quotas.models import Node, Pool, Quota
 from tenants.auth.callers import principal_of
 from tenants.auth.principal import Principal
@@ -118,9 +120,15 @@ def checklist_steps(principal: Principal) -> list[ChecklistStep]:
 
 def checklist_progress(principal: Principal) -> ChecklistProgress | None:
     """The summary on an administrator's dashboard, or None if the checklist is hidden or complete."""
-    if not principal.is_administrator or Installation.objects.get().hides_checklist:
+    if not principal.is_administrator:
         return None
-    steps = checklist_steps(principal)
+    return shared_read("checklist", partial(_read_progress, principal))
+
+
+def _read_progress(administrator: Principal) -> ChecklistProgress | None:
+    if Installation.objects.get().hides_checklist:
+        return None
+    steps = checklist_steps(administrator)
     remaining = [step for step in steps if not step.done]
     if not remaining:
         return None

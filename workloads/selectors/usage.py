@@ -3,12 +3,14 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
 
 from core.db import locks
+from core.db.shared_reads import shared_read
 from quotas.models import Node, Pool, Quota, Summary
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
@@ -91,16 +93,14 @@ def usage_for(
     if pools is None:
         pools = Pool.objects.visible_to(principal).in_use().select_related("cluster").order_by("pk")
     scopes = visible_scopes(principal)
-    summaries = Summary.objects.filter(at__gt=timezone.now() - _SUMMARY_LIFETIME).in_bulk()
+    summaries = shared_read("summaries", Summary.objects.filter(at__gt=timezone.now() - _SUMMARY_LIFETIME).in_bulk)
     usages = []
     for pool in pools:
-        summary = summaries.get(pool.pk)
-        if summary:
-            usages.append(_usage_from_figures(pool, summary.at, summary.figures, scopes))
-        else:
-            usages.append(usage_of(AggregatePoolSnapshot(pool), scopes))
+        summary = summaries.get(pool.pk) or shared_read(("summary", pool.pk), partial(_summarize, pool))
+        usages.append(_usage_from_figures(pool, summary.at, summary.figures, scopes))
     if with_waits:
-        waits = guaranteed_waits_in([usage.pool.pk for usage in usages])
+        pool_ids = tuple(usage.pool.pk for usage in usages)
+        waits = shared_read(("guaranteed waits", pool_ids), partial(guaranteed_waits_in, pool_ids))
         for usage in usages:
             for branch in usage.branches:
                 branch.waits = waits[usage.pool.pk, branch.scope.pk]
@@ -131,10 +131,13 @@ def refresh_pool_summaries() -> None:
         with transaction.atomic():
             # A change of quota deletes the summaries. The lock keeps stale figures from being written after that.
             locks.lock(locks.SITE, shared=True)
-            summary = Summary(pool=pool, at=timezone.now(), figures=figures_of(AggregatePoolSnapshot(pool)))
             Summary.objects.bulk_create(
-                [summary], update_conflicts=True, unique_fields=["pool"], update_fields=["at", "figures"]
+                [_summarize(pool)], update_conflicts=True, unique_fields=["pool"], update_fields=["at", "figures"]
             )
+
+
+def _summarize(pool: Pool) -> Summary:
+    return Summary(pool=pool, at=timezone.now(), figures=figures_of(AggregatePoolSnapshot(pool)))
 
 
 def describe_excess(usage: PoolUsage, branch: BranchUsage) -> str:
