@@ -72,12 +72,12 @@ def work_queue(request: HttpRequest) -> HttpResponse:
 def forecast(request: HttpRequest, key: str) -> HttpResponse:
     """A forecast takes a run of the scheduler, so a card asks for its own once it is on the screen.
 
-    A browser without scripts is sent to the workload's page, which has the same.
+    A browser without scripts follows a link instead, and gets a whole page.
     """
     workload = visible_workloads(request).fetch(key)
-    if "HX-Request" not in request.headers:
-        return redirect(workload.url)
-    return render(request, "portal/approval_forecast.html", {"forecast": forecast_if_approved(workload)})
+    is_part = "HX-Request" in request.headers
+    template = "portal/approval_forecast.html" if is_part else "portal/approval_forecast_page.html"
+    return render(request, template, {"workload": workload, "forecast": forecast_if_approved(workload)})
 
 
 @require_POST

@@ -19,11 +19,6 @@ class ApprovalOutlook:
     effects: list[str]
     cost: str
 
-    @property
-    def sentences(self) -> list[str]:
-        forecast = self.forecast.reason if self.forecast else ""
-        return [sentence for sentence in (forecast, *self.effects, self.cost) if sentence]
-
 
 def approval_outlook(principal: Principal, workload: Workload) -> ApprovalOutlook:
     if not workload.awaits_decision:

@@ -30,6 +30,8 @@ from workloads.lifecycle.warnings import warnings_for
 from workloads.models import Activity, Attempt, DataSource, QueueEntry, Workload
 from workloads.models.workloads import NO_HOME, Priority, WorkloadQuerySet
 from workloads.scheduling.queue_positions import QueuePositions
+from workloads.selectors.approval_costs import describe_approval_costs
+from workloads.selectors.approval_effects import describe_approval_effects
 from workloads.selectors.borrowing import borrowed_parts
 from workloads.selectors.deletion import describe_deletion
 from workloads.selectors.headlines import headline_of
@@ -37,7 +39,6 @@ from workloads.selectors.outputs import may_list_outputs
 from workloads.selectors.reviews import review_of
 from workloads.selectors.sharing import may_enter, require_entry, sharees_of
 from workloads.services import approvals, control, sharing, submission
-from workloads.services.approval_outlook import approval_outlook
 from workloads.services.resuming import describe_start
 from workloads.services.viewers import make_kubeconfig
 from workloads.specs.states import Trigger
@@ -85,7 +86,7 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "is_of_other": not acts_for(principal, workload.requester),
         "review": review,
         "obstacle": review.obstacle_for(principal) if review and allowed["may_decide"] else "",
-        "effects": approval_outlook(principal, workload).sentences if allowed["may_decide"] else [],
+        "effects": _approval_effects(principal, workload) if allowed["may_decide"] else [],
         "why_hidden": "" if principal.can_read_contents(workload.project) else why_hidden(workload.project),
         "priorities": Priority.choices,
         "standing": QueuePositions().of(workload),
@@ -129,6 +130,11 @@ def _allowed_actions(principal: Principal, workload: Workload) -> dict[str, bool
         or principal.can(Permission.MANAGE_CATALOG, workload.project),
         "may_enter": may_enter(principal, workload),
     }
+
+
+def _approval_effects(principal: Principal, workload: Workload) -> list[str]:
+    [effects] = describe_approval_effects(principal, [workload])
+    return [*effects, *filter(None, describe_approval_costs([workload]))]
 
 
 def _deletion_question(workload: Workload) -> str:

@@ -72,7 +72,8 @@ def test_a_card_says_whether_it_would_start_preempt_or_wait(cast, workers):
     workers.schedule()
     assert _forecast(cast.lead, key).startswith("Preempts It would wait only for 1 workload to be preempted")
     assert cast.lead.get(f"workloads/{key}/effect/")["forecast"]["preempts"] == 1
-    assert "1 workload to be preempted" in cast.lead.browser.get(f"/approvals/{key}/forecast/", follow=True).text
+    assert "1 workload to be preempted" in cast.lead.browser.get(f"/approvals/{key}/forecast/").text
+    assert f'hx-get="/approvals/{key}/forecast/"' in cast.lead.browser.get(f"/workloads/{key}/").text
     cast.admin.expect(201, "POST", "maintenance/", {"pool": "h100", "drain": False})
     assert _forecast(cast.lead, key).startswith("Waits It would wait.")
     cast.lead.act("reject", key)
