@@ -96,7 +96,8 @@ class Remainder:
     @property
     def may_request(self) -> bool:
         """After a request has been rejected or withdrawn, the change can be asked for again."""
-        if not self.to_ask_for.all or self.pending_requests:
+        has_the_right = self.principal.can(Permission.REQUEST_QUOTA, self.what_if.scope)
+        if not has_the_right or not self.to_ask_for.all or self.pending_requests:
             return False
         return not self.what_if.requested_at or any(self.more_needed(change) for change in self.to_ask_for.quotas)
 

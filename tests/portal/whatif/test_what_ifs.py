@@ -10,10 +10,11 @@ from portal.models import WhatIf
 from portal.whatif import runner
 from quotas.models import Pool, Quota, QuotaRequest
 from tenants.models import AuditEntry
-from tests.support.cast import Caller
 from tests.support.history import ran
 from tests.support.in_process_cli import run_cli
 from tests.support.what_ifs import contended_past, replay_in_process
+from turnwell import Client
+from turnwell.errors import Unsuccessful
 from workloads.models import Workload
 from workloads.models.relations import PoolChoice
 
@@ -241,11 +242,14 @@ def test_a_head_asks_for_more_and_hands_it_on_once_that_is_approved(cast):
     what_if = answered(cast.head, more)
     assert (what_if["may_apply"], what_if["may_request"]) == (False, True)
     act(cast.head, what_if, "apply", 403)
-    [key] = act(cast.head, what_if, "request", justification="A deadline")["quota_requests"]
+    [key] = act(cast.head, what_if, "request", justification="A <b>deadline")["quota_requests"]
+    for page in "/approvals/", f"/quota-requests/{key}/":
+        text = cast.admin.browser.get(page).text
+        assert (f'href="/what-if/{what_if["id"]}/"' in text, "A &lt;b&gt;deadline<br>" in text) == (True, True)
     act(cast.head, what_if, "request", 409)
     request = cast.admin.expect(200, "POST", f"quota-requests/{key}/approve/", {})
     assert (request["department"], request["more"]) == ("research", 2)
-    assert request["justification"].startswith("A deadline\n\nDepartment research in h100: guaranteed from 12 to 14")
+    assert request["justification"].startswith("A <b>deadline\n\nDepartment research in h100: guaranteed from 12")
     assert act(cast.head, what_if, "apply")["changed_since"] == []
     assert (saved("research"), saved("vision")) == ((14, 18), (6, None))
 
@@ -276,7 +280,7 @@ def test_on_kubernetes_only_an_autoscaled_pool_gets_its_nodes(cast, settings):
 
 
 def test_the_command_asks_shows_applies_and_deletes(cast, live_server):
-    def turnwell(caller: Caller, *arguments):
+    def turnwell(caller, *arguments):
         return run_cli(live_server, caller, "what-if", *arguments)
 
     contended_past()
@@ -291,3 +295,17 @@ def test_the_command_asks_shows_applies_and_deletes(cast, live_server):
     assert saved("vision") == (4, 4)
     turnwell(cast.head, "delete", key)
     assert cast.head.browser.get(f"/what-if/{key}/").url == "/what-if/"
+
+
+def test_the_sdk_waits_for_an_answer_and_raises_without_one(cast, live_server):
+    contended_past()
+    with Client(live_server.url, cast.head.token) as client:
+        first, second = (client.what_ifs.create(**MORE_NODES) for _ in range(2))
+        with pytest.raises(TimeoutError):
+            client.what_ifs.wait(first, timeout=0)
+        replay_in_process(first.id)
+        assert client.what_ifs.wait(first).answer.after.mean_wait_s == 1800
+        assert client.what_ifs.request(first, "More work is coming").requested_at
+        client.what_ifs.cancel(second)
+        with pytest.raises(Unsuccessful, match="was cancelled"):
+            client.what_ifs.wait(second)
