@@ -22,6 +22,7 @@ FOR_BROWSERS_ONLY = {
     "tenants.services.secrets.store_form_secret": "It saves a form a step. A script calls secrets/ itself.",
     "experiments.services.control.actions_for": _BUTTONS,
     "experiments.registry.services.may_delete": _BUTTONS,
+    "experiments.registry.services.may_delete_model": _BUTTONS,
     "quotas.services.loans.may_end_loan": _BUTTONS,
     "workloads.services.control.may_control": _BUTTONS,
 }
