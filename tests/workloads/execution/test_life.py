@@ -130,7 +130,7 @@ def test_raising_a_limit_starts_what_waited(cast, workers):
 
 def test_pools_are_tried_in_order(cast, workers):
     keys = [cast.owner.submit(8, project="vision", pool=["a40", "h100"]) for _ in range(4)]
-    workers.until(keys[3], "queued", "of lower priority. Its other pools are tried too.")
+    workers.until(keys[3], "queued", "ask for more quota. Its other pools are tried too.")
     assert [cast.owner.workload(key)["pool"] for key in keys[:3]] == ["a40", "h100", "h100"]
     cast.owner.act("cancel", keys[1])
     assert workers.until(keys[3], "running").pool.name == "h100"
