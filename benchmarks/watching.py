@@ -201,10 +201,10 @@ class BusyWork:
             plan += [(turn * period / count, action, turn % count) for turn in range(int(count * seconds / period))]
         plan += [(1 + number * ENDING_SECONDS, self._end, number) for number in range(int(seconds / ENDING_SECONDS))]
         began_at = time.monotonic()
-        for offset, action, number in sorted(plan, key=lambda step: step[0]):
+        for offset, change, number in sorted(plan, key=lambda step: step[0]):
             time.sleep(max(0, began_at + offset - time.monotonic()))
             if number in self.running:
-                action(number)
+                change(number)
 
     def _print(self, number: int) -> None:
         self.cluster.print_time(self.attempts[number].key)

@@ -71,7 +71,7 @@ def watch(keys: Collection[str]) -> dict[str, object]:
     unmarked = [log.pk for log in growing.values() if log.pk and (log.watched_until or now) < now + WATCHED_FOR / 2]
     if unmarked:
         Log.objects.filter(pk__in=unmarked).update(watched_until=now + WATCHED_FOR)
-    _poll({member: log for member, log in growing.items() if (log.followed_until or now) <= now})
+    _poll({key: log for key, log in growing.items() if (log.followed_until or now) <= now})
     return {key: watched.state for key, watched in found.items()}
 
 
@@ -104,10 +104,10 @@ def _members_named(worker: str, workers: int, *, has_launcher: bool) -> range:
 
 def _poll(logs: dict[tuple[str, int], _StoredLog]) -> None:
     now = time.monotonic()
-    for member, polled_at in list(_polled_at.items()):
+    for log, polled_at in list(_polled_at.items()):
         if now - polled_at > WATCHED_FOR.total_seconds():
-            _polled_at.pop(member, None)
-    due = sorted(_with_possible_output(logs, now), key=lambda member: _polled_at.get(member, 0))
+            _polled_at.pop(log, None)
+    due = sorted(_with_possible_output(logs, now), key=lambda log: _polled_at.get(log, 0))
     for attempt_key, member in due[:MAX_POLLS_AT_ONCE]:
         _polled_at[attempt_key, member] = now
         start_poll(_attempt_and_plan(attempt_key)[0], member, copy_seconds=POLL_INTERVAL_SECONDS)
