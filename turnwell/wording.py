@@ -1,7 +1,7 @@
 """Phrases that the portal and the command line must say alike."""
 
 ERASED_WITH_WORK = "logs, metrics, checkpoints, artifacts and outputs"
-MAX_COUNTED = 10_000  # A list counts up to this many rows exactly.
+MAX_COUNTED = 5000  # A list counts up to this many rows exactly.
 
 
 def format_total(count: int, *, is_exact: bool) -> str:

@@ -8,11 +8,11 @@ from django.db.models import QuerySet
 
 from turnwell.wording import MAX_COUNTED, format_total
 
-MAX_COUNTED_IN_SEARCH = 1000  # No index serves a short text, so each match may cost many rows.
+ALWAYS_COUNTED = 1000
 
 
 class Total(NamedTuple):
-    """If it is not exact, `number` is an estimate, or else the `counting_limit` for "more than that"."""
+    """If it is not exact, `number` is an estimate, or else the limit at which counting stopped."""
 
     number: int
     exact: bool
@@ -21,19 +21,20 @@ class Total(NamedTuple):
         return format_total(self.number, is_exact=self.exact)
 
 
-def counting_limit(*, has_text_search: bool) -> int:
-    return MAX_COUNTED_IN_SEARCH if has_text_search else MAX_COUNTED
-
-
 def total_of(rows: QuerySet[Any], *, has_text_search: bool, counted: int | None = None) -> Total:
-    """`counted` is the count up to one above the `counting_limit`, from a caller who has it already."""
-    limit = counting_limit(has_text_search=has_text_search)
+    """`counted` is the count up to one above `ALWAYS_COUNTED`, from a caller who has it already."""
     if counted is None:
-        counted = rows.values("pk")[: limit + 1].count()
-    if counted <= limit:
+        counted = rows.values("pk")[: ALWAYS_COUNTED + 1].count()
+    if counted <= ALWAYS_COUNTED:
         return Total(counted, exact=True)
-    can_estimate = connection.vendor == "postgresql" and not has_text_search  # its statistics know no substrings
-    return Total(max(limit, _estimate(rows) if can_estimate else 0), exact=False)
+    if has_text_search:  # Each match may cost many rows, and the planner's statistics know no substrings.
+        return Total(ALWAYS_COUNTED, exact=False)
+    estimate = _estimate(rows) if connection.vendor == "postgresql" else 0
+    if estimate <= MAX_COUNTED:
+        counted = rows.order_by().values("pk")[: MAX_COUNTED + 1].count()
+        if counted <= MAX_COUNTED:
+            return Total(counted, exact=True)
+    return Total(max(MAX_COUNTED, estimate), exact=False)
 
 
 def _estimate(rows: QuerySet[Any]) -> int:

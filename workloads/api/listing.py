@@ -8,7 +8,7 @@ from rest_framework import serializers
 
 from core.http.date_ranges import is_dated
 from core.http.ordering import CREATED, Order, column_order
-from core.http.totals import MAX_COUNTED_IN_SEARCH, Total
+from core.http.totals import ALWAYS_COUNTED, Total
 from turnwell.wording import MAX_COUNTED
 from workloads.selectors.listing import split_by_queueing
 from workloads.selectors.metrics import metric_store
@@ -19,7 +19,7 @@ _DEFAULT_METRIC = "loss"
 class TotalSerializer(serializers.Serializer[Total]):
     count = serializers.IntegerField(source="number")
     exact = serializers.BooleanField(
-        help_text=f"False if over {MAX_COUNTED:,} match, or over {MAX_COUNTED_IN_SEARCH:,} with `q`. "
+        help_text=f"False if over about {MAX_COUNTED:,} match, or over {ALWAYS_COUNTED:,} with `q`. "
         "`count` is then that limit or, if it is larger, an estimate."
     )
 

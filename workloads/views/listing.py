@@ -9,7 +9,7 @@ from django.shortcuts import render
 
 from core.http.date_ranges import is_dated, newest_first
 from core.http.pagination import NAME_SORT, Sort, page_in_order, parse_sort, split_page
-from core.http.totals import MAX_COUNTED_IN_SEARCH, Total, counting_limit, total_of
+from core.http.totals import ALWAYS_COUNTED, Total, total_of
 from quotas.models import Pool
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
@@ -25,7 +25,7 @@ from workloads.specs.states import STATE_CHOICES, UNFINISHED, State
 from workloads.views.bulk_actions import BULK_ACTIONS
 from workloads.views.workloads import visible_workloads
 
-MAX_SORTED_MATCHES = MAX_COUNTED_IN_SEARCH
+MAX_SORTED_MATCHES = ALWAYS_COUNTED
 # The list can be sorted only in orders that an index serves.
 _SORTS: dict[str, list[Any]] = NAME_SORT | {"state": ["state", "-pk"], "gpus": [TOTAL_GPUS.asc()]}
 _ALL_SORTS = dict.fromkeys(["created", *_SORTS, "waited", "metric"])
@@ -84,13 +84,14 @@ def workload_list(request: HttpRequest) -> HttpResponse:
 
 def _matches(request: HttpRequest, rows: QuerySet[Any], sort: Sort, query: Mapping[str, str]) -> _Matches:
     """Few matches are named by id. Reading in a column's order, the database might pass a million rows to find them."""
-    limit = counting_limit(has_text_search="q" in query)
-    newest_ids = list(newest_first(rows, query).values_list("pk", flat=True)[: limit + 1])
+    newest_ids = list(newest_first(rows, query).values_list("pk", flat=True)[: ALWAYS_COUNTED + 1])
     total = total_of(rows, has_text_search="q" in query, counted=len(newest_ids))
     are_few = len(newest_ids) <= MAX_SORTED_MATCHES
     is_sorted_search = "q" in query and sort != _NEWEST_FIRST
     if are_few or is_sorted_search:
         rows = visible_workloads(request).filter(pk__in=newest_ids[:MAX_SORTED_MATCHES])
+    elif total.exact and sort != _NEWEST_FIRST:
+        rows = visible_workloads(request).filter(pk__in=list(rows.values_list("pk", flat=True)))
     return _Matches(rows, total, is_cut=is_sorted_search and not are_few)
 
 

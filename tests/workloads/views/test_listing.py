@@ -118,6 +118,8 @@ def test_the_total_is_exact_up_to_a_limit(cast, small_pages, monkeypatch):
     assert "1 experiment" in cast.outsider.browser.get("/experiments/").text
     assert "7 in all" in cast.admin.browser.get("/people/").text
     assert cast.owner.get("workloads/count/?q=a") == {"count": 1, "exact": True}
+    monkeypatch.setattr(totals, "ALWAYS_COUNTED", 1)
+    assert cast.owner.get("workloads/count/") == {"count": 5, "exact": True}
     monkeypatch.setattr(totals, "MAX_COUNTED", 3)
     assert cast.owner.get("workloads/count/")["exact"] is False
     assert cast.owner.browser.get("/workloads/").context["list_total"].exact is False
