@@ -47,7 +47,7 @@ class _Draft(TypedDict):
 
 def work_queue(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
-    query = {name: value for name, value in request.GET.items() if value and name in FILTER_NAMES}
+    query = {name: request.GET.get(name, "") for name in FILTER_NAMES if request.GET.get(name)}
     items = waiting_items(principal, query)
     page = numbered_page(request, items, MAX_REQUESTS_SHOWN)
     undecided = visible_workloads(request).undecided()

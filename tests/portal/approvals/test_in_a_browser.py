@@ -39,7 +39,8 @@ def test_a_head_reads_the_dashboard_and_clears_the_approvals_on_a_phone(cast, wo
         fill(cards["alone"], "Reject", {})
         expect(page.get_by_text("Workload alone is rejected.")).to_be_visible()
 
-        cast.owner.expect(200, "PATCH", f"workloads/{keys['changed']}/", {"time_limit": "9d"})
+        as_owner = {"Authorization": f"Bearer {cast.owner.token}"}
+        page.request.patch(f"/api/v1/workloads/{keys['changed']}/", data={"time_limit": "9d"}, headers=as_owner)
         page.evaluate("htmx.trigger('#live', 'refresh')")
         expect(cards["changed"]).to_contain_text("This is revision 2.")
         expect(cards["noted"].get_by_label("Comment")).to_have_value("Use fewer")
