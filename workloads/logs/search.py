@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from workloads.logs import markers
 from workloads.logs.lines.rendering import strip_escapes
+from workloads.logs.lines.search import candidate_pattern
 from workloads.logs.reading import MAX_LINE_BYTES
 
 
@@ -11,22 +12,31 @@ def matching_lines(chunks: Iterable[bytes], search: str, label: str) -> Iterator
     """Yields the lines that contain the text, each after the label."""
     prefix = label.encode()
     wanted = _searchable(search)
+    pattern = candidate_pattern(wanted) if wanted else None
 
     def matches(line: bytes) -> bool:
         # A marker always matches, since the text may be in the output that is missing there.
         return not wanted or wanted in _searchable(line.decode(errors="replace")) or line.startswith(markers.PREFIX)
 
-    def join_matches(lines: Iterable[bytes]) -> bytes:
-        return b"".join(b"%s%s\n" % (prefix, line) for line in lines if matches(line))
+    def join_matches(block: bytes) -> bytes:
+        """Most blocks have no match, and the pattern tells that without a look at each line."""
+        if pattern and markers.PREFIX not in block and not pattern.search(_casefold(block)):
+            return b""
+        return b"".join(b"%s%s\n" % (prefix, line) for line in block.split(b"\n") if matches(line))
 
     unfinished = b""
     for chunk in chunks:
-        *lines, unfinished = (unfinished + chunk).split(b"\n")
+        block, line_break, unfinished = (unfinished + chunk).rpartition(b"\n")
+        found = join_matches(block) if line_break else b""
         if len(unfinished) > MAX_LINE_BYTES:
-            lines.append(unfinished)
+            found += join_matches(unfinished)
             unfinished = b""
-        yield join_matches(lines)
-    yield join_matches([unfinished] if unfinished else [])
+        yield found
+    yield join_matches(unfinished) if unfinished else b""
+
+
+def _casefold(data: bytes) -> bytes:
+    return data.lower() if data.isascii() else data.decode(errors="replace").casefold().encode()
 
 
 def _searchable(text: str) -> str:

@@ -25,3 +25,7 @@ def test_a_search_does_not_find_the_colour_codes_themselves(cast, workers):
     workers.until(key, "succeeded")
     assert cast.owner.log(key, "search=32m") == "took 32ms\n"
     assert cast.owner.log(key, "search=INFO+step&worker=all") == f"[0] {COLOURED}\n"
+
+
+def test_a_search_folds_the_case_of_any_letter():
+    assert b"".join(matching_lines(["Straße\nÉTÉ\n".encode()], "STRASSE", "")).decode() == "Straße\n"

@@ -12,7 +12,7 @@ import click
 from turnwell.cli.commands.workloads import LAUNCHER, WorkerType
 from turnwell.cli.following import follow_log
 from turnwell.cli.options import workload_argument
-from turnwell.cli.output import print_line, print_note
+from turnwell.cli.output import print_note, printable
 from turnwell.cli.portal import connection_of, get_client
 
 if TYPE_CHECKING:
@@ -104,8 +104,9 @@ def logs(
         output = (f"{line.number}:{line.text}" if line_numbers else line.text for line in found)
     is_empty = True
     for text in output:
-        print_line(text)
+        sys.stdout.write(f"{printable(text)}\n")  # `print_line` would flush each line.
         is_empty = False
+    sys.stdout.flush()
     if is_empty and error:
         print_note("No error was found: the attempt has not failed, or its log has no traceback. Try --tail 50.")
     elif is_empty and lines and not search:
@@ -149,8 +150,8 @@ def _lines_once(matches: Iterable[LogMatch]) -> Iterator[tuple[str, int, str, bo
             last_number = 0
             waiting = {}
         waiting |= {line["number"]: line["text"] for line in match["before"] if line["number"] > last_number}
-        yield from ((worker, number, text, False) for number, text in waiting.items() if number < match.number)
-        yield worker, match.number, match.text, True
         last_number = match.number
+        yield from ((worker, number, text, False) for number, text in waiting.items() if number < last_number)
+        yield worker, last_number, match.text, True
         waiting = {line["number"]: line["text"] for line in match["after"]}
     yield from ((worker, number, text, False) for number, text in waiting.items())

@@ -6,7 +6,7 @@ A writer adds the rows as it files the parts. A reader adds those that are missi
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from workloads.logs.lines.layout import Position, Screen
+from workloads.logs.lines.layout import SCREEN_LINES, Position, Screen
 from workloads.models import Log
 from workloads.models.logs import LogPart
 
@@ -36,7 +36,7 @@ def entry_after(previous: Entry, data: bytes, *, is_whole_part: bool = True) -> 
         number=previous.number + 1,
         last_line=end.last_line,
         cursor_line=end.cursor_line,
-        rewritten_lines=sum(1 << (previous.last_line - line) for line in screen.lines if line <= previous.last_line),
+        rewritten_lines=sum(1 << above for above in range(SCREEN_LINES) if previous.last_line - above in screen.lines),
         unfinished_move=end.unfinished_move,
     )
 

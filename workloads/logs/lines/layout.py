@@ -12,6 +12,8 @@ _MAX_COLUMN_BYTES = 2048
 
 # Up, down, to the start of a later line, to the start of an earlier line, and erase the screen.
 _MOVE = re.compile(rb"\x1b\[([0-9]{0,4})([ABEFJ])")
+_MOVE_ENDS = [b"\x1b%c" % letter for letter in b"ABEFJ"]
+_IRRELEVANT_BYTES = bytes(set(range(256)) - set(b"\x1bABEFJm"))
 _UNFINISHED_MOVE = re.compile(rb"\x1b(?:\[[0-9]{0,4})?\Z")
 _MAX_UNFINISHED_BYTES = 6
 _START_OF_DRAW = re.compile(rb"[\r\n]|" + _MOVE.pattern)
@@ -50,7 +52,7 @@ class Screen:
         first_draw = _START_OF_DRAW.search(data)
         if follows_skipped_part and first_draw:
             data = data[first_draw.start() :]
-        pieces = _MOVE.split(data)
+        pieces = _MOVE.split(data) if _may_have_move(data) else [data]
         self._write(pieces[0])
         for digits, command, text in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
             self._move(command, int(digits or 0))
@@ -110,3 +112,9 @@ class Screen:
         line += text
         self._has_moved = False
         self._before_cursor = (self._before_cursor + text).rpartition(b"\r")[2][:_MAX_COLUMN_BYTES]
+
+
+def _may_have_move(data: bytes) -> bool:
+    """Several times faster than `_MOVE`, which has to stop at each colour code."""
+    ends = data.translate(None, _IRRELEVANT_BYTES)
+    return any(end in ends for end in _MOVE_ENDS)

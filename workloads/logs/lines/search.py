@@ -32,7 +32,7 @@ class LineSearch:
     def __init__(self, reader: LineReader, text: str, *, context: int = 0, backward: bool = False) -> None:
         self._reader = reader
         self._text = text.lower()
-        self._pattern = _candidate_pattern(text)
+        self._pattern = candidate_pattern(text)
         self._context = context
         self._step = -1 if backward else 1
         self._has_candidate: dict[int, bool] = {}  # by part
@@ -78,7 +78,7 @@ class LineSearch:
         return is_within_a_part or any(self._pattern.search(seam.lower()) for seam in seams)
 
 
-def _candidate_pattern(text: str) -> re.Pattern[bytes]:
+def candidate_pattern(text: str) -> re.Pattern[bytes]:
     """Matches the text in lower-cased bytes, with any escape sequences between its characters."""
     first, *others = (_character_pattern(character) for character in text)
     # A branch that starts with a literal fails several times faster than an optional repetition would.
