@@ -1,4 +1,4 @@
-"""Times what-if replays over the large site that `pages.py --keep` leaves.
+"""Times what-if replays over the large site that `pages.py --keep` leaves. By default they reach all four pools.
 
 eval "$(bin/services up)"; .venv/bin/python benchmarks/what_if.py 7d 30d
 """
@@ -13,7 +13,7 @@ from pages import start_django
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("periods", nargs="+", help="how much to replay, such as 7d")
-    parser.add_argument("--pools", nargs="+", default=["h100"], help="the pools that lose half of their nodes")
+    parser.add_argument("--pools", nargs="+", default=["h100", "a100"], help="those that lose half their nodes")
     options = parser.parse_args()
     start_django()
     for period in options.periods:

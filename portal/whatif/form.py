@@ -101,8 +101,8 @@ class WhatIfForm(SpecForm):
         if self.is_bound:  # rows that were not in the page have their saved values
             self.data = {name: _as_text(value) for name, value in saved.items()} | dict(self.data.items())
         else:
-            self.initial |= {"since": f"{timezone.now() - timedelta(days=DEFAULT_DAYS):%Y-%m-%d}", **prefilled}
-            self.initial |= {"department": self.within.name_if(Scope.Kind.DEPARTMENT), "pool": self.shown_pool.name}
+            self.initial.update({"since": f"{timezone.now() - timedelta(days=DEFAULT_DAYS):%Y-%m-%d}", **prefilled})
+            self.initial.update(department=self.within.name_if(Scope.Kind.DEPARTMENT), pool=self.shown_pool.name)
 
     @property
     def filters(self) -> str:
