@@ -9,6 +9,7 @@ Standard input has a `ReplayInput` as one line of JSON, and then the jobs file. 
 
 import json
 import os
+import signal
 import sys
 from collections.abc import Callable
 from typing import IO, Any, TypedDict
@@ -96,5 +97,6 @@ def _compare(sites: tuple[SimulatedSite, SimulatedSite], jobs: list[JobRow], giv
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.nice(_NICENESS)
     replay_input(sys.stdin.buffer, lambda message: print(json.dumps(message), flush=True))
