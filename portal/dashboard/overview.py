@@ -23,7 +23,7 @@ from workloads.selectors.usage import usage_for, with_waiters
 
 MAX_ROWS = 100  # over all the pools on the page
 MIN_ROWS_PER_POOL = 15
-MAX_WAITERS = 15  # over all the pools on the page
+MAX_WAITERS = 10  # over all the pools on the page
 MIN_WAITERS_PER_POOL = 5
 MAX_ITEMS = 6
 MAX_ITEMS_PER_KIND = 2

@@ -25,6 +25,13 @@ class QuotaTable:
     is_partial: bool  # whether matching rows were left out for lack of room
     shows_left_to_give: bool
 
+    @property
+    def top_department(self) -> BranchUsage | None:
+        """The department at the top of those whose remainder is shown, if there is only one."""
+        departments = [row.branch for row in self.rows if row.branch.left_to_give is not None]
+        is_one_branch = all(branch.scope.path.startswith(departments[0].scope.path) for branch in departments)
+        return departments[0] if departments and is_one_branch else None
+
 
 def matching_branches(usage: PoolUsage, within: Scope, search_text: str) -> list[BranchUsage]:
     """`search_text` is in lower case, and may be empty."""

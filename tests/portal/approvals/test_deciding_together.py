@@ -1,6 +1,7 @@
 """Several requests, of every kind, are decided with one call or one command."""
 
 import json
+import re
 
 from click.testing import CliRunner
 
@@ -8,6 +9,7 @@ from tenants.models import AuditEntry
 from tests.support.in_process_cli import run_cli
 from turnwell import Client
 from turnwell.cli import main
+from turnwell.cli.commands import approvals
 
 
 def _decide(caller, action, requests, **body):
@@ -90,3 +92,21 @@ def test_the_commands_and_the_sdk_take_several_ids(cast, requests, live_server):
         cast.owner.expect(200, "PATCH", f"workloads/{read.id}/", {"time_limit": "1h"})
         assert [result.status for result in portal.approvals.approve(read)] == [409]
         assert [result.state for result in portal.approvals.reject([read.id], "No")] == ["rejected"]
+
+
+def test_a_terminal_shows_the_requests_asks_once_and_asks_why_one_is_revoked(cast, requests, live_server, monkeypatch):
+    monkeypatch.setattr(approvals, "can_ask", lambda: True)
+    runner = CliRunner(env={"TURNWELL_URL": live_server.url, "TURNWELL_TOKEN": cast.head.token})
+    result = runner.invoke(main, ["approve", *requests.values()], input="y\n")
+    assert (result.exit_code, result.stdout.count(" is approved.")) == (0, 4)
+    for words in "time limit 3h (now 1h)", "For its first trial", "2 more in h100 for llm", "Approve 4 requests?":
+        assert words in result.stderr
+    assert "“Wrong data”" in runner.invoke(main, ["revoke", requests["workload"]], input="Wrong data\n").stdout
+
+
+def test_the_pages_ask_why_an_approval_is_revoked(cast, requests):
+    _decide(cast.head, "approve", requests.values())
+    for path in f"workloads/{requests['workload']}/", f"experiments/{requests['experiment']}/":
+        assert re.search(f'action="/{path}revoke/"[^>]* data-asks-why', cast.head.browser.get(f"/{path}").text)
+        cast.head.browser.post(f"/{path}revoke/", {"comment": "Wrong data"})
+        assert "Wrong data" in cast.owner.get(path)["reason"]

@@ -94,7 +94,7 @@ def test_what_is_left_to_give_is_shown_to_those_who_see_all_that_was_given(cast)
     assert _by_branch(cast.head, "left_to_give") == {"research": 14 - 5 - 5, "llm": None, "vision": None}
     assert _by_branch(cast.lead, "left_to_give") == {"research": None, "llm": None}
     assert "<b>6</b> left to give" in cast.admin.browser.get("/dashboard/").text
-    assert "Left<small>to give" in cast.head.browser.get("/dashboard/").text
+    assert "<b>4</b> left to give in research" in cast.head.browser.get("/dashboard/").text
     assert "to give" not in cast.lead.browser.get("/dashboard/").text
 
 

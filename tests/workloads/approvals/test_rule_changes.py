@@ -13,8 +13,8 @@ def _set_rule(cast, path, rule):
 
 def test_a_rule_by_duration_catches_long_work_work_without_a_limit_and_extensions(cast):
     assert _set_rule(cast, "projects/llm/", {"above_time_limit": "48h"})["approval"]["above_time_limit"] == "2d"
-    long, unlimited = cast.owner.submit(time_limit="2d1s"), cast.owner.submit(0)
-    assert "work longer than 2d needs it, and this could run for 2d1s" in cast.owner.workload(long)["reason"]
+    long, unlimited = cast.owner.submit(time_limit="2d1h"), cast.owner.submit(0)
+    assert "work longer than 2d needs it, and this could run for 2d1h" in cast.owner.workload(long)["reason"]
     assert "work longer than 2d needs it, and this has no time limit" in cast.owner.workload(unlimited)["reason"]
 
     short = cast.owner.submit(time_limit="1d")
