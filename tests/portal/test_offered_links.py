@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.exhaustive]
 
 ROLES = "admin", "head", "lead", "owner", "teammate", "viewer", "outsider", "finance", "newcomer"
 # These buttons are there for whoever may use them, and their answer names what must be done first.
-GUARDS = "Project llm cannot be deleted, because that would break", "That would remove the only administrator"
+GUARDS = "cannot be deleted, because that would break: workload", "still holds", "the only administrator"
 CATALOG = "environments", "presets", "templates"
 
 

@@ -207,7 +207,7 @@ API = {
 
 # A page that has only GET answers a POST the same, or with its form's errors.
 PAGES = {
-    "changes/": {"GET": SIGNED_IN},
+    "changes/": {"GET": SIGNED_IN, "POST": NO_ONE},
     "": {"GET": SIGNED_IN},
     "home/": {"GET": SIGNED_IN},
     "search/?q=e": {"GET": SIGNED_IN},
