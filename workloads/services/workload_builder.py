@@ -21,7 +21,7 @@ from workloads.approvals.rules import apply_approval_rules
 from workloads.models import Template, Workload
 from workloads.models.spec_columns import plain_values
 from workloads.models.workloads import WorkloadKind
-from workloads.selectors.catalog import Choice, choose_item
+from workloads.selectors.catalog import Choice, choose_item, choose_template_without_project
 from workloads.selectors.environments import PORTAL
 from workloads.services.container_resolver import ContainerSpecResolver
 from workloads.services.mount_resolver import MountResolver
@@ -93,9 +93,8 @@ class WorkloadBuilder:
         if project_name is not None:
             project = self.for_project(_ProjectField.parse({"project": project_name}).project).project
             return choose_item(Template, self.principal, project, name, "template")
-        visible = Template.objects.visible_to(self.principal).select_related("scope")
         try:
-            return Choice(visible.resolve(name, "template"))
+            return choose_template_without_project(self.principal, name)
         except Conflict as ambiguity:
             raise Invalid.at("template", f"{ambiguity.detail} Or give a `project`, for its nearest.") from None
 

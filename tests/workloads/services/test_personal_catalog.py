@@ -67,6 +67,16 @@ def test_a_bare_name_means_the_shared_one_and_says_so(cast):
     assert "is for project llm, and not for project vision" in elsewhere["detail"]
 
 
+def test_a_bare_name_means_the_shared_template_also_without_a_project(cast, live_server):
+    cast.admin.apply(templates=[{"name": "tune", "project": "llm", "workload": {"command": "echo shared"}}])
+    make(cast.owner, "templates", "tune", project="llm", workload={"command": "echo mine"})
+    made = cast.owner.expect(201, "POST", "workloads/", {"template": "tune"})
+    assert (made["command"], "Write personal.tune for yours" in made["warnings"][0]) == (["echo", "shared"], True)
+    assert cast.owner.expect(201, "POST", "workloads/", {"template": "personal.tune"})["command"] == ["echo", "mine"]
+    printed = run_cli(live_server, cast.owner, "run", "--template", "tune", "--dry-run", "--", "true")
+    assert "Write personal.tune for yours" in printed
+
+
 def test_a_personal_environment_is_no_default_of_a_search(cast, workers):
     make(cast.owner, "environments", "default", image="mine:1")
     create(cast.owner)

@@ -26,7 +26,8 @@ from turnwell.cli.options import CODE_PATH
 from turnwell.cli.output import json_option, print_note, print_warnings
 from turnwell.cli.portal import connection_of, default_project, get_client, saved_login
 from turnwell.cli.workload_flags import WORKLOAD_FLAGS, workload_options
-from turnwell.errors import Invalid, Refusal
+from turnwell.errors import Conflict, Invalid, Refusal
+from turnwell.references import SHARED, bare_name
 
 if TYPE_CHECKING:
     from turnwell import Client
@@ -159,7 +160,13 @@ def _fetch_template(portal: Client, document: Document) -> Document:
     """The fields that the document's template would contribute."""
     if not document.get("template"):
         return {}
-    template = portal.templates.get(str(document["template"]))
+    name = str(document["template"])
+    try:
+        template = portal.templates.get(name)
+    except Conflict:  # The portal takes a shared template before the caller's own of that name.
+        if name != bare_name(name):
+            raise
+        template = portal.templates.get(f"{SHARED}.{name}")
     return {"project": template.project} | template.workload
 
 
