@@ -29,6 +29,10 @@ def save_role(principal: Principal, spec: CustomRoleSpec, mode: SaveMode) -> Cus
         if spec.given("department") and (spec.department or "").lower() != role.role.department.lower():
             owner = role.scope.label if role.scope else "the whole site"
             raise Invalid.at("department", f"The role belongs to {owner}, and that never changes. Create another role.")
+        # A department may have taken the name since the file was written. Its holders must not get these permissions.
+        if role.scope and mode is SaveMode.CREATE_OR_UPDATE and not spec.department:
+            advice = f"Add `department: {role.scope.name}` to change that role, or choose another name."
+            raise Invalid.at("department", f"The role {role.name} belongs to {role.scope.label}. {advice}")
     else:
         role = CustomRole(name=spec.name)
         if spec.department:

@@ -74,6 +74,12 @@ def test_the_site_file_of_a_departments_administrator_holds_their_roles(cast, tu
     assert "roles" not in cast.lead.get("site/")
 
 
+def test_a_site_files_role_for_the_whole_site_does_not_widen_a_departments_namesake(cast, tutor):
+    refused = cast.admin.expect(400, "POST", "site/", {"roles": [{"name": "tutor", "permissions": ["organise"]}]})
+    assert "Add `department: research`" in refused["errors"]["roles.0.department"][0]
+    assert cast.admin.apply(**cast.admin.get("site/"))["changes"] == []
+
+
 def test_the_pages_offer_a_departments_administrator_their_roles_and_tell_others_whom_to_ask(cast):
     cast.admin.apply(roles=[{"name": "clerk"}])
     assert send_form(cast.head, "/new/role/", name="tutor", permissions="approve").url == "/roles/"
