@@ -13,9 +13,11 @@ from events.sending.backoff import GIVE_UP_AFTER, endpoint_backoff
 from events.sending.delivery_pool import database_connection
 from events.sending.mail import send_email
 from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Grant, Scope, SignInLink
 from tenants.models.origins import ORIGIN_FIELDS
 from tenants.selectors.effects import summarize_labels
+from tenants.selectors.who_can import who_can
 from tenants.services import audit
 from tenants.services.invitations import WayIn, is_invited, way_in
 from tenants.services.tokens import mint_sign_in_link
@@ -61,7 +63,9 @@ def _prepare_instructions(invitation: InvitationEmail, inviter: Principal) -> tu
         case WayIn.PROVIDER:
             return f"Sign in as {person.name}, with your organisation's single sign-on:\n{settings.PUBLIC_URL}/", None
         case WayIn.LINK_FROM_ADMINISTRATOR:
-            text = f"To sign in you need a one-time link from an administrator. Ask {inviter.name} for it."
+            # The inviter may be unable to make one, or may be a service account.
+            whom_to_ask = who_can(Principal.of(person), Permission.MANAGE_SITE).sentence("make one")
+            text = f"To sign in you need a one-time link from an administrator. {whom_to_ask}".strip()
             return f"{text} The portal is at:\n{settings.PUBLIC_URL}/", None
         case WayIn.EMAILED_LINK:
             origin = {field: getattr(invitation, field) for field in ORIGIN_FIELDS}

@@ -52,6 +52,7 @@ def test_only_an_administrators_invitation_holds_a_link_which_leads_to_a_passwor
     workers.send()
     by_recipient = {mail.to[0]: mail for mail in mails}
     assert "code=" not in by_recipient["other@partner.example"].text
+    assert "admin@test.example can make one" in by_recipient["other@partner.example"].text
     assert Client().get(link_in(by_recipient[NEW]), follow=True).context["title"] == "Set a password"
     assert Client().get(link_in(by_recipient[NEW])).status_code == 400
     assert invite(cast.admin, role="viewer") == ""
