@@ -17,6 +17,14 @@ from tenants.models import Account, Scope
 from turnwell.references import Reference
 from workloads.models import Workload
 
+# It is given the last parts of the paths of one route, and returns the pages that open for the principal.
+PageFinder = Callable[[Principal, Collection[str]], list[str]]
+
+
+def register_page_finder(route: str, finder: PageFinder) -> None:
+    """For a page of a package above this app, to which a notice links."""
+    _PAGE_FINDERS[route] = finder
+
 
 def dead_pages(principal: Principal, pages: Iterable[str]) -> set[str]:
     """Those of the pages whose subject is gone, or hidden from the principal. It takes a query for each route."""
@@ -82,8 +90,8 @@ def _service_account_pages(principal: Principal, names: Collection[str]) -> list
     return [reverse("service-account-tokens", args=[account.name]) for account in managed.filter(name__in=names)]
 
 
-# By the route's name. Each is given the last parts of the paths, and returns the pages that open.
-_PAGE_FINDERS: dict[str, Callable[[Principal, Collection[str]], list[str]]] = {
+# By the route's name.
+_PAGE_FINDERS: dict[str, PageFinder] = {
     "workload": _workload_pages,
     "experiment": _experiment_pages,
     "quota-request": _quota_request_pages,

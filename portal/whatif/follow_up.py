@@ -1,6 +1,7 @@
 """Turns a what-if's answer into the change, or into a request for it."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
 
 from django.conf import settings
@@ -8,6 +9,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from core.db import locks
+from events.notifying.links import register_page_finder
 from portal.models import WhatIf
 from portal.simulator.descriptions import describe_period
 from portal.whatif.changes import Changes, QuotaChange
@@ -152,3 +154,10 @@ def _notify_administrators(principal: Principal, what_if: WhatIf, wanted: Change
         accounts = accounts_permitted(Permission.MANAGE_SITE, branch)
     detail = f"{principal.name} asks for a change. {wanted.summary}. {what_if.conclusion} {' '.join(reason.split())}"
     send_notice(accounts, NoticeKind.QUOTA, detail.strip(), what_if.url)
+
+
+def _what_if_pages(principal: Principal, ids: Collection[str]) -> list[str]:
+    return [what_if.url for what_if in WhatIf.objects.visible_to(principal).filter(pk__in=ids).only("pk")]
+
+
+register_page_finder("what-if", _what_if_pages)
