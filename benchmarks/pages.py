@@ -24,7 +24,7 @@ PAGE_LIMIT, REPORT_LIMIT = 0.3, 2.0
 # These read a cluster, a file store or a provider, or are exports with no pages.
 ELSEWHERE = re.compile(
     r"namespace/|data-sources/own/(?!edit|delete)|^/sso/|^/api/v1/history/|audit/export/|schema/|/open/|v1/site/|\.whl"
-    r"|download|/code/$|/curve/|best-checkpoint|robot|custom|partner|kept|^/demo/|/password/|/artifacts?/|viewer@|a40-1"
+    r"|download|/code/$|/curve/|best-checkpoint|robot|custom|partner|kept|^/demo/|/password/|/artifacts?/|/archive/|viewer@|a40-1"
 )
 VARIANTS = [
     *(f"/workloads/?sort={sort}" for sort in ("name", "-name", "-gpus", "state", "created", "name&page=100")),
@@ -43,6 +43,9 @@ VARIANTS = [
     *(f"/api/v1/events/?{each}" for each in ("type=budget", "project=llm", "department=research", "workload=w1000")),
     *(f"/usage/?by={by}" for by in ("department", "person", "pool")),
     *(f"/audit/?{each}" for each in ("actor=person-7@large.example", "target=w123456", "action=quota")),
+    *(f"/search/?q={text}" for text in ("tr", "c4ca42", "project-12", "person-49", "nothing-like-it")),
+    "/workloads/?q=zq",
+    "/compare/?workloads=" + ",".join(f"w{5000 * number}" for number in range(1, 21)),  # all are of project llm
     "/dashboard/?pool=h100",
     "/dashboard/?q=project-1",
     "/experiments/?sort=name",
@@ -136,6 +139,7 @@ def addresses() -> dict[str, list[str]]:
         "more": QuotaRequest.objects.get().pk,
         "loan": Loan.objects.get().pk,
         "window": Window.objects.get().pk,
+        "what_if": answered_what_if(),
         "person": Account.objects.get(name="owner@test.example").pk,
     }
     found = {}
@@ -143,6 +147,23 @@ def addresses() -> dict[str, list[str]]:
         if "GET" in row and not ELSEWHERE.search(template) and set(re.findall(r"{(\w+)}", template)) <= things.keys():
             found[template.format(**things)] = [name for name in ("admin", "head", "owner") if name in row["GET"]]
     return found
+
+
+def answered_what_if() -> int:
+    from portal.models import WhatIf
+    from portal.whatif.runner import run_what_if
+    from portal.whatif.services import create_what_if
+    from portal.whatif.specs import WhatIfSpec
+    from tenants.auth.principal import Principal
+    from tenants.models import Account
+
+    head = Account.objects.get(name="head@test.example")
+    what_if = WhatIf.objects.filter(requester=head, state=WhatIf.State.SUCCEEDED).first()
+    if not what_if:
+        spec = WhatIfSpec.parse({"last": "1d", "projects": [{"name": "llm", "quota": {"h100": {"weight": 2}}}]})
+        what_if = create_what_if(Principal.of(head), spec)
+        run_what_if(what_if.pk)
+    return what_if.pk
 
 
 def readers(path: str) -> list[str]:

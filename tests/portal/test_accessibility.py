@@ -22,6 +22,8 @@ MORE = (
     "/workloads/new/?framework=mpi",
     "/workloads/new/?kind=workspace",
     "/usage/?since=nonsense",
+    "/workloads/?metric=loss&since=7d",
+    "/workloads/?state=queued&sort=-waited",
     "/nothing-here/",
 )
 AXE = """async (rules) => {
