@@ -28,6 +28,7 @@ class WhatIfAnswer(Record):
     before: ReplayFigures
     after: ReplayFigures
     site_conclusion: str
+    explanation: str
     projects: list[ProjectOutcome]
     notes: list[str]
 

@@ -71,6 +71,15 @@ def test_a_project_whose_jobs_no_longer_fit_loses_although_they_no_longer_wait(c
     assert what_if["conclusion"].endswith("and vision would have lost (2 of its jobs could not have run).")
 
 
+def test_a_loss_despite_more_nodes_is_explained_by_the_limits_over_that_project(cast):
+    contended_past()
+    assert answered(cast.admin, MORE_NODES)["answer"]["explanation"] == ""
+    what_if = answered(cast.head, MORE_NODES | quota_of("projects", "vision", limit=4))
+    limits = "Nodes raise no limit, such as 16 for department research in h100 and 4 for project vision in h100."
+    assert what_if["answer"]["explanation"].endswith(limits)
+    assert limits in cast.head.browser.get(WhatIf.objects.get(pk=what_if["id"]).url).text
+
+
 def test_only_the_period_and_the_pools_that_share_work_with_the_change_are_replayed(cast):
     day = timezone.now().replace(hour=0, minute=0, second=0, microsecond=0) - timedelta(days=3)
     for offset, pool in (-1, "h100"), (0, "h100"), (0, "a40"), (1, "h100"):

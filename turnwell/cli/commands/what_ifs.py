@@ -167,7 +167,7 @@ def _print_report(report: WhatIf, as_json: bool) -> None:
         print_rows(affected, columns)
         print_line("")
     print_line(f"{report.conclusion} {answer.site_conclusion}".strip())
-    for note in answer.notes:
+    for note in filter(None, [answer.explanation, *answer.notes]):
         print_note(note)
     _print_next_steps(report)
 
