@@ -29,7 +29,7 @@ ELSEWHERE = re.compile(
 VARIANTS = [
     *(f"/workloads/?sort={sort}" for sort in ("name", "-name", "-gpus", "state", "created", "name&page=100")),
     *(f"/workloads/?state={state}" for state in ("unfinished", "failed", "rejected", "failed&sort=-gpus")),
-    *(f"/workloads/?q={text}" for text in ("train", "c4ca42", "nothing-like-it", "sweep&sort=name")),
+    *(f"/workloads/?q={text}" for text in ("train", "c4ca42", "zq", "nothing-like-it", "sweep&sort=name")),
     *(f"/workloads/?{each}" for each in ("project=llm", "department=research", "pool=l40", "kind=workspace")),
     "/workloads/?requester=owner@test.example",
     *(f"/workloads/?{each}" for each in ("since=7d", "until=200d", "state=failed&dated_by=ended&since=today")),

@@ -6,6 +6,7 @@ from rest_framework.routers import SimpleRouter
 from core.http.routes import BRANCH, ID, KEY, NAME
 from workloads.api import adoption as adoption_api
 from workloads.api import approvals as approvals_api
+from workloads.api import bulk_actions as bulk_actions_api
 from workloads.api import catalog as catalog_api
 from workloads.api import code as code_api
 from workloads.api import data as data_api
@@ -48,6 +49,7 @@ _router.register("maintenance", maintenance_api.MaintenanceViewSet, basename="ap
 _router.register("unknown-jobs", unknown_jobs_api.UnknownJobViewSet, basename="api-unknown-jobs")
 
 api = [
+    path("workloads/actions/", bulk_actions_api.BulkActionView.as_view()),  # first, or it would be taken for an id
     *_router.urls,
     path("workloads/<str:id>/logs/lines/", logs_api.LogLinesView.as_view(), name="api-workloads-log-lines"),
     path("workloads/<str:id>/logs/search/", logs_api.LogSearchView.as_view()),

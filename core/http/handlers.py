@@ -10,7 +10,10 @@ Handler = TypeVar("Handler")
 
 
 def calls_out(handler: Handler) -> Handler:
-    """Marks a handler that waits for a cluster, a store or a provider, so that no transaction is held open for it."""
+    """Marks a handler for which no transaction may be held open.
+
+    It waits for a cluster, a store or a provider, or it makes hundreds of changes that each stand alone.
+    """
     handler.calls_out = True  # type: ignore[attr-defined]
     return handler
 

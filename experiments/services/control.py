@@ -1,9 +1,10 @@
 """What an experiment's owner, or an administrator of its project, does to it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from django.db import transaction
+from django.db.models import F
 from django.utils import timezone
 
 from experiments import signals
@@ -12,6 +13,7 @@ from experiments.models import Experiment
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.services import audit
+from tenants.services.bulk_actions import RowCheck
 from tenants.services.dependents import require_no_dependents
 from tenants.specs.accounts import Decision
 from turnwell.errors import Conflict, NotFound
@@ -61,7 +63,7 @@ def cancel_experiment(principal: Principal, experiment: Experiment, comment: str
 def delete_experiment(principal: Principal, experiment: Experiment) -> None:
     """Also deletes the trials' logs, metrics and checkpoints, except for registered model versions."""
     with _controlling(principal, experiment, "delete") as locked:
-        require_no_dependents(principal, locked, refusal=f"Experiment {locked.key} cannot be deleted")
+        _require_no_dependents(principal, locked)
         for workload in Workload.objects.filter(as_trial__experiment=locked):
             discard(workload)
         locked.deleted_at = timezone.now()
@@ -104,6 +106,36 @@ def actions_for(principal: Principal, experiment: Experiment, first: Workload) -
     ]
 
 
+def make_check(action: str, principal: Principal, experiments: Sequence[Experiment]) -> RowCheck:
+    """For a dry run of an action on many experiments."""
+    trials = Workload.objects.filter(as_trial__experiment__in=experiments, as_trial__number=1)
+    rows = trials.select_related("project", "requester").annotate(experiment_id=F("as_trial__experiment"))
+    firsts = {first.experiment_id: first for first in rows}
+
+    def check(experiment: Experiment) -> None:
+        _check_action(principal, experiment, firsts[experiment.pk], action)
+        if action == "delete":
+            with transaction.atomic():
+                _require_no_dependents(principal, experiment)
+
+    return check
+
+
+def _check_action(principal: Principal, experiment: Experiment, first: Workload, action: str) -> None:
+    if action == "revoke":
+        principal.require(Permission.APPROVE, first.approving_scope)
+    else:
+        require_control(principal, first)
+    if experiment.state not in STATES_BY_ACTION[action]:
+        raise Conflict(
+            f"Experiment {experiment.key} cannot be {_PAST_PARTICIPLES[action]}: its state is {experiment.state}."
+        )
+
+
+def _require_no_dependents(principal: Principal, experiment: Experiment) -> None:
+    require_no_dependents(principal, experiment, refusal=f"Experiment {experiment.key} cannot be deleted")
+
+
 def _announce_stop(principal: Principal, experiment: Experiment) -> None:
     if not acts_for(principal, experiment.requester):
         actor = principal.name if principal.account else ""
@@ -117,16 +149,8 @@ def _controlling(principal: Principal, experiment: Experiment, action: str, comm
         locked = lock_experiment(experiment.pk)  # first, since a hand-over may have changed its owner
         if locked.deleted_at:
             raise NotFound(f"Experiment {locked.key} has been deleted.")
-        first = locked.first_workload()
-        if action == "revoke":
-            principal.require(Permission.APPROVE, first.approving_scope)
-        else:
-            require_control(principal, first)
+        _check_action(principal, locked, locked.first_workload(), action)
         old_state = locked.state
-        if old_state not in STATES_BY_ACTION[action]:
-            raise Conflict(
-                f"Experiment {locked.key} cannot be {_PAST_PARTICIPLES[action]}: its state is {locked.state}."
-            )
         yield locked
         ExperimentReconciler(locked).reconcile()
         new = {"state": locked.state, "comment": comment} if comment else {"state": locked.state}

@@ -25,8 +25,9 @@ from tenants.auth.callers import principal_of
 from tenants.auth.contents import why_hidden
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
+from tenants.services.bulk_actions import MAX_BULK_ROWS, BulkAction
 from tenants.specs.accounts import Decision
-from tenants.views.bulk import MAX_BULK_ROWS, BulkAction, handle_bulk_action
+from tenants.views.bulk import handle_bulk_action
 from tenants.views.list_filters import describe_unseen_scope, filter_rows, project_names
 from tenants.views.refusals import collecting_refusals
 from turnwell.documents import write_document
@@ -48,17 +49,28 @@ MAX_METRICS = 12
 MAX_CHECKPOINTS = 10
 _BULK_ACTIONS = {
     "cancel": BulkAction(
-        control.cancel_experiment, "cancelled", "Their trials are stopped, and no more start.", takes_comment=True
+        control.cancel_experiment,
+        partial(control.make_check, "cancel"),
+        "cancelled",
+        "Their trials are stopped, and no more start.",
+        takes_comment=True,
     ),
     "pause": BulkAction(
         control.pause_experiment,
+        partial(control.make_check, "pause"),
         "paused",
         "Their trials are stopped, and go on from their checkpoints later.",
         takes_comment=True,
     ),
-    "resume": BulkAction(control.resume_experiment, "resumed", "Their trials go back into the queue."),
+    "resume": BulkAction(
+        control.resume_experiment,
+        partial(control.make_check, "resume"),
+        "resumed",
+        "Their trials go back into the queue.",
+    ),
     "delete": BulkAction(
         control.delete_experiment,
+        partial(control.make_check, "delete"),
         "deleted",
         f"Their trials' {ERASED_WITH_WORK} go for good. Registered model versions stay.",
     ),

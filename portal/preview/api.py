@@ -15,7 +15,7 @@ from turnwell.previews import Risk, risk_of_api_call
 from turnwell.schema import Flag, Spec
 
 DRY_RUN = "dry_run"
-_PATHS_WITH_OWN_DRY_RUN = "site/", "price-corrections/"  # these views read the parameter themselves
+_PATHS_WITH_OWN_DRY_RUN = "site/", "price-corrections/", "workloads/actions/"  # their views read the parameter
 
 
 class _DryRunQuery(Spec):

@@ -75,6 +75,8 @@ def test_a_bulk_action_says_what_it_will_hit_and_hits_only_that(cast):
 def test_experiments_are_paused_together(cast):
     keys = [create(cast.owner), create(cast.owner)]
     for caller, state in (cast.teammate, "queued"), (cast.owner, "paused"):
+        preview = caller.browser.post("/experiments/bulk/", {"action": "pause", "ticked": keys}).context
+        assert len(preview["hit"]) == (2 if state == "paused" else 0)
         caller.browser.post("/experiments/bulk/", {"action": "pause", "ticked": keys, "confirmed": ""})
         assert [each["state"] for each in cast.owner.get("experiments/")["results"]] == [state] * 2
 

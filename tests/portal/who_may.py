@@ -66,6 +66,7 @@ API = {
     "audit/export/": {"GET": HEAD},
     "workloads/": {"GET": SIGNED_IN, "POST": (SUBMITTERS, WORKLOAD)},
     "workloads/bulk/": {"POST": (SUBMITTERS, [WORKLOAD])},
+    "workloads/actions/": {"POST": (SIGNED_IN, {"action": "cancel", "filters": {"state": "paused"}})},
     "workloads/count/": {"GET": SIGNED_IN},
     "workloads/dry-run/": {"POST": (SUBMITTERS, WORKLOAD)},
     "workloads/{ended}/": {"GET": MEMBERS, "DELETE": OWNER, "PATCH": NO_ONE},

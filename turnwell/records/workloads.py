@@ -72,6 +72,22 @@ class Total(Record):
     exact: bool
 
 
+class ActionResult(Record):
+    id: str
+    name: str | None
+    state: str | None
+    done: bool
+    status: int
+    detail: str
+    retried_as: str | None
+
+
+class ActionReport(Record):
+    dry_run: bool
+    more_match: bool
+    results: list[ActionResult]
+
+
 class Work(Record):
     """The fields that workloads and experiments share."""
 

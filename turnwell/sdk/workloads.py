@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import timedelta
 from itertools import islice
 from pathlib import Path
@@ -10,6 +10,7 @@ from typing import Any, Unpack
 
 from turnwell.overlays import apply_overlay, lowercase_keys
 from turnwell.records import (
+    ActionReport,
     Activity,
     Code,
     Comparison,
@@ -109,6 +110,24 @@ class Workloads(Runnable[Workload], Updatable[Workload], LogLines):
     def count(self, **filters: Any) -> Total:
         """How many workloads `list` has with these filters. A large count is not `exact`."""
         return self._request(Total, "GET", "workloads/count/", **filters)
+
+    def act(
+        self,
+        action: str,
+        keys: Key | Iterable[Key] | None = None,
+        *,
+        filters: Mapping[str, Any] | None = None,
+        comment: str = "",
+        dry_run: bool = False,
+    ) -> ActionReport:
+        """Cancels, pauses, resumes, retries or deletes up to 500 workloads: these, or the newest that match `filters`.
+
+        One that is refused raises nothing, so read each result's `done`.
+        """
+        keys = [keys] if isinstance(keys, str | Record) else keys
+        ids = None if keys is None else [key_of(key) for key in keys]
+        body = {"action": action, "ids": ids, "filters": filters, "comment": comment}
+        return self._request(ActionReport, "POST", "workloads/actions/", body, dry_run=dry_run or None)
 
     def send_code(self, source: LocalPath, project: str) -> Code:
         """Sends code once, for many requests."""

@@ -77,6 +77,10 @@ def workload_url(key: str) -> str:
     return f"/workloads/{key}/"
 
 
+def workload_not_found(key: str) -> NotFound:
+    return NotFound(f"There is no workload {quoted(key)}, or you may not see it.")
+
+
 class WorkloadQuerySet(models.QuerySet["Workload"]):
     def visible_to(self, principal: Principal) -> Self:
         return self.filter(principal.where(Permission.VIEW, "project"), deleted_at=None)
@@ -94,7 +98,7 @@ class WorkloadQuerySet(models.QuerySet["Workload"]):
     def fetch(self, key: str) -> "Workload":
         workload = self.filter(key=key.lower()).first()
         if not workload:
-            raise NotFound(f"There is no workload {quoted(key)}, or you may not see it.")
+            raise workload_not_found(key)
         return workload
 
     def unfinished(self) -> Self:

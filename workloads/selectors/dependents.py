@@ -1,6 +1,6 @@
 """Finds the workloads, templates and data sources that depend on something that is to be changed or deleted."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from django.db.models import Q, QuerySet
@@ -12,7 +12,7 @@ from tenants.services.dependents import Dependency, Dependent, RightToRunWork
 from workloads.models import Checkpoint, Credential, DataSource, Environment, Preset, Run, Template, Workload
 from workloads.selectors.needs import DependentRequest, dependencies_of, is_found_by_name
 from workloads.specs.states import FINAL, State
-from workloads.storage.homes import heirs_of
+from workloads.storage.homes import heirs_of, successors_without_a_home
 from workloads.storage.pins import pinned_fields
 
 WAIT_OR_CANCEL = "Let the work end, or cancel it."
@@ -56,10 +56,27 @@ def dependencies_on_workloads(workloads: QuerySet[Workload]) -> Iterator[Depende
     """The dependencies of the workloads and templates that resume from any of these workloads."""
     for resumer in _unfinished_workloads().filter(resume_from__in=workloads):
         yield Dependency(_workload_as_dependent(resumer))
-    keys = set(workloads.values_list("key", flat=True))
-    for template in _templates():
-        if template.workload.get("resume_from") in keys:
-            yield Dependency(_template_as_dependent(template))
+    for template in _templates_resuming(list(workloads.values_list("key", flat=True))):
+        yield Dependency(_template_as_dependent(template))
+
+
+def possibly_needed_ids(workloads: Sequence[Workload]) -> set[int]:
+    """In three queries, the ids of all the workloads for which `find_dependencies` might find something."""
+    ids = set(_unfinished_workloads().filter(resume_from__in=workloads).values_list("resume_from", flat=True))
+    templates = _templates_resuming([workload.key for workload in workloads])
+    keys = {template.workload["resume_from"] for template in templates}
+    successors = set(successors_without_a_home().values_list("project", "requester"))
+    for workload in workloads:
+        may_have_an_heir = workload.is_workspace and (workload.project_id, workload.requester_id) in successors
+        if workload.key in keys or may_have_an_heir:
+            ids.add(workload.pk)
+    return ids
+
+
+def _templates_resuming(keys: Sequence[str]) -> list[Template]:
+    wanted = set(keys)
+    resuming = _templates().filter(workload__has_key="resume_from")
+    return [template for template in resuming if template.workload["resume_from"] in wanted]
 
 
 def _templates_naming(row: Scope | Pool) -> Iterator[Dependency]:

@@ -1,18 +1,22 @@
 """What a workload's owner, or an administrator of its project, does to it: cancel, pause, resume, change, delete."""
 
+from collections.abc import Sequence
+
 from django.db import transaction
 from django.utils import timezone
 
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.services import audit
+from tenants.services.bulk_actions import RowCheck
 from tenants.services.dependents import require_no_dependents
 from turnwell.errors import Conflict, NotFound
 from workloads import logs, signals
 from workloads.lifecycle.enqueueing import enqueue_reconcile
 from workloads.lifecycle.stopping import announce_stop, audit_state_change, describe_action, stop_workload
 from workloads.lifecycle.transitions import lock_workload, require_transition, transition
-from workloads.models import Activity, DataSource, Workload
+from workloads.models import Activity, DataSource, UnknownJob, Workload
+from workloads.selectors.dependents import possibly_needed_ids
 from workloads.selectors.sharing import may_enter
 from workloads.services.changes import request_change
 from workloads.services.data import remove_data_source
@@ -28,10 +32,52 @@ def require_control(principal: Principal, workload: Workload) -> None:
     principal.require(_required_permission(principal, workload), workload.project)
 
 
+def check_cancel(principal: Principal, workload: Workload) -> None:
+    require_control(principal, workload)
+    require_transition(workload, Trigger.CANCEL)
+
+
+def check_pause(principal: Principal, workload: Workload) -> None:
+    require_control(principal, workload)
+    require_transition(workload, Trigger.PAUSE)
+    if workload.is_ending_for_good:
+        raise Conflict(f"Workload {workload.key} cannot be paused: it is being {workload.ending}.")
+
+
+def make_resume_check(principal: Principal, workloads: Sequence[Workload]) -> RowCheck:
+    jobs = {job.workload_id: job for job in UnknownJob.objects.filter(workload__in=workloads).order_by("-pk")}
+    heirs = dict(DataSource.objects.filter(home_of__in=workloads).values_list("home_of", "home_heir__key"))
+
+    def check(workload: Workload) -> None:
+        require_control(principal, workload)
+        require_transition(workload, Trigger.RESUME)
+        if workload.pk in jobs:
+            raise Conflict(jobs[workload.pk].description)
+        heir = heirs.get(workload.pk)
+        if heir:
+            raise Conflict(
+                f"Workspace {heir} is starting with this one's home folder. Use that one, or cancel it first."
+            )
+
+    return check
+
+
+def make_delete_check(principal: Principal, workloads: Sequence[Workload]) -> RowCheck:
+    needed_ids = possibly_needed_ids(workloads)
+
+    def check(workload: Workload) -> None:
+        _check_delete(principal, workload)
+        if workload.pk in needed_ids:
+            with transaction.atomic():
+                _require_no_dependents(principal, workload)
+
+    return check
+
+
 @transaction.atomic
 def cancel(principal: Principal, workload: Workload, comment: str = "") -> Workload:
-    workload = _lock_for_control(principal, workload)
-    require_transition(workload, Trigger.CANCEL)
+    workload = _lock_undeleted(workload)
+    check_cancel(principal, workload)
     if not workload.is_ending_for_good:
         message = describe_action("Cancelled", principal, comment)
         with audit_state_change(principal, workload, "cancel", comment=comment):
@@ -43,10 +89,8 @@ def cancel(principal: Principal, workload: Workload, comment: str = "") -> Workl
 @transaction.atomic
 def pause(principal: Principal, workload: Workload, comment: str = "") -> Workload:
     """Whatever runs is stopped as by a preemption, and nothing starts until it is resumed."""
-    workload = _lock_for_control(principal, workload)
-    require_transition(workload, Trigger.PAUSE)
-    if workload.is_ending_for_good:
-        raise Conflict(f"Workload {workload.key} cannot be paused: it is being {workload.ending}.")
+    workload = _lock_undeleted(workload)
+    check_pause(principal, workload)
     if not workload.ending:
         message = describe_action("Paused", principal, comment)
         with audit_state_change(principal, workload, "pause", comment=comment):
@@ -58,14 +102,8 @@ def pause(principal: Principal, workload: Workload, comment: str = "") -> Worklo
 @transaction.atomic
 def resume(principal: Principal, workload: Workload) -> Workload:
     """The workload returns to the queue, and keeps its age and its approval."""
-    workload = _lock_for_control(principal, workload)
-    require_transition(workload, Trigger.RESUME)
-    job = workload.unknown_jobs.first()
-    if job:
-        raise Conflict(job.description)
-    heir = DataSource.objects.filter(home_of=workload).values_list("home_heir__key", flat=True).first()
-    if heir:
-        raise Conflict(f"Workspace {heir} is starting with this one's home folder. Use that one, or cancel it first.")
+    workload = _lock_undeleted(workload)
+    make_resume_check(principal, [workload])(workload)
     with audit_state_change(principal, workload, "resume"):
         requeue(workload, f"Resumed by {principal.name}.", principal.name)
     return workload
@@ -109,11 +147,9 @@ def change(principal: Principal, workload: Workload, spec: WorkloadChange) -> Wo
 @transaction.atomic
 def delete(principal: Principal, workload: Workload) -> None:
     """Erases all that it has stored, and hides it. Its attempts stay, because usage is derived from them."""
-    require_control(principal, workload)
     workload.refresh_from_db(fields=["state"])
-    workload.require_ended()
-    workload.require_no_trial("Delete the experiment.")
-    require_no_dependents(principal, workload, refusal=f"Workload {workload.key} cannot be deleted")
+    _check_delete(principal, workload)
+    _require_no_dependents(principal, workload)
     # The row's lock comes after that of the dependents, and the workload may have changed hands meanwhile.
     discard(_lock_for_control(principal, workload))
     audit.record(principal, "workload.delete", workload.key, workload.project, old={"name": workload.name})
@@ -133,14 +169,29 @@ def discard(workload: Workload) -> None:
     transaction.on_commit(lambda: logs.discard_logs(workload), robust=True)
 
 
+def _check_delete(principal: Principal, workload: Workload) -> None:
+    require_control(principal, workload)
+    workload.require_ended()
+    workload.require_no_trial("Delete the experiment.")
+
+
+def _require_no_dependents(principal: Principal, workload: Workload) -> None:
+    require_no_dependents(principal, workload, refusal=f"Workload {workload.key} cannot be deleted")
+
+
 def _required_permission(principal: Principal, workload: Workload) -> Permission:
     return Permission.SUBMIT if workload.is_owned_by(principal) else Permission.MANAGE_WORKLOADS
 
 
 def _lock_for_control(principal: Principal, workload: Workload) -> Workload:
     """Locks the row, and then checks the right: a hand-over may have changed its owner since it was read."""
+    workload = _lock_undeleted(workload)
+    require_control(principal, workload)
+    return workload
+
+
+def _lock_undeleted(workload: Workload) -> Workload:
     workload = lock_workload(workload)
     if workload.deleted_at:
         raise NotFound(f"Workload {workload.key} has been deleted.")
-    require_control(principal, workload)
     return workload

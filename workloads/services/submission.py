@@ -12,6 +12,7 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import AuditEntry
 from tenants.services import audit
+from tenants.services.bulk_actions import RowCheck
 from tenants.services.dependents import lock_for_new_dependents
 from turnwell.errors import FieldErrors, Invalid
 from turnwell.overlays import lowercase_keys
@@ -19,7 +20,7 @@ from turnwell.quantities import format_duration
 from turnwell.schema import MAX_ERRORS
 from workloads.lifecycle.transitions import transition_all
 from workloads.models import TimelineEntry, Workload
-from workloads.models.relations import inserting_relations
+from workloads.models.relations import inserting_relations, prefetch_relations
 from workloads.selectors.earlier_requests import EarlierRequest
 from workloads.selectors.sharing import sharees_of
 from workloads.services.resuming import describe_start
@@ -54,10 +55,18 @@ def retry(principal: Principal, workload: Workload, *, resume: bool = False) -> 
 
     With `resume`, the new workload starts with this one's checkpoints and outputs.
     """
-    principal.require(Permission.SUBMIT, workload.project)
-    workload.require_ended()
-    changes = {"resume_from": workload.key} if resume else {}
-    return submit(principal, EarlierRequest(workload, principal.account).with_changes(changes), after=workload)
+    return submit(principal, _document_to_retry(principal, workload, resume=resume), after=workload)
+
+
+def make_retry_check(principal: Principal, workloads: Sequence[Workload]) -> RowCheck:
+    prefetch_relations(workloads)
+    builder = WorkloadBuilder(principal)
+
+    def check(workload: Workload) -> None:
+        builder.build(_document_to_retry(principal, workload, resume=False))
+        _require_no_trial(workload)
+
+    return check
 
 
 def rerun(principal: Principal, workload: Workload, changes: object) -> Workload:
@@ -98,12 +107,22 @@ def _submit(principal: Principal, documents: dict[str, object], after: Workload 
             break
     errors.raise_if_any()
     if after:
-        after.require_no_trial("Fork the experiment to run it again.")
+        _require_no_trial(after)
         _link_to_earlier(workloads[0], earlier=after)
     save_new_workloads(principal, workloads)
     for workload in workloads:
         workload.is_new = True
     return workloads
+
+
+def _document_to_retry(principal: Principal, workload: Workload, *, resume: bool) -> dict[str, object]:
+    principal.require(Permission.SUBMIT, workload.project)
+    workload.require_ended()
+    return EarlierRequest(workload, principal.account).with_changes({"resume_from": workload.key} if resume else {})
+
+
+def _require_no_trial(workload: Workload) -> None:
+    workload.require_no_trial("Fork the experiment to run it again.")
 
 
 def _link_to_earlier(workload: Workload, earlier: Workload) -> None:

@@ -1,4 +1,4 @@
-"""What can be done to many workloads at once, from their list."""
+"""Acts on the workloads that are ticked in their list, or compares them."""
 
 from urllib.parse import urlencode
 
@@ -8,42 +8,23 @@ from django.shortcuts import redirect
 from django.urls import reverse
 from django.views.decorators.http import require_POST
 
-from tenants.views.bulk import BulkAction, handle_bulk_action, select_rows
-from turnwell.wording import ERASED_WITH_WORK
+from tenants.views.bulk import handle_bulk_action, select_rows
 from workloads.selectors.metrics import MAX_COMPARED
 from workloads.selectors.workload_filters import WORKLOAD_FILTERS
-from workloads.services import control, submission
-from workloads.views.workloads import visible_workloads
-
-BULK_ACTIONS = {
-    "cancel": BulkAction(
-        control.cancel, "cancelled", "Whatever has started is stopped. That cannot be undone.", takes_comment=True
-    ),
-    "pause": BulkAction(
-        control.pause, "paused", "Whatever has started is stopped, and starts again when resumed.", takes_comment=True
-    ),
-    "resume": BulkAction(control.resume, "resumed", "They go back into the queue."),
-    "retry": BulkAction(submission.retry, "submitted again", "Each is submitted again, as a new workload of yours."),
-    "delete": BulkAction(
-        control.delete,
-        "deleted",
-        f"Their {ERASED_WITH_WORK} go for good, and their home folders. Registered model versions stay.",
-    ),
-}
+from workloads.services.bulk_actions import BULK_ACTIONS
+from workloads.views.name_search import rows_to_search
 
 
 @require_POST
 def bulk_action(request: HttpRequest) -> HttpResponse:
-    rows = visible_workloads(request)
+    filters = QueryDict(request.POST.get("filters", ""))
+    rows = rows_to_search(request, filters if "matching" in request.POST else {}).rows
     if request.POST.get("action") != "compare":
         return handle_bulk_action(request, rows, WORKLOAD_FILTERS, BULK_ACTIONS, "workload")
     selection = select_rows(request, rows, WORKLOAD_FILTERS, limit=MAX_COMPARED)
     if selection.is_cut:
         messages.warning(request, f"Up to {MAX_COMPARED} workloads can be compared, so these are the newest.")
-    query = {"workloads": ",".join(workload.key for workload in selection.rows), **_shown_metric(request)}
+    query = {"workloads": ",".join(workload.key for workload in selection.rows)}
+    if filters.get("metric"):
+        query["metric"] = str(filters["metric"])
     return redirect(f"{reverse('comparison')}?{urlencode(query, safe=',')}")
-
-
-def _shown_metric(request: HttpRequest) -> dict[str, str]:
-    metric = QueryDict(request.POST.get("filters", "")).get("metric")
-    return {"metric": metric} if metric else {}

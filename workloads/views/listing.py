@@ -13,7 +13,7 @@ from core.http.totals import ALWAYS_COUNTED, Total, total_of
 from quotas.models import Pool
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
-from tenants.views.bulk import MAX_BULK_ROWS
+from tenants.services.bulk_actions import MAX_BULK_ROWS
 from tenants.views.list_filters import describe_unseen_scope, filter_rows, project_names
 from workloads.models.relations import prefetch_relations
 from workloads.models.workloads import TOTAL_GPUS, WorkloadKind
@@ -21,8 +21,9 @@ from workloads.scheduling.queue_positions import QueuePositions
 from workloads.selectors.listing import latest_retries, queueing_times, split_by_queueing
 from workloads.selectors.metrics import metric_store
 from workloads.selectors.workload_filters import WORKLOAD_LIST_FILTERS
+from workloads.services.bulk_actions import BULK_ACTIONS
 from workloads.specs.states import STATE_CHOICES, UNFINISHED, State
-from workloads.views.bulk_actions import BULK_ACTIONS
+from workloads.views.name_search import rows_to_search
 from workloads.views.workloads import visible_workloads
 
 MAX_SORTED_MATCHES = ALWAYS_COUNTED
@@ -40,7 +41,8 @@ class _Matches(NamedTuple):
 
 def workload_list(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
-    filtered = filter_rows(request, principal, visible_workloads(request), WORKLOAD_LIST_FILTERS, request.GET)
+    searched = rows_to_search(request, request.GET)
+    filtered = filter_rows(request, principal, searched.rows, WORKLOAD_LIST_FILTERS, request.GET)
     query = filtered.query
     metric = "" if filtered.errors else query.get("metric", "")
     sort = parse_sort(request, _ALL_SORTS, str(_NEWEST_FIRST))
@@ -60,6 +62,7 @@ def workload_list(request: HttpRequest) -> HttpResponse:
         "errors": filtered.errors,
         "time_zone": filtered.time_zone,
         "unseen": "" if rows or filtered.errors else describe_unseen_scope(principal, query),
+        "searched_among": searched.among_newest,
         "sorted_among": MAX_SORTED_MATCHES if matches.is_cut else None,
         "standings": QueuePositions(),
         "queueing_times": queueing_times(rows),

@@ -21,6 +21,7 @@ FOR_BROWSERS_ONLY = {
     "tenants.services.logins.allow_login": _LOGIN,
     "tenants.services.secrets.store_form_secret": "It saves a form a step. A script calls secrets/ itself.",
     "experiments.services.control.actions_for": _BUTTONS,
+    "experiments.services.control.make_check": "It previews an action on ticked rows. A script tries each one.",
     "experiments.registry.services.may_delete": _BUTTONS,
     "experiments.registry.services.may_delete_model": _BUTTONS,
     "quotas.services.loans.may_end_loan": _BUTTONS,

@@ -12,6 +12,7 @@ from tests.support.clock import hours_pass
 from tests.support.experiments import create
 from tests.support.reported import report
 from workloads.models import QueueEntry, Run, Workload
+from workloads.views import name_search
 
 
 def submit_all(caller, names, **fields):
@@ -141,6 +142,22 @@ def test_an_action_takes_all_that_match_up_to_its_limit_and_only_those_previewed
     cancelled = cast.owner.get("workloads/?state=cancelled")["results"]
     assert [(row["name"], "Bug" in row["reason"]) for row in cancelled] == [("sweep-3", True), ("sweep-2", True)]
     assert cast.lead.browser.post("/workloads/bulk/", asked | {"filters": "since=soonish"}).status_code == 400
+
+
+def test_a_short_search_covers_the_newest_says_so_and_is_acted_on_as_shown(cast, monkeypatch):
+    submit_all(cast.owner, ["xy-old"], project="vision")
+    submit_all(cast.owner, ["b", "XY-new", "c"])
+    monkeypatch.setattr(name_search, "MAX_NAMES_READ", 2)
+    for query, names, is_cut in (
+        ("q=xy", "XY-new", True),
+        ("q=xy-", "XY-newxy-old", False),
+        ("q=xy&project=vision", "xy-old", False),
+    ):
+        page = cast.owner.browser.get(f"/workloads/?{query}").text
+        assert (on_pages(cast.owner, query), "only the newest 2 workloads" in page) == (names, is_cut)
+        preview = cast.owner.browser.post("/workloads/bulk/", {"action": "cancel", "matching": "on", "filters": query})
+        assert "".join(row.name for row in preview.context["hit"]) == names
+    assert in_api(cast.owner, "q=xy") == "XY-newxy-old"
 
 
 @pytest.mark.browser

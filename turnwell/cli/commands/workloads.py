@@ -5,12 +5,11 @@ from __future__ import annotations
 import json
 import shlex
 from collections.abc import Iterator
-from functools import partial
 from typing import TYPE_CHECKING
 
 import click
 
-from turnwell.cli.batches import act_on_each, for_each_id, format_status, workloads_argument
+from turnwell.cli.batches import act_on_many, change_states, format_status, workloads_argument
 from turnwell.cli.options import (
     comment_option,
     workload_argument,
@@ -186,7 +185,7 @@ def cancel(workload_ids: tuple[str, ...], comment: str, as_json: bool) -> None:
 
     If one is refused, the others are still cancelled, and the exit status is 1.
     """
-    act_on_each(workload_ids, partial(get_client().workloads.cancel, comment=comment), as_json)
+    change_states("cancel", workload_ids, as_json, comment=comment)
 
 
 @click.command()
@@ -195,7 +194,7 @@ def cancel(workload_ids: tuple[str, ...], comment: str, as_json: bool) -> None:
 @json_option
 def pause(workload_ids: tuple[str, ...], comment: str, as_json: bool) -> None:
     """Stop workloads until they are resumed."""
-    act_on_each(workload_ids, partial(get_client().workloads.pause, comment=comment), as_json)
+    change_states("pause", workload_ids, as_json, comment=comment)
 
 
 @click.command()
@@ -203,7 +202,7 @@ def pause(workload_ids: tuple[str, ...], comment: str, as_json: bool) -> None:
 @json_option
 def resume(workload_ids: tuple[str, ...], as_json: bool) -> None:
     """Put paused workloads back in the queue."""
-    act_on_each(workload_ids, get_client().workloads.resume, as_json)
+    change_states("resume", workload_ids, as_json)
 
 
 @click.command("keep-running")
@@ -263,10 +262,10 @@ def delete(workload_ids: tuple[str, ...]) -> None:
     That is their logs, metrics, checkpoints, artifacts and outputs, and a workspace's home folder.
     Registered model versions stay.
     """
-    portal = get_client()
-
-    def delete_one(workload_id: str) -> None:
-        portal.workloads.delete(workload_id)
-        print_line(f"{workload_id} is deleted, with its {ERASED_WITH_WORK}, and any home folder.")
-
-    for_each_id(workload_ids, delete_one)
+    deleted = f"is deleted, with its {ERASED_WITH_WORK}, and any home folder."
+    if len(workload_ids) == 1:
+        get_client().workloads.delete(workload_ids[0])
+        print_line(f"{workload_ids[0]} {deleted}")
+        return
+    for result in act_on_many("delete", workload_ids):
+        print_line(f"{result.id} {deleted}")
