@@ -11,7 +11,7 @@ from workloads.selectors.borrowing import BorrowedPart
 from workloads.specs.states import DELIBERATE_STOPS, INTERRUPTIONS, Outcome, State
 
 _ADVICE_BY_FAILURE: dict[str, str] = {
-    Outcome.FAILED: "Read the end of its log. Then retry it, or run it again with changes.",
+    Outcome.FAILED: "Look for the error in its log. Then retry it, or run it again with changes.",
     Outcome.OUT_OF_MEMORY: "Run it again with more memory, or have it use less.",
     Outcome.START_FAILED: "Check its image, command, data and credentials, and run it again with changes.",
     Outcome.TIMED_OUT: "Run it again with a longer time limit. It can carry on from its checkpoints.",

@@ -262,3 +262,19 @@ def test_the_command_prints_ranges_matches_and_the_error(cast, workers, live_ser
     assert printed("--search", "hit", "--lines", "1-2", "-n", "--worker", "all") == ["[0] 2:hit", "[1] 1:hit"]
     assert printed("--error") == TRACEBACK
     assert printed("--lines", "99") == ["The log has no line 99."]
+
+
+@pytest.mark.parametrize(
+    ("middle", "expected"),
+    [
+        (TRACEBACK, ["Its error, from line 21 of its log:", *(f"| {line}" for line in TRACEBACK)]),
+        (["no traceback"], ["Its last output:", *(f"| {step(number)}" for number in range(31, 41))]),
+    ],
+)
+def test_why_prints_the_error_or_else_the_last_lines_without_control_codes(
+    cast, attempt, live_server, middle, expected
+):
+    write(attempt, steps(1, 20) + "\n".join([*middle, steps(21, 40)]))
+    end(attempt, "failed")
+    printed = run_cli(live_server, cast.owner, "why", attempt.workload.key).splitlines()
+    assert [line.strip() for line in printed if line.startswith("  ")] == expected

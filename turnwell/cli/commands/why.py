@@ -65,19 +65,21 @@ def _workload_details(portal: Client, workload: Workload) -> Iterator[str]:
         cause = "." if workload.reason.startswith(attempt.reason) else f": {attempt.reason}"
         yield f"Attempt {attempt.number} ended at {local_time(attempt['ended_at'])}{cause}"
     if workload.state == "failed" and workload.attempts:
-        yield from _last_output(portal, workload)
+        yield from _error_or_last_output(portal, workload)
 
 
-def _last_output(portal: Client, workload: Workload) -> list[str]:
+def _error_or_last_output(portal: Client, workload: Workload) -> list[str]:
     try:
-        lines = portal.workloads.logs(workload, tail=4000).splitlines()[-_LOG_LINES_SHOWN:]
+        error = portal.workloads.log_error(workload)
+        lines = error[-_LOG_LINES_SHOWN:] or list(portal.workloads.log_lines(workload, -_LOG_LINES_SHOWN))
     except Expired as expired:
         return [expired.detail]
     except Refusal:
         return []
     if not lines:
         return ["It printed nothing."]
-    return ["Its last output:", *(f"| {line}" for line in lines)]
+    heading = f"Its error, from line {lines[0].number:,} of its log:" if error else "Its last output:"
+    return [heading, *(f"| {line.text}" for line in lines)]
 
 
 def _quota_details(portal: Client, workload: Workload) -> Iterator[str]:
