@@ -10,7 +10,7 @@ from experiments.models import Experiment
 from tests.support.browsing import fill, follow, signed_in_page, unfold
 from tests.support.forms import send_form
 from tests.workloads.storage.test_code import send, tar
-from workloads.models import CodeArchive, Workload
+from workloads.models import CodeArchive, Credential, DataSource, Workload
 from workloads.storage.code_listing import code_paths
 
 SEARCH = {"entrypoint": "true", "searcher": "single", "metric": "loss"}
@@ -49,6 +49,16 @@ def test_a_form_offers_only_what_its_project_can_use(equipped, address):
     refused = send_form(equipped.owner, address, project="vision", environment="of-llm", **SEARCH)
     assert refused.context["form"].errors == {"environment": ["of-llm is for project llm, and not for project vision."]}
     assert '<option value="of-llm" selected>of-llm (not available)' in refused.text
+
+
+@pytest.mark.parametrize("address", ["/workloads/new/", "/experiments/new/"])
+def test_a_form_with_no_data_or_credentials_to_offer_says_where_they_are_added(equipped, address):
+    hints = 'added under <a href="/data-sources/">', 'Add one under <a href="/credentials/">'
+    assert not any(hint in equipped.owner.browser.get(address).text for hint in hints)
+    Credential.objects.filter(name="of-llm").delete()
+    DataSource.objects.filter(name="of-llm").delete()
+    page = equipped.owner.browser.get(address).text
+    assert [hint for hint in hints if hint not in page] == []
 
 
 def test_a_search_gets_its_data_and_credentials_from_the_form(equipped):
