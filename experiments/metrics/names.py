@@ -32,9 +32,14 @@ def rank_metrics(names: Iterable[str], first: str = "") -> list[str]:
         words = _words_of(name)
         is_result = guess_goal(name) is not None
         among_results = (len(words), "loss" not in words) if is_result else ()
-        return name != first, not is_result, among_results, name.lower() in _COUNTERS, name
+        return name != first, not is_result, among_results, name.lower() in _COUNTERS, _with_padded_numbers(name), name
 
     return sorted(set(names), key=rank)
+
+
+def _with_padded_numbers(name: str) -> str:
+    """For sorting `layer_2` before `layer_10`."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(12), name)
 
 
 def _words_of(name: str) -> list[str]:

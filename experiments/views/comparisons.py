@@ -71,6 +71,7 @@ def _render_comparison(request: HttpRequest, keys: Sequence[str], experiment: Ex
     comparison = compare(principal, workloads, metric, MAX_METRICS_SHOWN)
     headings = _headings(comparison, is_of_one_search=experiment is not None)
     drawn = comparison.metrics[0].results if comparison.metrics else []
+    chart = _chart(comparison, headings, is_log=request.GET.get("scale") == "log")
     context = {
         "experiment": experiment,
         "noun": "trial" if experiment else "workload",
@@ -80,7 +81,8 @@ def _render_comparison(request: HttpRequest, keys: Sequence[str], experiment: Ex
         "metric_choices": comparison.metric_names[:MAX_METRIC_CHOICES],
         "is_metric_unknown": bool(metric)
         and not any(metric.lower() in name.lower() for name in comparison.metric_names),
-        "chart": _chart(comparison, headings, is_log=request.GET.get("scale") == "log"),
+        "chart": chart,
+        "line_styles": {line.url: line.style for line in chart.lines} if chart else {},
         "expired": sum(result.series.is_expired for result in drawn if result),
         "undrawn": max(0, sum(not result.series.is_expired for result in drawn if result) - MAX_CURVES),
         "is_live": not all(workload.is_final for workload in workloads),

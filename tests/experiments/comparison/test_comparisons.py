@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import math
+import re
 
 import pytest
 
@@ -113,3 +114,9 @@ def test_queries_do_not_grow_with_the_workloads(cast, runs):
             assert cast.owner.browser.get(f"/compare/?workloads={','.join(keys)}").status_code == 200
         counts.append(sum("tenants_installation" not in query for query in queries))
     assert counts[1] == counts[2]
+
+
+def test_a_column_has_the_colour_of_its_curve(cast, runs):
+    without_curve = cast.owner.submit()
+    page = cast.owner.browser.get(f"/compare/?workloads={without_curve},{','.join(runs)}").text
+    assert re.findall(r'<th scope="col"\s+class="(.*?)"', page) == ["", "colour-0", "colour-1"]

@@ -10,7 +10,7 @@ def titles(page):
 
 
 def test_loss_comes_first_and_no_metric_is_left_out_silently(cast):
-    others = {f"grad/{number:02}": [1, 2] for number in range(14)}
+    others = {f"grad/{number}": [1, 2] for number in range(14)}
     key = report(cast.owner.submit(), epoch=[1], val_loss=[1], loss=[2, 1], **others)
     first, second, brief = (
         cast.viewer.browser.get(f"/workloads/{key}/results/?{query}") for query in ("", "page=2", "brief")
