@@ -42,11 +42,13 @@ class Page:
     route: str  # its name, followed by any arguments
     keywords: str = ""  # other words by which people know it
     open_to: Audience = _everybody
+    query: str = ""  # the filters of a list that people look for by a name of its own
 
     @property
     def url(self) -> str:
         name, *arguments = self.route.split()
-        return reverse(name, args=arguments)
+        path = reverse(name, args=arguments)
+        return f"{path}?{self.query}" if self.query else path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,11 +162,15 @@ MENU: dict[Group, list[MenuPage]] = {
 }
 
 _OUTSIDE_THE_MENU = [
-    Page("New workload", "new-workload", "submit run job workspace jupyter", open_to=_SUBMITTERS),
+    Page("New workload", "new-workload", "submit run train job workspace jupyter notebook", open_to=_SUBMITTERS),
     Page("New experiment", "new-experiment", "search sweep hyperparameters", open_to=_SUBMITTERS),
     Page("Compare workloads", "comparison", "runs curves metrics results charts"),
+    Page("Today's failures", "workloads", "failed errors crashed", query="state=failed&dated_by=ended&since=today"),
+    Page("Waiting longest", "workloads", "queued pending", query="state=queued&sort=-waited"),
     Page("Your account", "account", "profile password second factor"),
-    Page("Notification preferences", "notification-preferences", "settings email slack"),
+    Page(
+        "Notification preferences", "notification-preferences", "settings email slack notify alerts success succeeded"
+    ),
     Page("API reference", "reference", "openapi swagger routes"),
     Page("Needs attention", "attention", "problems warnings"),
     Page("Maintenance", "maintenance", "windows drain nodes"),

@@ -98,6 +98,11 @@ def test_pages_are_found_by_other_words_and_only_by_those_who_may_open_them(cast
     assert found(cast.owner, "pools", kind="page") == ["page Pools"]  # though their menu lacks it
 
 
+def test_todays_failures_are_found_as_a_filtered_list(cast):
+    page = cast.owner.browser.get("/search/?q=failed").text
+    assert 'href="/workloads/?state=failed&amp;dated_by=ended&amp;since=today"' in page
+
+
 @pytest.mark.parametrize(
     ("query", "field"), [("", "q"), ("q=a&kind=thing", "kind"), ("q=a&per_kind=51", "per_kind"), ("q=%01", "q")]
 )
