@@ -7,7 +7,7 @@ from turnwell.errors import quoted
 from turnwell.quantities import parse_duration
 from turnwell.schema import parse_timestamp
 
-_DAYS_AGO = {"today": 0, "yesterday": 1}
+_WEEKDAYS = "monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"
 _LENGTH = re.compile(r"(?:[0-9.]++ ?[a-z]++ ?)+")
 
 
@@ -19,15 +19,18 @@ def parse_moment(text: str, now: datetime, zone: tzinfo | None) -> datetime:
         return now
     if _LENGTH.fullmatch(length):
         return now.astimezone(UTC) - timedelta(seconds=parse_duration(length))
-    if words in _DAYS_AGO:
-        moment = datetime.combine(now.astimezone(zone).date() - timedelta(days=_DAYS_AGO[words]), time())
+    today = now.astimezone(zone).date()
+    days_ago = {"today": 0, "yesterday": 1}
+    days_ago |= {name: (today.weekday() - index) % 7 for index, name in enumerate(_WEEKDAYS)}
+    if words in days_ago:
+        moment = datetime.combine(today - timedelta(days=days_ago[words]), time())
     else:
         try:
             moment = parse_timestamp(text)
         except ValueError:
             raise ValueError(
                 f"{quoted(text)} is not a date, nor a length of time ago. "
-                "Write it like 2027-03-31, 2027-03-31T17:00, today, yesterday, 2h or 7d."
+                "Write it like 2027-03-31, 2027-03-31T17:00, today, yesterday, monday, 2h or 7d."
             ) from None
     if moment.tzinfo:
         return moment
