@@ -42,6 +42,7 @@ class CrudCommands:
     collection_name: str  # The client's attribute, such as `data_sources`.
     is_owned: bool = False  # Whether a resource belongs to a project or a department, and so can be moved.
     may_be_personal: bool = False
+    example: str = ""  # The arguments of a typical `set`, for its help.
 
     def add_all(self, columns: Columns) -> None:
         self.add_list(columns)
@@ -116,7 +117,9 @@ class CrudCommands:
             [click.option("--personal", is_flag=True, help=personal_help)] if self.may_be_personal else []
         )
 
-        @self.group.command(command_name, help=f"{summary}\n\n{_FIELDS_HELP}")
+        example = f"\n\n\b\n    turnwell {self.group.name} {command_name} {self.example}" if self.example else ""
+
+        @self.group.command(command_name, help=f"{summary}\n\n{_FIELDS_HELP}{example}")
         @_name_argument
         @_field_options
         @click.option("--move", is_flag=True, hidden=not can_move, help=move_help)

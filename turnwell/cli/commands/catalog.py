@@ -9,19 +9,29 @@ from turnwell.cli.portal import get_client
 _TEMPLATE_COLUMNS: Columns = {"SETS": lambda row: ", ".join(row.workload)}
 
 environment = click.Group("environment", help="Manage environments: images with their defaults.")
-CrudCommands(environment, "environment", "environments", is_owned=True, may_be_personal=True).add_all(
-    {"IN": format_owner, "IMAGE": "image"}
-)
+CrudCommands(
+    environment,
+    "environment",
+    "environments",
+    is_owned=True,
+    may_be_personal=True,
+    example="mine --personal image=python:3.12",
+).add_all({"IN": format_owner, "IMAGE": "image"})
 
 preset = click.Group("preset", help="Manage presets: named sizes for a worker.")
-CrudCommands(preset, "preset", "presets", is_owned=True, may_be_personal=True).add_all(
-    {"IN": format_owner, **field_columns("gpus", "cpu", "memory")}
-)
+CrudCommands(
+    preset, "preset", "presets", is_owned=True, may_be_personal=True, example="small --personal gpus=1 memory=16GB"
+).add_all({"IN": format_owner, **field_columns("gpus", "cpu", "memory")})
 
 template = click.Group("template", help="Manage templates: requests to start from.")
-CrudCommands(template, "template", "templates", is_owned=True, may_be_personal=True).add_all(
-    {"IN": format_owner, **_TEMPLATE_COLUMNS}
-)
+CrudCommands(
+    template,
+    "template",
+    "templates",
+    is_owned=True,
+    may_be_personal=True,
+    example="mine --personal 'workload.command=python t.py'",
+).add_all({"IN": format_owner, **_TEMPLATE_COLUMNS})
 
 
 @click.command(hidden=True)
