@@ -24,6 +24,7 @@ class Headline(NamedTuple):
     now: str
     advice: str
     earlier: str = ""  # what has put it back in the queue
+    concerns_quota: bool = False  # it waits, or its project borrows, so its page leads to the quota
 
     @property
     def reason(self) -> str:
@@ -38,9 +39,12 @@ def headline_of(workload: Workload, attempts: list[Attempt], borrowed: BorrowedP
             advice = "Ask somebody who can decide it. To ask for less instead, cancel it and run it again with changes."
             return Headline(workload.reason, advice)
         case State.QUEUED:
-            return Headline(workload.reason, _queued_advice(workload), earlier=_why_requeued(last_ended))
+            return Headline(
+                workload.reason, _queued_advice(workload), earlier=_why_requeued(last_ended), concerns_quota=True
+            )
         case State.STARTING | State.RUNNING:
-            return Headline(_running_reason(workload, last_ended, borrowed), _running_advice(workload, borrowed))
+            reason = _running_reason(workload, last_ended, borrowed)
+            return Headline(reason, _running_advice(workload, borrowed), concerns_quota=borrowed is not None)
         case State.STOPPING:
             return Headline(workload.reason, _stopping_advice(workload, attempts[-1].outcome if attempts else ""))
         case State.PAUSED:

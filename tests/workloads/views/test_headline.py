@@ -29,12 +29,14 @@ def headline(caller, key):
 def test_a_borrower_says_so_and_then_that_it_was_preempted(cast, workers, backend, live_server, monkeypatch):
     older = cast.outsider.submit(2, project="ranking")
     backend.settle(workers)
+    assert "project-quota" not in cast.outsider.browser.get(f"/workloads/{older}/").text
     key = cast.outsider.submit(8, project="ranking")
     backend.settle(workers)
     reason, advice = headline(cast.outsider, key)
     assert reason.endswith("It borrows 6 GPUs beyond the 4 guaranteed to ranking, so it can be preempted.")
     assert "stop other work of ranking, or ask for more quota" in advice
     assert "borrows" not in headline(cast.outsider, older)[0]
+    assert 'id="project-quota" href="/projects/ranking/"' in cast.outsider.browser.get(f"/workloads/{key}/").text
     with monkeypatch.context() as large_site:
         large_site.setattr(usage, "LARGE_SITE_THRESHOLD", 0)
         usage.refresh_pool_summaries()
