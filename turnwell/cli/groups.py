@@ -53,9 +53,9 @@ CLIENT_GROUPS: dict[str, list[click.Command]] = {
         streams.execute,
         outputs.download,
         quota.quota,
-        search.search,
     ],
     "More about workloads": [
+        search.search,
         reports.available,
         submission.retry,
         submission.rerun,
