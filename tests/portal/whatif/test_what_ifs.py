@@ -277,6 +277,9 @@ def test_administrators_are_notified_of_what_no_quota_request_can_hold(cast):
     assert (notification.account, notification.page) == (cast.admin.account, f"/what-if/{what_if['id']}/")
     assert "Pool h100: nodes from 2 to 6" in notification.detail
     act(cast.head, what_if, "request", 409)
+    assert not cast.admin.get("notifications/")["results"][0]["subject_gone"]
+    cast.head.expect(204, "DELETE", f"what-ifs/{what_if['id']}/")
+    assert cast.admin.get("notifications/")["results"][0]["subject_gone"]
 
 
 def test_on_kubernetes_only_an_autoscaled_pool_gets_its_nodes(cast, settings):
