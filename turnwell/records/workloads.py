@@ -142,6 +142,7 @@ class Workload(Work):
     time_limit: str | None
     max_restarts: int
     grace_period: str | None
+    data_paths: dict[str, str]
     commits: dict[str, str]
     no_output_timeout: str | None
     approval: Approval | None

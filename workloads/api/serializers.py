@@ -236,6 +236,9 @@ class WorkloadSerializer(CachedFieldsSerializer):
     port = serializers.IntegerField(source="tool_port", allow_null=True)
     tool_url = serializers.SerializerMethodField()
     share = serializers.SerializerMethodField()
+    data_paths = serializers.SerializerMethodField(
+        help_text="Where it finds each data source, by name: its `path`, or `./NAME` on the local backend."
+    )
     commits = serializers.DictField(
         child=serializers.CharField(),
         help_text="The commit of each Git data source, by name. They are fixed at the workload's first start.",
@@ -290,6 +293,9 @@ class WorkloadSerializer(CachedFieldsSerializer):
     @cached_property
     def borrowed_parts(self) -> dict[int, BorrowedPart]:
         return borrowed_parts(serialized_instances(self))
+
+    def get_data_paths(self, workload: Workload) -> dict[str, str]:
+        return {mount.name: mount.shown_path for mount in workload.mounts}
 
     def get_launcher(self, workload: Workload) -> dict[str, Any] | None:
         return launcher_of(workload)

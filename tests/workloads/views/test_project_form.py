@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 from experiments.models import Experiment
 from tests.support.browsing import fill, follow, signed_in_page, unfold
 from tests.support.forms import send_form
+from tests.support.in_process_cli import run_cli
 from tests.workloads.storage.test_code import send, tar
 from workloads.models import CodeArchive, Credential, DataSource, Workload
 from workloads.storage.code_listing import code_paths
@@ -117,7 +118,7 @@ def test_the_form_shows_no_code_of_another_project(cast):
     assert "sent for another project" in page
 
 
-def test_pages_show_the_path_that_a_local_workload_can_open(equipped, workers, settings):
+def test_pages_and_show_give_the_path_that_a_local_workload_can_open(equipped, workers, settings, live_server):
     workers.deliver()
     equipped.owner.upload("data-sources/of-llm/file/?path=a", b"found")
     key = equipped.owner.submit(data="of-llm", command="cat ./of-llm/a")
@@ -125,6 +126,7 @@ def test_pages_show_the_path_that_a_local_workload_can_open(equipped, workers, s
     for address in "/data-sources/", "/workloads/new/", f"/workloads/{key}/":
         page = equipped.owner.browser.get(address).text
         assert ("./of-llm" in page, "/data/of-llm" in page) == (True, False)
+    assert "of-llm ./of-llm" in run_cli(live_server, equipped.owner, "show", key)
     settings.LOCAL_BACKEND = False
     assert "/data/of-llm" in equipped.owner.browser.get("/data-sources/").text
 

@@ -154,7 +154,7 @@ def _summary(workload: Workload) -> dict[str, object]:
         "revision": workload.revision if workload.approval else None,
         "launcher": launcher_command(workload),
         "open": workload.tool_url,
-        "data": ", ".join(f"{mount.source} {mount.path}".strip() for mount in workload.data),
+        "data": ", ".join(f"{source} {path}".strip() for source, path in workload.data_paths.items()),
         "credentials": ", ".join(workload.chosen_credentials),
         "share": ", ".join(workload.share),
         "commits": ", ".join(f"{source} {commit}" for source, commit in workload.commits.items()),
