@@ -12,7 +12,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from django.conf import settings
-from django.db.models import Count, Max, OuterRef, Q, QuerySet, Subquery, Sum
+from django.db.models import Count, Max, Q, QuerySet, Sum
 
 from core.db.sql import fetch_rows, placeholders
 from events.models import Delivery, Event, Webhook
@@ -34,13 +34,18 @@ Reader = Callable[[Collection[str]], States]
 _NEWEST_ROWS = 100
 _UNSEEN_ACTIONS = (*REFUSAL_ACTIONS, "person.sign-in")
 _ACCESS_SUBJECTS = "access.", "department.", "person.", "project.", "provider.", "role.", "service-account.", "token."
-# These are SQL, because every wait and every refresh of a dashboard runs them.
+# These are SQL, because they run several times a second.
 _AUDITED_CHANGES = f"{AuditEntry._meta.db_table} WHERE action NOT IN ({placeholders(_UNSEEN_ACTIONS)})"
 _NEWEST_FIRST = f"ORDER BY id DESC LIMIT {_NEWEST_ROWS}"
 _NEWEST_IDS_SQL = "SELECT " + ", ".join(
     f"(SELECT SUM(id) FROM (SELECT id FROM {rows} {_NEWEST_FIRST}) newest)"
     for rows in (_AUDITED_CHANGES, TimelineEntry._meta.db_table, PoolChange._meta.db_table)
 )
+_WORKLOADS_SQL = f"""
+    SELECT "key", state, reason, ending, revision, requester_id, project_id, storage_problem, deleted_at IS NULL,
+        (SELECT COUNT(*) FROM {TimelineEntry._meta.db_table} WHERE workload_id = workload.id)
+    FROM {Workload._meta.db_table} workload WHERE "key" IN ({{keys}})
+"""
 
 
 class Topic(NamedTuple):
@@ -121,9 +126,7 @@ def _read_notices() -> object:
 
 
 def _read_workloads(keys: Collection[str]) -> States:
-    timeline = TimelineEntry.objects.filter(workload=OuterRef("pk")).order_by("-pk").values("pk")[:1]
-    fields = "state", "reason", "ending", "revision", "requester", "project", "storage_problem", "deleted_at"
-    return _grouped(Workload.objects.filter(key__in=keys).values_list("key", *fields, Subquery(timeline)))
+    return _grouped(fetch_rows(_WORKLOADS_SQL.format(keys=placeholders(keys)), *keys))
 
 
 def _read_queue_positions(keys: Collection[str]) -> States:

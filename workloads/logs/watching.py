@@ -6,26 +6,50 @@ polled from here.
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterator
-from datetime import datetime, timedelta
+from collections.abc import Collection
+from datetime import timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
 from django.conf import settings
-from django.db.models import OuterRef, Subquery
 from django.utils import timezone
 
+from core.db.sql import fetch_rows, placeholders
 from workloads.backends.plans import AttemptPlan
 from workloads.lifecycle.dispatch import local_backend, plan_of
 from workloads.logs.members import LAUNCHER
 from workloads.logs.refreshing import start_poll
-from workloads.models import Attempt, Log, Workload
+from workloads.models import Attempt, Log
 
 WATCHED_FOR = timedelta(seconds=30)
 POLL_INTERVAL_SECONDS = 1
 MAX_POLLS_AT_ONCE = 20  # The logs that have gone longest without one come first.
 
-_polled_at: dict[tuple[str, int], float] = {}  # by the attempt's key and the member
+# A workload's key, the fields of `_LatestAttempt`, a member, and the fields of `_StoredLog`. It is SQL, since it runs
+# three times a second.
+_LOGS_SQL = """
+    SELECT workload.key, workload.ended_at IS NOT NULL, workload.workers, attempt.key, attempt.launcher_cpu IS NOT NULL,
+        attempt.started_at IS NOT NULL AND attempt.ended_at IS NULL AND attempt.lost_since IS NULL AND host.error = '',
+        log.worker, log.id, log.size, log.is_complete, log.cursor, log.followed_until > %s, log.watched_until > %s
+    FROM workloads_workload workload
+    LEFT JOIN workloads_attempt attempt ON attempt.workload_id = workload.id
+        AND attempt.number = (SELECT MAX(number) FROM workloads_attempt WHERE workload_id = workload.id)
+    LEFT JOIN quotas_cluster host ON host.id = attempt.cluster_id
+    LEFT JOIN workloads_log log ON log.attempt_id = attempt.id
+    WHERE workload.key IN ({keys})
+"""
+
+_LogName = tuple[str, int]  # the attempt's key and the member
+
+_polled_at: dict[_LogName, float] = {}
+
+
+class _LatestAttempt(NamedTuple):
+    has_workload_ended: bool
+    workers: int
+    key: str  # None before the first attempt
+    has_launcher: bool
+    is_running: bool  # and its cluster can be asked for its logs
 
 
 class _StoredLog(NamedTuple):
@@ -33,20 +57,20 @@ class _StoredLog(NamedTuple):
     size: int = 0
     is_complete: bool = False
     cursor: str = ""
-    followed_until: datetime | None = None
-    watched_until: datetime | None = None
+    is_streamed: bool = False
+    is_marked: bool = False  # as watched, for a good while yet
 
 
 class _WatchedLogs(NamedTuple):
     """What one key stands for."""
 
-    has_ended: bool
-    attempt_key: str | None  # of the latest attempt
+    attempt: _LatestAttempt
     logs: dict[int, _StoredLog]  # by member
 
     @property
     def state(self) -> object:
-        return self.has_ended, self.attempt_key, [(log.size, log.is_complete) for log in self.logs.values()]
+        sizes = [(log.size, bool(log.is_complete)) for log in self.logs.values()]
+        return self.attempt.has_workload_ended, self.attempt.key, sizes
 
 
 def log_key(workload_key: str, worker: str) -> str:
@@ -62,71 +86,65 @@ def watch(keys: Collection[str]) -> dict[str, object]:
     """Like `read_states`, but it also has new output copied, without waiting for that."""
     found = _find(keys)
     growing = {
-        (watched.attempt_key, member): log
+        (watched.attempt.key, member): log
         for watched in found.values()
         for member, log in watched.logs.items()
-        if watched.attempt_key and not watched.has_ended and not log.is_complete
+        if watched.attempt.is_running and not log.is_complete
     }
-    now = timezone.now()
-    unmarked = [log.pk for log in growing.values() if log.pk and (log.watched_until or now) < now + WATCHED_FOR / 2]
+    unmarked = [log.pk for log in growing.values() if log.pk and not log.is_marked]
     if unmarked:
-        Log.objects.filter(pk__in=unmarked).update(watched_until=now + WATCHED_FOR)
-    _poll({key: log for key, log in growing.items() if (log.followed_until or now) <= now})
+        Log.objects.filter(pk__in=unmarked).update(watched_until=timezone.now() + WATCHED_FOR)
+    _poll({name: log for name, log in growing.items() if not log.is_streamed})
     return {key: watched.state for key, watched in found.items()}
 
 
 def _find(keys: Collection[str]) -> dict[str, _WatchedLogs]:
-    latest = Subquery(Attempt.objects.filter(workload=OuterRef("pk")).order_by("-number").values("key")[:1])
-    rows = Workload.objects.filter(key__in={key.partition("/")[0] for key in keys})
-    workloads = {key: values for key, *values in rows.values_list("key", "workers", "launcher", "ended_at", latest)}
+    workload_keys = {key.partition("/")[0] for key in keys}
+    now = timezone.now()
+    rows = fetch_rows(_LOGS_SQL.format(keys=placeholders(workload_keys)), now, now + WATCHED_FOR / 2, *workload_keys)
+    attempts = {}
     stored: dict[str, dict[int, _StoredLog]] = defaultdict(dict)
-    logs = Log.objects.filter(attempt__key__in=[attempt_key for *_, attempt_key in workloads.values() if attempt_key])
-    for attempt_key, member, *values in logs.values_list("attempt__key", "worker", *_StoredLog._fields):
-        stored[attempt_key][member] = _StoredLog(*values)
+    for workload_key, *values in rows:
+        attempts[workload_key] = _LatestAttempt(*values[: len(_LatestAttempt._fields)])
+        member, *log = values[len(_LatestAttempt._fields) :]
+        stored[workload_key][member] = _StoredLog(*log)
     found = {}
     for key in keys:
         workload_key, _, worker = key.partition("/")
-        if workload_key in workloads:
-            workers, launcher, ended_at, attempt_key = workloads[workload_key]
-            members = _members_named(worker, workers, has_launcher=bool(launcher))
-            by_member = {member: stored[attempt_key].get(member, _StoredLog()) for member in members}
-            found[key] = _WatchedLogs(bool(ended_at), attempt_key, by_member)
+        if workload_key in attempts:
+            members = _members_named(worker, attempts[workload_key])
+            logs = {member: stored[workload_key].get(member, _StoredLog()) for member in members}
+            found[key] = _WatchedLogs(attempts[workload_key], logs)
     return found
 
 
-def _members_named(worker: str, workers: int, *, has_launcher: bool) -> range:
+def _members_named(worker: str, attempt: _LatestAttempt) -> range:
     """Refuses nothing: a request that names no member fails in its view, and so gets no version."""
-    members = range(workers + has_launcher)
+    members = range(attempt.workers + attempt.has_launcher)
     if worker in ("", LAUNCHER):
-        return members[-1:] if has_launcher else members[:1]
+        return members[-1:] if attempt.has_launcher else members[:1]
     return members[int(worker) :][:1] if worker.isdecimal() and len(worker) < 10 else members
 
 
-def _poll(logs: dict[tuple[str, int], _StoredLog]) -> None:
+def _poll(logs: dict[_LogName, _StoredLog]) -> None:
     now = time.monotonic()
-    for log, polled_at in list(_polled_at.items()):
+    for name, polled_at in list(_polled_at.items()):
         if now - polled_at > WATCHED_FOR.total_seconds():
-            _polled_at.pop(log, None)
-    due = sorted(_with_possible_output(logs, now), key=lambda log: _polled_at.get(log, 0))
-    for attempt_key, member in due[:MAX_POLLS_AT_ONCE]:
+            _polled_at.pop(name, None)
+    due = [name for name, log in logs.items() if _is_due(name, log, now)]
+    for attempt_key, member in sorted(due, key=lambda name: _polled_at.get(name, 0))[:MAX_POLLS_AT_ONCE]:
         _polled_at[attempt_key, member] = now
-        start_poll(_attempt_and_plan(attempt_key)[0], member, copy_seconds=POLL_INTERVAL_SECONDS)
+        attempt, _ = _attempt_and_plan(attempt_key)
+        start_poll(attempt, member, copy_seconds=POLL_INTERVAL_SECONDS)
 
 
-def _with_possible_output(logs: dict[tuple[str, int], _StoredLog], now: float) -> Iterator[tuple[str, int]]:
+def _is_due(name: _LogName, log: _StoredLog, now: float) -> bool:
     """A cluster has to be asked, so it is asked now and then. A local process's file is simply looked at."""
-    if not logs:
-        return
-    running = Attempt.objects.filter(started_at__isnull=False, ended_at=None, lost_since=None, cluster__error="")
-    running_keys = set(running.filter(key__in={attempt_key for attempt_key, _ in logs}).values_list("key", flat=True))
-    for (attempt_key, member), log in logs.items():
-        if attempt_key not in running_keys:
-            continue
-        if settings.LOCAL_BACKEND:
-            if next(local_backend().read_log(_attempt_and_plan(attempt_key)[1], member, log.cursor), None):
-                yield attempt_key, member
-        elif now - _polled_at.get((attempt_key, member), 0) >= POLL_INTERVAL_SECONDS:
-            yield attempt_key, member
+    if not settings.LOCAL_BACKEND:
+        return now - _polled_at.get(name, 0) >= POLL_INTERVAL_SECONDS
+    attempt_key, member = name
+    _, plan = _attempt_and_plan(attempt_key)
+    return next(local_backend().read_log(plan, member, log.cursor), None) is not None
 
 
 @lru_cache(maxsize=1024)
