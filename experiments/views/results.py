@@ -51,7 +51,8 @@ def workload_results(request: HttpRequest, key: str) -> HttpResponse:
     workload = Workload.objects.visible_to(principal_of(request)).fetch(key)
     is_brief = "brief" in request.GET
     query, errors = _parse_curve_query(request)
-    trial = Trial.objects.select_related("experiment", "parent__workload").filter(workload=workload).first()
+    trials = Trial.objects.select_related("experiment", "parent__workload").filter(workload=workload)
+    trial = trials.first() if workload.is_trial else None
     all_series = Series.objects.filter(run__workload=workload).select_related("run")
     names = rank_metrics(all_series.values_list("key", flat=True), first=trial.experiment.metric if trial else "")
     matching = [name for name in names if query.metric.lower() in name.lower()]

@@ -101,8 +101,8 @@ def attention_list(request: HttpRequest) -> HttpResponse:
 def _parse_filters(request: HttpRequest) -> _Filters:
     principal = principal_of(request)
     within = resolve_scope(principal, ScopedSpec.parse({"department": request.GET.get("department") or None}))
-    pools = Pool.objects.visible_to(principal).in_use().select_related("cluster").order_by("pk")
-    visible_pools = list(pools)
+    pools = Pool.objects.visible_to(principal).in_use().select_related("cluster")
+    visible_pools = sorted(pools, key=lambda pool: pool.pk)
     pool_name = request.GET.get("pool")
     selected_pools = [pools.fetch(pool_name)] if pool_name else list(visible_pools)
     return _Filters(within, visible_pools, selected_pools)

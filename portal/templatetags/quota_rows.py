@@ -1,6 +1,7 @@
 """Renders a row of the dashboard's quota tree. A template would be too slow for a hundred of them."""
 
 from datetime import datetime
+from functools import lru_cache
 
 from django import template
 from django.http import QueryDict
@@ -114,8 +115,9 @@ def _edit_link(scope: Scope, pool: str, current_query: QueryDict) -> str:
     return format_html(link, reverse("dashboard"), query.urlencode(), scope.name, pool, icon("pencil"))
 
 
-def _cell(value: object, *, note: str = "", url: str = "", css_class: str = "") -> str:
-    content = "none" if value is None else value
+@lru_cache(maxsize=4096, typed=True)  # most cells have a small number and nothing else
+def _cell(value: int | float | str | None, *, note: str = "", url: str = "", css_class: str = "") -> str:
+    content: object = "none" if value is None else value
     if url and value:
         content = format_html('<a href="{}">{}</a>', url, value)
     small = format_html("<small>{}</small>", note) if note else ""

@@ -36,5 +36,8 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
 
 
 def _cluster_errors(principal: Principal) -> list[str]:
-    clusters = Cluster.objects.filter(pk__in=Pool.objects.visible_to(principal).in_use().values("cluster"))
-    return [cluster.unavailable_reason for cluster in clusters if cluster.unavailable_reason]
+    unavailable = [cluster for cluster in Cluster.objects.all() if cluster.unavailable_reason]
+    if not unavailable:
+        return []
+    visible_ids = set(Pool.objects.visible_to(principal).in_use().values_list("cluster", flat=True))
+    return [cluster.unavailable_reason for cluster in unavailable if cluster.pk in visible_ids]

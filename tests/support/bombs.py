@@ -216,6 +216,11 @@ class Target:
 
     def forget_peak(self):
         Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")
+        self.at_rest = self.peak
+
+    @property
+    def growth(self):
+        return self.peak - self.at_rest
 
     @property
     def peak(self):

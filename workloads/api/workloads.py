@@ -38,6 +38,7 @@ from workloads.api.serializers import (
 from workloads.logs.response import LogQuery, log_response
 from workloads.models import Activity, Attempt, Workload
 from workloads.models.workloads import TOTAL_GPUS
+from workloads.selectors.logs import workload_for_logs
 from workloads.selectors.workload_files import document_of
 from workloads.selectors.workload_filters import WORKLOAD_FILTERS, WorkloadListQuery
 from workloads.services import approvals, control, sharing, submission
@@ -301,7 +302,7 @@ class WorkloadViewSet(mixins.RetrieveModelMixin, ListViewSet):
     )
     @action(detail=True)
     def logs(self, request: Request, id: str) -> StreamingHttpResponse:
-        return log_response(request, self._get_with_contents())
+        return log_response(request, workload_for_logs(self.principal, id))
 
     @extend_schema(summary="Get a workload as a workload file", responses={200: _WORKLOAD_SCHEMA})
     @action(detail=True)

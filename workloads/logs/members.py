@@ -4,6 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from core.db.sql import fetch_instances, fetch_related
 from turnwell.errors import Invalid
 from turnwell.quantities import format_count
 from turnwell.schema import Spec, any_case, matches_pattern, whole_number
@@ -52,10 +53,13 @@ def name_of_member(workload: Workload, member: int) -> str:
 
 def find_attempt(workload: Workload, number: int | None) -> Attempt | None:
     """Without a number, the latest attempt, if there has been one."""
-    attempts = workload.attempts.select_related("pool", "cluster")
-    if not number:
-        return attempts.last()
-    attempt = attempts.filter(number=number).first()
-    if not attempt:
-        raise Invalid.at("attempt", f"This workload has had {format_count(attempts.count(), 'attempt')}.")
-    return attempt
+    # This is SQL, because every follower runs it for each new line.
+    numbered = "AND number = %s" if number else "ORDER BY number DESC LIMIT 1"
+    attempts = fetch_instances(Attempt, f"workload_id = %s {numbered}", workload.pk, *([number] if number else []))
+    if number and not attempts:
+        raise Invalid.at("attempt", f"This workload has had {format_count(workload.attempts.count(), 'attempt')}.")
+    if not attempts:
+        return None
+    fetch_related(attempts, "pool", "cluster")
+    attempts[0].workload = workload
+    return attempts[0]

@@ -96,10 +96,10 @@ class WorkloadQuerySet(models.QuerySet["Workload"]):
         return self.filter(Q(state=State.AWAITING_APPROVAL) | Q(pending_change__isnull=False))
 
     def fetch(self, key: str) -> "Workload":
-        workload = self.filter(key=key.lower()).first()
-        if not workload:
-            raise workload_not_found(key)
-        return workload
+        try:
+            return self.get(key=key.lower())  # `first` would sort, which is slow to compile for so many columns
+        except Workload.DoesNotExist:
+            raise workload_not_found(key) from None
 
     def unfinished(self) -> Self:
         return self.filter(state__in=sorted(set(State) - FINAL))

@@ -10,6 +10,7 @@ from django.shortcuts import redirect, render
 from django.utils import timezone
 from django.views.decorators.http import require_POST
 
+from core.db.sql import fetch_related
 from tenants.auth.callers import principal_of
 from tenants.auth.contents import why_hidden
 from tenants.auth.principal import Principal
@@ -70,7 +71,8 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
     workload = visible_workloads(request).fetch(key)
     allowed = _allowed_actions(principal, workload)
     review = review_of(workload)
-    attempts = list(workload.attempts.select_related("pool").reverse()[:MAX_ATTEMPTS_SHOWN])[::-1]
+    attempts = list(workload.attempts.reverse()[:MAX_ATTEMPTS_SHOWN])[::-1]
+    fetch_related(attempts, "pool")
     latest = attempts[-1] if attempts else None
     context = {
         **allowed,

@@ -7,10 +7,13 @@ from functools import partial
 
 import pytest
 
-from tests.support.bombs import BOMBS, BULK, CAP, FILES, MIB, Bomb, Target, capped
+from tests.support.bombs import BOMBS, BULK, FILES, MIB, Bomb, Target, capped
 from tests.support.portals import TURNWELL, clean_environment
 
 pytestmark = pytest.mark.slow
+
+# What a request may add to the server's memory. Its size at rest depends on what earlier tests have made it load.
+MAX_GROWTH = 80 * MIB
 
 
 @pytest.fixture(scope="module")
@@ -31,13 +34,13 @@ def test_the_server_refuses_it_in_words_and_goes_on(target, name):
     answer = target.http.send(target.request(bomb))
     assert (answer.status_code, bomb.words in answer.text) == (bomb.status, True), answer.text[:500]
     assert target.http.get("/healthz").status_code == 200
-    assert target.peak < CAP
+    assert target.growth < MAX_GROWTH
 
 
 def test_many_at_once_stay_under_the_cap(target):
     target.allow_cpu(30)
     assert {answer.status_code for answer in target.send_at_once(BOMBS["240,000 bad variables"], 6)} == {400}
-    assert target.peak < CAP
+    assert target.growth < MAX_GROWTH
 
 
 @pytest.mark.parametrize("name", ["240,000 bad variables", "one wide text"])
@@ -56,7 +59,7 @@ def test_a_bulk_of_a_thousand_large_workloads_is_within_every_limit(target):
     body = json.dumps([workload] * 999 + [workload | {"project": "none"}])  # so that the demo does not run them all
     answer = target.http.send(target.request(Bomb(BULK, lambda: body, 400, "")))
     assert list(answer.json()["errors"]) == ["999.project"]
-    assert target.peak < CAP
+    assert target.growth < MAX_GROWTH
 
 
 @pytest.mark.parametrize(

@@ -175,6 +175,7 @@ def test_a_run_is_bounded_and_reads_nothing_that_has_expired(cast, workers, for_
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
             cursor.execute("BEGIN; SET LOCAL enable_seqscan = off; SET LOCAL enable_sort = off")
+            cursor.execute("DROP INDEX workloads_by_end")  # with five rows, every index on `ended_at` costs the same
             cursor.execute(f"EXPLAIN {query}")
             plan = str(cursor.fetchall())
             cursor.execute("ROLLBACK")

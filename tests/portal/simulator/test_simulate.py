@@ -263,7 +263,13 @@ def test_the_report_draws_its_charts_with_no_network(simulate, chromium, tmp_pat
     page.on("pageerror", problems.append)
     page.goto((tmp_path / "report.html").as_uri())
     assert [plot.locator("rect").first.is_visible() for plot in page.locator(".plot").all()] == [True] * 3
-    assert page.locator("h2").all_inner_texts() == ["By project", "Mean wait by project", "Use of H100", "Jobs waiting"]
+    assert page.locator("h2").all_inner_texts() == [
+        "Conclusion",
+        "By project",
+        "Mean wait by project",
+        "Use of H100",
+        "Jobs waiting",
+    ]
     assert not problems
 
 

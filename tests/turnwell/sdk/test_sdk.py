@@ -234,6 +234,7 @@ def test_the_typed_fields_of_a_request_are_the_workload_files():
 SHARED = "Record", "Work", "Item", "Branch", "Period"
 IN_THE_DOCUMENT = {
     "Activity": "Live",
+    "ApprovalOutlook": "Effect",
     "AttentionItem": "Item",
     "AuditEntry": "Audit",
     "CheckpointFile": "Member",

@@ -63,7 +63,7 @@ def test_the_file_and_the_command_that_it_shows_ask_for_what_it_submits(cast, ty
     for document in read_document(shown["as_file"].encode()), by_command:
         cast.owner.expect(201, "POST", "workloads/", document)
     made = [
-        each | dict.fromkeys(["id", "created_at", "approval", "tool_url"])
+        each | dict.fromkeys(["id", "created_at", "queued_at", "approval", "tool_url"])
         for each in cast.owner.get("workloads/")["results"]
     ]
     assert made == [made[-1]] * 3
