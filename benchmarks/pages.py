@@ -24,7 +24,7 @@ PAGE_LIMIT, REPORT_LIMIT = 0.3, 2.0
 # These read a cluster, a file store or a provider, or are exports with no pages.
 ELSEWHERE = re.compile(
     r"namespace/|data-sources/own/(?!edit|delete)|^/sso/|^/api/v1/history/|audit/export/|schema/|/open/|v1/site/|\.whl"
-    r"|download|/code/$|/curve/|best-checkpoint|robot|custom|partner|kept|^/demo/|/password/|/artifacts?/|/archive/|viewer@|a40-1"
+    r"|download|/code/$|/curve/|best-checkpoint|robot|custom|partner|kept|^/demo/|/password/|/artifacts?/|/archive/|/file/|viewer@|a40-1"
 )
 VARIANTS = [
     *(f"/workloads/?sort={sort}" for sort in ("name", "-name", "-gpus", "state", "created", "name&page=100")),
@@ -196,7 +196,9 @@ def p95(caller: Any, path: str, repeats: int) -> float:
         began = time.perf_counter()
         response = client.get(caller.portal.url + path)
         times.append(time.perf_counter() - began)
-        assert response.status_code < 400, f"{path}: {response.status_code}"
+        if response.status_code >= 400:
+            print(f"The answer to {path} is {response.status_code}, which counts as never.")
+            return math.inf
     return sorted(times[1:])[math.ceil(0.95 * repeats) - 1]
 
 

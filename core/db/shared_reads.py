@@ -1,4 +1,4 @@
-"""Lets the live pages that one change has woken share a read whose result is the same for every reader.
+"""Lets the live pages that one change has woken share a read whose result is the same for each of them.
 
 Outside `sharing_reads` nothing is shared, so any other request reads for itself.
 """

@@ -1,5 +1,6 @@
 """The views of the quota dashboard: for each pool who waits and its quotas, below what needs attention."""
 
+from functools import partial
 from itertools import groupby, islice
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.views.decorators.http import require_POST
 
+from core.db.shared_reads import shared_read
 from core.http.pagination import numbered_page
 from portal.dashboard.attention import AttentionFinder, AttentionItem
 from portal.dashboard.checklist import checklist_progress
@@ -43,9 +45,10 @@ def dashboard(request: HttpRequest) -> HttpResponse:
             return response
 
     principal = principal_of(request)
-    within, visible_pools, selected_pools = _parse_filters(request)
+    key = "filters", principal.scoped_permissions, request.GET.get("department"), request.GET.get("pool")
+    within, visible_pools, selected_pools = shared_read(key, partial(_parse_filters, request))
     if form and form.pool not in selected_pools:
-        selected_pools.append(form.pool)
+        selected_pools = [*selected_pools, form.pool]
     usages = usage_for(principal, selected_pools, with_waits=True)
     search_text = request.GET.get("q", "").strip().lower()
     is_filtered = bool(search_text or within.parent_id)

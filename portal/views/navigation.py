@@ -7,6 +7,7 @@ from django.conf import settings
 from django.http import HttpRequest
 from django.utils.functional import SimpleLazyObject
 
+from core.db.shared_reads import shared_read
 from portal.demo.history import has_example_history
 from portal.views.menu import build_menu
 from quotas.models import Cluster, Pool
@@ -36,7 +37,8 @@ def navigation(request: HttpRequest) -> dict[str, Any]:
 
 
 def _cluster_errors(principal: Principal) -> list[str]:
-    unavailable = [cluster for cluster in Cluster.objects.all() if cluster.unavailable_reason]
+    clusters = shared_read("clusters", lambda: list(Cluster.objects.all()))
+    unavailable = [cluster for cluster in clusters if cluster.unavailable_reason]
     if not unavailable:
         return []
     visible_ids = set(Pool.objects.visible_to(principal).in_use().values_list("cluster", flat=True))

@@ -135,3 +135,9 @@ def things(cast, workers, monkeypatch):
         }
         | what_ifs.things(cast)  # last, since a later change to the quotas would outdate their answers
     )
+
+
+@pytest.fixture
+def with_mail(things, settings):
+    """For tests that roll every request back, so that nothing is sent."""
+    settings.EMAIL_HOST = "127.0.0.1"

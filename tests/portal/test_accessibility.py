@@ -34,7 +34,7 @@ AXE = """async (rules) => {
 }"""
 CONTROLS = """() => {
   const controls = [...document.querySelectorAll("#main :is(a[href], button, input, select, textarea, summary)")];
-  const wanted = controls.filter((each) => each.checkVisibility() && !each.closest("svg, #swagger-ui"));
+  const wanted = controls.filter((each) => each.checkVisibility() && !each.closest("svg, #swagger-ui, [aria-hidden]"));
   const missed = wanted.filter((each) => (each.focus(), document.activeElement !== each || each.tabIndex !== 0));
   return missed.map((each) => `not for the keyboard: ${each.outerHTML.slice(0, 100)}`);
 }"""
@@ -62,6 +62,7 @@ def addresses(cast, workers, things):
     pages = {
         path: who for path, who in pages.items() if cast.admin.browser.get(path)["Content-Type"].startswith("text/html")
     }
+    del pages["/search/suggestions/?q=e"]  # a part of every page, and no page itself
     cookies = {
         name: getattr(cast, name).browser.cookies[settings.SESSION_COOKIE_NAME].value for name in ("admin", "owner")
     }

@@ -49,7 +49,7 @@ def test_every_route_is_in_the_table():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("is_thorough", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
-def test_every_route_lets_in_exactly_those_whom_the_table_names(cast, things, is_thorough):
+def test_every_route_lets_in_exactly_those_whom_the_table_names(cast, things, with_mail, is_thorough):
     """The thorough run also has every caller POST to the pages that are only for reading."""
     test_every_route_is_in_the_table()
     callers, wrong = {name: getattr(cast, name, None) for name in ANYONE}, []

@@ -7,7 +7,7 @@ API = {
     "people/viewer@test.example/": {"GET": MEMBERS, "PATCH": (ADMIN, {"active": False}), "DELETE": NO_ONE},
     "people/typo@test.example/": {"GET": {*HEAD, "owner"}, "PATCH": (ADMIN, {"active": False}), "DELETE": ADMIN},
     "people/viewer@test.example/rename/": {"POST": (ADMIN, {"name": "renamed@test.example"})},
-    "people/typo@test.example/invite/": {"POST": NO_ONE},  # there is no mail server
+    "people/typo@test.example/invite/": {"POST": ADMIN},
     "people/owner@test.example/end-access/": {"POST": ADMIN},
 }
 PAGES = {

@@ -92,7 +92,7 @@ def usage_for(
     """By default, of every pool that the principal sees. On a large site the figures are a few seconds old."""
     if pools is None:
         pools = Pool.objects.visible_to(principal).in_use().select_related("cluster").order_by("pk")
-    scopes = visible_scopes(principal)
+    scopes = shared_read(("scopes", principal.scoped_permissions), partial(visible_scopes, principal))
     summaries = shared_read("summaries", Summary.objects.filter(at__gt=timezone.now() - _SUMMARY_LIFETIME).in_bulk)
     usages = []
     for pool in pools:
@@ -110,8 +110,11 @@ def usage_for(
 def with_waiters(
     principal: Principal, usages: Sequence[PoolUsage], *, limit: int, project_ids: Collection[int] | None = None
 ) -> list[PoolUsage]:
-    """Adds up to `limit` of the workloads that have waited longest in each pool. These are never cached."""
-    waiters = waiters_by_pool(principal, [usage.pool.pk for usage in usages], limit=limit, project_ids=project_ids)
+    """Adds up to `limit` of the workloads that have waited longest in each pool. No summary holds these."""
+    pool_ids = tuple(usage.pool.pk for usage in usages)
+    read = partial(waiters_by_pool, principal, pool_ids, limit=limit, project_ids=project_ids)
+    projects = None if project_ids is None else frozenset(project_ids)
+    waiters = shared_read(("waiters", principal.scoped_permissions, pool_ids, limit, projects), read)
     return [replace(usage, waiters=waiters[usage.pool.pk]) for usage in usages]
 
 

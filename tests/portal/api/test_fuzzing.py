@@ -152,7 +152,7 @@ def _some(values, dice):
     return {name: values[name] for name in dice.sample(names, min(len(names), dice.choice([1, 1, 2])))}
 
 
-def test_no_request_gives_a_500_or_a_reply_outside_the_document(cast, things, cut_off, caplog):
+def test_no_request_gives_a_500_or_a_reply_outside_the_document(cast, things, with_mail, cut_off, caplog):
     caplog.set_level(logging.ERROR)
     fuzzer, only = Fuzzer(cast, things, document(), caplog), os.environ.get("TURNWELL_TEST_OPERATIONS", "")
     operations = [each.ok() for each in fuzzer.schema.get_all_operations()]
