@@ -24,7 +24,7 @@ PAGE_LIMIT, REPORT_LIMIT = 0.3, 2.0
 # These read a cluster, a file store or a provider, or are exports with no pages.
 ELSEWHERE = re.compile(
     r"namespace/|data-sources/own/(?!edit|delete)|^/sso/|^/api/v1/history/|audit/export/|schema/|/open/|v1/site/|\.whl"
-    r"|download|/code/$|/curve/|best-checkpoint|robot|custom|partner|kept|^/demo/|/password/|/artifacts?/|/archive/|/file/|viewer@|a40-1"
+    r"|download|/code/$|/curve/|best-checkpoint|robot|custom|partner|kept|^/demo/|/password/|/artifacts?/|/archive/|/file/|viewer@|typo|/empty/|a40-1"
 )
 VARIANTS = [
     *(f"/workloads/?sort={sort}" for sort in ("name", "-name", "-gpus", "state", "created", "name&page=100")),

@@ -1,6 +1,9 @@
 """A comparison as JSON and as CSV."""
 
+from typing import Any
+
 from django.http import HttpRequest, StreamingHttpResponse
+from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from core.http.csv_exports import csv_response
@@ -41,6 +44,16 @@ class MetricResultSerializer(serializers.Serializer[Result]):
         return json_number(result.series.last_value)
 
 
+@extend_schema_field(MetricResultSerializer)
+class _MetricResultField(serializers.Field[Result, Any, Any, Any]):
+    """The OpenAPI document would not show that a list's items can be null, if they were a serializer."""
+
+    _serializer = MetricResultSerializer()
+
+    def to_representation(self, value: Result) -> Any:
+        return self._serializer.to_representation(value)
+
+
 class ComparedMetricSerializer(serializers.Serializer[ComparedMetric]):
     name = serializers.CharField()
     goal = serializers.ChoiceField(
@@ -49,7 +62,7 @@ class ComparedMetricSerializer(serializers.Serializer[ComparedMetric]):
         help_text="Which value is best, going by a search's settings or else by the name. Null if neither says.",
     )
     values = serializers.ListField(
-        child=MetricResultSerializer(allow_null=True),
+        child=_MetricResultField(allow_null=True),
         source="results",
         help_text="In the order of `workloads`. Null where one has not reported it.",
     )

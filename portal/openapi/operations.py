@@ -194,7 +194,8 @@ class OperationSchema(AutoSchema):
         is_change = self.method != "GET"
         needs_token = bool(self.view.authentication_classes)
         has_path_parameter = "{" in self.path
-        names_an_object = has_path_parameter or "current" in self.path or bool(names & {"workload", "experiment"})
+        has_id_parameter = bool(names & {"workload", "workloads", "experiment"})
+        names_an_object = has_path_parameter or "current" in self.path or has_id_parameter
         is_of_expiring_resource = self._resource in ("runs", "checkpoints", "models", "events")
         can_expire = is_of_expiring_resource or "/logs/" in self.path or self.path.endswith("/curve/")
         is_possible = {

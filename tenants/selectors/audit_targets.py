@@ -9,6 +9,9 @@ from django.db.models import Q
 from tenants.auth.principal import Principal
 from tenants.models import AuditEntry
 
+# With a subquery in the condition, the log is read from its end. That is quick only if many entries match.
+_MAX_KEYS_LISTED = 100
+
 _KEYED_MODELS: dict[str, Any] = {}
 _NAMED_MODELS: dict[str, Any] = {}
 
@@ -32,7 +35,13 @@ def register_named_target(noun: str, model: Any) -> None:
 def target_name_contains(text: str) -> Q:
     condition = Q(target__icontains=text)
     for model in _KEYED_MODELS.values():
-        condition |= Q(target__in=model.objects.filter(name__icontains=text).values("key"))
+        named = model.objects.filter(name__icontains=text).values_list("key", flat=True)
+        keys = list(named[: _MAX_KEYS_LISTED + 1])
+        if len(keys) > _MAX_KEYS_LISTED:
+            condition |= Q(target__in=named)
+            continue
+        for key in keys:
+            condition |= Q(target__icontains=key, target=key)  # the first half is what the index can answer
     return condition
 
 

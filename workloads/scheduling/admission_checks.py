@@ -21,9 +21,9 @@ _MAX_PEOPLE_READ_BY_ID = 200  # Beyond this, it is quicker to read what everybod
 class AdmissionChecks:
     """Puts the candidates that pass into the state's queue. Call `apply` after adding or removing any."""
 
-    def __init__(self, state: PoolState, loans: LoanConstraints) -> None:
+    def __init__(self, state: PoolState, loans: LoanConstraints, rules: LimitRules) -> None:
         self.state = state
-        self.rules = LimitRules()
+        self.rules = rules
         self._loans = loans
         self._candidates: dict[int, Candidate] = {}
         self._personal_limits = defaultdict[int, OrderedLimit](OrderedLimit)  # by person

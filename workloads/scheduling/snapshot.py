@@ -20,6 +20,7 @@ from workloads.models.queue import ReservationKind
 from workloads.models.relations import pool_choices_by_workload
 from workloads.scheduling.admission_checks import AdmissionChecks
 from workloads.scheduling.borrowing_history import load_borrowing
+from workloads.scheduling.limit_rules import LimitRules
 from workloads.scheduling.loan_constraints import LoanConstraints
 from workloads.scheduling.node_constraints import (
     UNCONSTRAINED,
@@ -41,7 +42,8 @@ MAX_CYCLE_DURATION = timedelta(minutes=5)
 class PoolSnapshot:
     """`state` is for the scheduler. The other attributes say what was left out of it and why, by workload id."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: Pool, rules: LimitRules | None = None) -> None:
+        """Snapshots that are taken together can share `rules`, so that budgets and limits are read once."""
         self.pool = pool
         self.at = timezone.now()
         self._node_moved_at = Node.objects.filter(pool=pool).aggregate(latest=Max("moved_at"))["latest"]
@@ -56,7 +58,7 @@ class PoolSnapshot:
         self.avoidance_reasons: dict[int, str] = {}  # why a workload may not use some nodes
         self.volume_constraints = NodeConstraintResolver(pool)
         self.loan_constraints = LoanConstraints(pool, self.state, self.now)
-        self.admission_checks = AdmissionChecks(self.state, self.loan_constraints)
+        self.admission_checks = AdmissionChecks(self.state, self.loan_constraints, rules or LimitRules())
         self._without_nodes: dict[int, str] = {}  # why a workload may use no node for now
         self._unbound: dict[int, AttemptRow] = {}  # the attempts that wait for a node to be added
         self._attachers = defaultdict[int, set[int]](set)  # by single-node volume, the running workloads that mount it

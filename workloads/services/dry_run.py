@@ -16,6 +16,7 @@ from workloads.lifecycle.warnings import warnings_for
 from workloads.models import Workload
 from workloads.models.workloads import PRIORITY_RANKS
 from workloads.scheduling.forecast_snapshot import ForecastSnapshot
+from workloads.scheduling.limit_rules import LimitRules
 from workloads.scheduling.node_constraints import volumes_of
 from workloads.scheduling.ordered_limit import Candidate
 from workloads.scheduling.queue_positions import QueuePosition, from_timestamp
@@ -61,17 +62,18 @@ def forecast_in_best_pool(workload: Workload) -> Forecast:
     """A later pool counts only if the workload would wait in line in the first, and could start at once there."""
     pools = Pool.objects.select_related("cluster").in_bulk(workload.pool_ids)
     first, *later = (pools[pool_id] for pool_id in workload.pool_ids)
-    forecast = _forecast_in(first, workload, guest=False)
+    rules = LimitRules()
+    forecast = _forecast_in(first, workload, rules, guest=False)
     if forecast.queue and not forecast.preempts:
         for pool in later:
-            as_guest = _forecast_in(pool, workload, guest=True)
+            as_guest = _forecast_in(pool, workload, rules, guest=True)
             if as_guest.would is not ForecastOutcome.WAIT:
                 return as_guest
     return forecast
 
 
-def _forecast_in(pool: Pool, workload: Workload, *, guest: bool) -> Forecast:
-    snapshot = ForecastSnapshot(pool)
+def _forecast_in(pool: Pool, workload: Workload, rules: LimitRules, *, guest: bool) -> Forecast:
+    snapshot = ForecastSnapshot(pool, rules)
     state = snapshot.state
     request = SchedulingRequest(
         DRY_RUN_ID,
