@@ -85,7 +85,15 @@ def page_in_order(
     if sort.is_descending and sort.column not in sorts:
         return newest_first_page(request, rows)
     ascending = rows.order_by(*sorts.get(sort.column, ()), F("pk").asc())
-    return numbered_page(request, ascending.reverse() if sort.is_descending else ascending)
+    ordered = ascending.reverse() if sort.is_descending else ascending
+
+    def read(start: int, count: int) -> list[Any]:
+        """A later page finds its ids first, so that the rows which it skips are not joined to their related rows."""
+        if not start:
+            return list(ordered[:count])
+        return list(ordered.filter(pk__in=list(ordered.values_list("pk", flat=True)[start : start + count])))
+
+    return _numbered_page(request, read, PAGE_SIZE)
 
 
 def parse_sort(request: HttpRequest, choices: Mapping[str, object], default: str) -> Sort:

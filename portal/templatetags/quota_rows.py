@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from functools import lru_cache
+from urllib.parse import urlencode
 
 from django import template
 from django.http import QueryDict
@@ -109,10 +110,9 @@ def _waits_cell(waits: GuaranteedWaits, *, queued_url: str) -> str:
 
 
 def _edit_link(scope: Scope, pool: str, current_query: QueryDict) -> str:
-    query = current_query.copy()
-    query["edit"] = f"{scope.kind}:{scope.name}:{pool}"
+    query = urlencode(current_query.dict() | {"edit": f"{scope.kind}:{scope.name}:{pool}"})
     link = '<a class="quiet" href="{}?{}" aria-label="Edit the quota of {} in {}">{}</a>'
-    return format_html(link, reverse("dashboard"), query.urlencode(), scope.name, pool, icon("pencil"))
+    return format_html(link, reverse("dashboard"), query, scope.name, pool, icon("pencil"))
 
 
 @lru_cache(maxsize=4096, typed=True)  # most cells have a small number and nothing else

@@ -27,7 +27,7 @@ class WindowConstraints:
         if not self.windows:
             return UNCONSTRAINED
         last_starts = self._last_starts(request, grace_period)
-        windows = self.conflicting_windows(request, grace_period, now)
+        windows = _due_by(last_starts, now)
         if windows not in self._constraints_by_windows:
             self._constraints_by_windows[windows] = _constraints_from(windows, now)
         next_conflict_at = min((moment for moment in last_starts.values() if moment > now), default=inf)
@@ -37,7 +37,7 @@ class WindowConstraints:
         self, request: SchedulingRequest, grace_period: int | None, start: float
     ) -> tuple[Window, ...]:
         """The windows that will have begun by `start`, and the drains that would begin before the request ends."""
-        return tuple(window for window, moment in self._last_starts(request, grace_period).items() if moment <= start)
+        return _due_by(self._last_starts(request, grace_period), start)
 
     def _last_starts(self, request: SchedulingRequest, grace_period: int | None) -> dict[Window, float]:
         """For each window, the moment from which the request may no longer start on its nodes."""
@@ -46,6 +46,10 @@ class WindowConstraints:
         return {
             window: window.starts_at.timestamp() - (seconds_to_leave if window.drain else 0) for window in self.windows
         }
+
+
+def _due_by(last_starts: dict[Window, float], start: float) -> tuple[Window, ...]:
+    return tuple(window for window, moment in last_starts.items() if moment <= start)
 
 
 def _constraints_from(windows: tuple[Window, ...], now: float) -> NodeConstraints:
