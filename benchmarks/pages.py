@@ -177,6 +177,7 @@ def keep_up() -> None:
 
     from quotas.models import Cluster
     from workloads.accounting.budgets import refresh_budget_totals
+    from workloads.accounting.guaranteed_waits import cache_guaranteed_waits
     from workloads.models import Activity
     from workloads.selectors.usage import SUMMARY_INTERVAL_SECONDS, refresh_pool_summaries
 
@@ -185,6 +186,7 @@ def keep_up() -> None:
             Cluster.objects.update(seen_at=timezone.now())
             Activity.objects.update(at=timezone.now())
             refresh_budget_totals()
+            cache_guaranteed_waits()
         refresh_pool_summaries()
         time.sleep(SUMMARY_INTERVAL_SECONDS)
 

@@ -41,6 +41,10 @@ _NEWEST_IDS_SQL = "SELECT " + ", ".join(
     f"(SELECT SUM(id) FROM (SELECT id FROM {rows} {_NEWEST_FIRST}) newest)"
     for rows in (_AUDITED_CHANGES, TimelineEntry._meta.db_table, PoolChange._meta.db_table)
 )
+_NEWEST_REASONS_SQL = f"SELECT id, reason FROM {Workload._meta.db_table} {_NEWEST_FIRST}"
+_QUEUES_SQL = f"SELECT totals, left_out FROM {QueueStatus._meta.db_table} ORDER BY pool_id"
+_SUMMARIES_SQL = f'SELECT pool_id, "at" FROM {Summary._meta.db_table} ORDER BY pool_id'
+_WINDOWS_SQL = f"SELECT id, audited_as, ends_at FROM {Window._meta.db_table} {_NEWEST_FIRST}"
 _WORKLOADS_SQL = f"""
     SELECT "key", state, reason, ending, revision, requester_id, project_id, storage_problem, deleted_at IS NULL,
         (SELECT COUNT(*) FROM {TimelineEntry._meta.db_table} WHERE workload_id = workload.id)
@@ -106,9 +110,9 @@ def _read_site() -> object:
     """What people have changed, and what has happened to work and to nodes, anywhere."""
     return (
         fetch_rows(_NEWEST_IDS_SQL, *_UNSEEN_ACTIONS),
-        _newest(Workload.objects.all(), "reason"),
-        list(QueueStatus.objects.order_by("pool").values_list("totals", "left_out")),
-        [_summary_digest(pool_id, at) for pool_id, at in Summary.objects.order_by("pool").values_list("pool", "at")],
+        fetch_rows(_NEWEST_REASONS_SQL),
+        fetch_rows(_QUEUES_SQL),
+        [_summary_digest(pool_id, at) for pool_id, at in fetch_rows(_SUMMARIES_SQL)],
     )
 
 
@@ -122,7 +126,7 @@ def _summary_digest(pool_id: int, at: datetime) -> str:
 def _read_notices() -> object:
     """What the top of every page says about clusters and maintenance."""
     clusters = Cluster.objects.order_by("pk").only("name", "error", "seen_at")
-    return [cluster.unavailable_reason for cluster in clusters], _newest(Window.objects.all(), "audited_as", "ends_at")
+    return [cluster.unavailable_reason for cluster in clusters], fetch_rows(_WINDOWS_SQL)
 
 
 def _read_workloads(keys: Collection[str]) -> States:

@@ -32,7 +32,7 @@ def quota_row(context: RequestContext, tree: QuotaTable, row: BranchUsage, may_e
         department_url = f"{reverse('dashboard')}?department={scope.name}"
         if query.get("pool"):
             department_url += f"&pool={pool}"
-    running_url = f"{reverse('workloads')}?{scope.kind}={scope.name}&pool={pool}&state=running"
+    running_url = f"{reverse('workloads')}?{scope.kind}={scope.name}&pool={pool}&state=running" if row.used else ""
     queued_url = queue_url(tree.usage.pool, scope)
     borrowed_note = f"{row.borrowed_of_late:.1f} of late" if row.borrowed_of_late >= 0.05 else ""
     held_note = format_html('<a href="{}">+{} held</a>', queued_url, row.held) if row.held else ""

@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 from django.db.models import F, Q
 from django.utils import timezone
 
+from core.db.shared_reads import shared_read
 from quotas.models import Window
 from tenants.auth.principal import Principal
 from tenants.models import Account
@@ -30,7 +31,8 @@ class Notice:
 def notices_for(principal: Principal) -> list[Notice]:
     now = timezone.now()
     recent_or_open = Q(ends_at=None) | Q(ends_at__gt=now - _SUSPECT_SHOWN_FOR)
-    if not Window.objects.filter(recent_or_open).exists():  # the usual case, which spares every page a dear query
+    # Usually there is none, which spares every page a dear query.
+    if not shared_read("any window", lambda: Window.objects.filter(recent_or_open).exists()):
         return []
     visible = Window.objects.visible_to(principal)
     suspects = visible.filter(is_automatic=True, ends_at=F("starts_at"), ends_at__gt=now - _SUSPECT_SHOWN_FOR)
