@@ -214,6 +214,8 @@ def test_onboarding_steps_12_14_and_15(s3, shared_data, tmp_path):
         address = store.generate_presigned_url("get_object", {"Bucket": "first-day-sets", "Key": "set.csv"})
         member(f"""exec {key} -- sh -c 'curl -sf "$0" -o ~/disk/set.csv' '{address}'""", stdin="")
         assert member("files download disk:set.csv -") == "made,up\n"
+        archive = member("files download disk: - --tar")
+        assert ("set.csv\0" in archive, "made,up\n\0" in archive) == (True, True)
         member(f"cancel {key}")
 
         file = Path(shared_data, "determined", "33_single_fashion_mnist.yaml")
