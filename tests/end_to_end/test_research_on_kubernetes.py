@@ -5,6 +5,7 @@ import re
 import shutil
 import sqlite3
 import subprocess
+import tarfile
 from contextlib import closing
 from pathlib import Path
 
@@ -333,6 +334,9 @@ def test_onboarding_steps_7_8_9_13_and_a_workspace(portal, researcher, storage, 
     assert researcher.cli("files", "list", "finetune-gpt-neox:").stdout.split()[3:5] == ["in/", "-"]
     researcher.cli("files", "download", "finetune-gpt-neox:in/up.bin", tmp_path / "down.bin")
     assert (tmp_path / "down.bin").read_bytes() == content
+    researcher.cli("files", "download", "finetune-gpt-neox:in", tmp_path / "in.tar", "--tar")
+    with tarfile.open(tmp_path / "in.tar") as archive:
+        assert archive.extractfile("in/up.bin").read() == content
 
     def twins():
         volumes = cluster.api.items("/api/v1/persistentvolumes")
