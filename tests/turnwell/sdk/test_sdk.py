@@ -241,6 +241,7 @@ IN_THE_DOCUMENT = {
     "ChecklistStep": "Step",
     "Event": "FeedEvent",
     "ExperimentDraft": "Draft",
+    "LogLine": "LogContextLine",
     "Metric": "Series",
     "Model": "RegisteredModel",
     "ModelVersion": "Version",
@@ -263,7 +264,8 @@ def test_each_record_has_the_fields_that_the_openapi_document_gives_it():
         }
         for field, schema in described:
             text = json.dumps(schema | {"additionalProperties": 0, "description": 0})
-            theirs.add((name, field, '"null"' in text, '"date-time"' in text))
+            without_items = json.dumps(schema | {"additionalProperties": 0, "description": 0, "items": 0})
+            theirs.add((name, field, '"null"' in without_items, '"date-time"' in text))
     differing = [each for each in sorted(ours ^ theirs) if each[0] != "DataSource" or each in ours]
     assert not differing, "\n".join(f"{'ours' if each in ours else 'theirs'}: {each}" for each in differing)
 
