@@ -105,5 +105,5 @@ def test_nothing_that_a_page_offers_fails(site_with_a_past):
     failures = [failure for failure in failures if not any(guard in failure for guard in GUARDS)]
     assert not failures, "\n".join(failures)
     reached = {offer.address for offer in crawls["admin"].followed}
-    assert {"/projects/finished/", "/departments/closed/", "/pools/retired/", "/models/orphan/"} <= reached
+    assert {"/projects/finished/", "/departments/closed/", "/pools/retired/", "/models/llm.orphan/"} <= reached
     assert Crawl(signed_in_just_now("owner")).run("/people/").failures  # so the check can fail

@@ -8,7 +8,6 @@ from urllib.parse import parse_qsl, urldefrag, urlencode, urljoin, urlsplit
 from django.conf import settings
 from django.contrib.messages import ERROR, get_messages
 from django.db import transaction
-from django.urls import Resolver404, resolve
 from lxml import html
 
 from tests.support.confirming import confirmed
@@ -47,8 +46,8 @@ def _buttons_of(document, form, action, values):
 class Crawl:
     """Whatever a button changes is rolled back, and so are the cookies."""
 
-    def __init__(self, browser, per_route=None):
-        self.browser, self.cookies, self.per_route = browser, deepcopy(browser.cookies), per_route
+    def __init__(self, browser):
+        self.browser, self.cookies = browser, deepcopy(browser.cookies)
         self.seen, self.counts, self.followed, self.failures = set(), Counter(), [], []
 
     def run(self, *addresses):
@@ -66,12 +65,9 @@ class Crawl:
             return False
         parts = {(offer.method, url.path, *pair) for pair in [("", ""), *parse_qsl(url.query), *offer.data]}
         new = {part for part in parts - self.seen if self.counts[part[:3]] < MAX_VALUES}
-        route = offer.method, _route_of(url.path), frozenset(part[2] for part in new)
-        if not new or self.counts[route] == self.per_route:
-            return False
         self.seen |= new
-        self.counts.update([route, *(part[:3] for part in new)])
-        return True
+        self.counts.update(part[:3] for part in new)
+        return bool(new)
 
     def _follow(self, offer, source):
         self.followed.append(offer)
@@ -94,13 +90,6 @@ class Crawl:
         elif offer.method == "GET" and response.get("Content-Type", "").startswith("text/html"):
             document = html.document_fromstring(f"<html>{response.text}")
             yield from ((found, offer.address) for found in offers_of(offer.address, document))
-
-
-def _route_of(path):
-    try:
-        return resolve(path).route
-    except Resolver404:
-        return path
 
 
 def _as_form(pairs):
