@@ -65,7 +65,11 @@ class PersonalOrSharedForm(CatalogForm):
 class EnvironmentForm(PersonalOrSharedForm):
     image = TextField("Image", example="nvcr.io/nvidia/nemo:25.02", code=True)
     command = CommandLineField("Default command", "Runs where a workload gives none. Empty: the image's own.", rows=2)
-    env = KeyValueField("Variables", "Everyone who can use the environment can read them.", example="NCCL_DEBUG=INFO")
+    env = KeyValueField(
+        "Variables",
+        "Not for secrets: whoever can use the environment, or read a workload that uses it, can read them.",
+        example="NCCL_DEBUG=INFO",
+    )
     working_dir = TextField("Working folder", example="/workspace", code=True)
     port = TextField("Port", "Where its web tool listens, if it has one.", example="8888")
     use = CheckboxListField(
