@@ -200,7 +200,7 @@ def _read_what_ifs(ids: Collection[str]) -> States:
 
 
 def _read_unfinished_what_ifs() -> object:
-    return _newest(WhatIf.objects.filter(state__in=WhatIf.UNFINISHED_STATES), "state", "progress")
+    return _newest(WhatIf.objects.unfinished(), "state", "progress")
 
 
 def _read_deliveries(names: Collection[str]) -> States:

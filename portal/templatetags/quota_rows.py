@@ -1,6 +1,5 @@
 """Renders a row of the dashboard's quota tree. A template would be too slow for a hundred of them."""
 
-from datetime import datetime
 from functools import lru_cache
 from urllib.parse import urlencode
 
@@ -8,7 +7,6 @@ from django import template
 from django.http import QueryDict
 from django.template import RequestContext
 from django.urls import reverse
-from django.utils import timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
 
@@ -65,13 +63,6 @@ def queue_url(pool: Pool, scope: Scope) -> str:
     """The list of a branch's queued work in a pool, the longest wait first."""
     branch = f"&{scope.kind}={scope.name}" if scope.parent_id else ""
     return f"{reverse('workloads')}?state=queued&sort=-waited&pool={pool.name}{branch}"
-
-
-@register.filter
-def waited(since: datetime) -> str:
-    """In whole minutes, since a page that nothing changes is refreshed only now and then."""
-    minutes = (timezone.now() - since).total_seconds() // 60
-    return duration(minutes * 60) if minutes >= 1 else "under 1m"
 
 
 def _title(scope: Scope, indent: int) -> str:

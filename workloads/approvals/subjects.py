@@ -1,10 +1,12 @@
 """What a request for approval is about."""
 
+from copy import copy
 from enum import StrEnum
 
 from django.db.models import Q
 
 from tenants.api.filters import choice_filter
+from tenants.services.saving import assign_fields
 from workloads.models import Workload
 
 
@@ -28,3 +30,10 @@ def subject_of(workload: Workload) -> Subject:
     if workload.pending_change:
         return Subject.CHANGE
     return Subject.EXPERIMENT if workload.is_trial else Subject.WORKLOAD
+
+
+def with_pending_change(workload: Workload) -> Workload:
+    """An unsaved copy of the workload, as it would be if its pending change were approved."""
+    proposed = copy(workload)
+    assign_fields(proposed, workload.pending_change or {})
+    return proposed

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from copy import copy
 from dataclasses import dataclass
 
 from django.db.models import prefetch_related_objects
@@ -13,9 +12,9 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.selectors.approvers import DeciderFinder, Deciders
-from tenants.services.saving import assign_fields
 from turnwell.errors import FieldErrors
 from workloads.approvals.rules import apply_approval_rules
+from workloads.approvals.subjects import with_pending_change
 from workloads.models import Workload
 from workloads.models.relations import prefetch_relations
 from workloads.specs.states import NEW
@@ -70,8 +69,7 @@ def reviews_of(workloads: Iterable[Workload]) -> dict[str, Review]:
     reviews = {}
     for workload in waiting:
         policy = Policy([scopes[scope_id] for scope_id in workload.project.lineage])
-        proposed = copy(workload)
-        assign_fields(proposed, workload.pending_change or {})
+        proposed = with_pending_change(workload)
         pools = tuple(pool_names[pool_id] for pool_id in workload.pool_ids if pool_id in pool_names)
         _apply_higher_rules(proposed, policy, pools)
         requester_ids = {workload.requester.responsible_id, *changers[workload.pk]}

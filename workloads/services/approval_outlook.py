@@ -1,11 +1,9 @@
 """All that approving one request would do: whether it would start, what it would use, and what it could cost."""
 
-from copy import copy
 from dataclasses import dataclass, replace
 
 from tenants.auth.principal import Principal
-from tenants.services.saving import assign_fields
-from workloads.approvals.subjects import Subject, subject_of
+from workloads.approvals.subjects import Subject, subject_of, with_pending_change
 from workloads.models import Workload
 from workloads.selectors.approval_costs import describe_approval_costs
 from workloads.selectors.approval_effects import describe_approval_effects
@@ -32,8 +30,7 @@ def forecast_if_approved(workload: Workload) -> Forecast | None:
     """Runs the scheduler on a snapshot. Returns None unless the approval would leave the workload in the queue."""
     if not workload.awaits_decision or workload.state not in (State.AWAITING_APPROVAL, State.QUEUED):
         return None
-    proposed = copy(workload)
-    assign_fields(proposed, workload.pending_change or {})
+    proposed = with_pending_change(workload)
     forecast = replace(forecast_in_best_pool(proposed), project=workload.project.name)
     if subject_of(workload) is Subject.EXPERIMENT:
         return replace(forecast, reason=f"For its first trial: {forecast.reason}")

@@ -1,7 +1,6 @@
 """Keeps undecided requests in step with the approval rules, when those change or a project moves."""
 
 from collections.abc import Collection
-from copy import copy
 
 from django.db import transaction
 
@@ -9,9 +8,9 @@ from quotas.models import Pool
 from quotas.rules.policies import Policy
 from tenants.models import Scope
 from tenants.models.scopes import lineage_of
-from tenants.services.saving import assign_fields
 from workloads import signals
 from workloads.approvals.rules import RuleMatch, apply_approval_rules, matching_rule
+from workloads.approvals.subjects import with_pending_change
 from workloads.lifecycle.transitions import lock_workload, set_reason
 from workloads.models import Workload
 from workloads.models.relations import prefetch_relations
@@ -38,7 +37,7 @@ def follow_rule_changes(scope_ids: Collection[int], **_: object) -> None:
         lineage = [scopes[scope_id] for scope_id in workload.project.lineage]
         own_scope = [scope for scope in lineage if scope.pk == workload.approval_scope_id]
         pools = [pool_names[pool_id] for pool_id in workload.pool_ids]
-        match = matching_rule(_with_its_change(workload), own_scope + lineage, pools)
+        match = matching_rule(with_pending_change(workload), own_scope + lineage, pools)
         _save_rule(workload, match or RuleMatch(workload.project, _NO_RULE), cause="The approval rules have changed")
 
 
@@ -48,7 +47,7 @@ def follow_move(workload: Workload) -> None:
     workload = lock_workload(workload)
     if not workload.awaits_decision:
         return
-    proposed = _with_its_change(workload)
+    proposed = with_pending_change(workload)
     match = RuleMatch(workload.project, _NO_RULE)
     if apply_approval_rules(proposed, Policy.for_scope(workload.project).scopes):
         match = RuleMatch(proposed.approving_scope, proposed.approval_reason)
@@ -56,13 +55,6 @@ def follow_move(workload: Workload) -> None:
     workload.approval_expires_at = proposed.approval_expires_at
     workload.save(update_fields=["approval_path", "approval_expires_at"])
     _save_rule(workload, match, cause="Its project has moved")
-
-
-def _with_its_change(workload: Workload) -> Workload:
-    """A copy for the rules to judge, which is not saved."""
-    proposed = copy(workload)
-    assign_fields(proposed, workload.pending_change or {})
-    return proposed
 
 
 def _save_rule(workload: Workload, match: RuleMatch, *, cause: str) -> None:
