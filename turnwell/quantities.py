@@ -15,6 +15,7 @@ GIB = 2**30
 MIN_MEMORY = 4 * MIB
 MAX_MEMORY = 2**50
 MAX_CPU = 100_000_000
+WHOLE_GPU = 100  # in hundredths, in which a part of a GPU is held
 MAX_DURATION = 10 * 365 * 86400
 
 _BINARY_UNITS = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", start=1)}
@@ -164,6 +165,11 @@ def _duration_problem(text: str) -> str:
     else:
         advice = "Write it like 90s, 30m, 1h30m, 2 days, 1w, 04:00:00 or 1-00:00:00."
     return f"is not a length of time. {advice}"
+
+
+def as_gpus(hundredths: int) -> int | float:
+    """A whole number of GPUs is an integer, so that it reads as one in JSON and on pages."""
+    return hundredths / WHOLE_GPU if hundredths % WHOLE_GPU else hundredths // WHOLE_GPU
 
 
 def format_cpu(cpu: int) -> str:

@@ -37,6 +37,10 @@ class Pool(Renamable):
     cluster = models.ForeignKey(Cluster, models.PROTECT, related_name="pools")
     selector = models.JSONField(default=dict)
     gpu_resource = models.CharField(max_length=317, default="nvidia.com/gpu")
+    device_class = models.CharField(max_length=253, blank=True, default="", db_default="")  # set under DRA
+    gpu_sharing = models.BooleanField(default=False, db_default=False)
+    gpu_memory = MemoryField(null=True, default=None)  # of each GPU, where its node does not say
+    topology = models.JSONField(default=list, db_default=[])  # node label keys, the widest first
     tolerations = models.JSONField(default=list)
 
     runtime_class = models.CharField(max_length=253, blank=True, default="", db_default="")

@@ -5,7 +5,7 @@ from operator import add, sub
 from typing import NamedTuple
 
 from quotas.scheduler.extras import DISK, Extras, amount_of, combine_extras, extras_fit, format_extra
-from turnwell.quantities import format_count, format_cpu, format_memory_rounded
+from turnwell.quantities import WHOLE_GPU, format_count, format_cpu, format_memory_rounded
 
 # A replay adds and subtracts resources millions of times. A NamedTuple's own constructor is twice as slow as this
 # one, and its fields are slower to read by name than by index. Most work has no extras, and must not pay for them.
@@ -87,6 +87,10 @@ class ResourceRequest(NamedTuple):
     workers: int = 1
     launcher: "ResourceRequest | None" = None  # one more member of the gang, without GPUs
     disk: int | None = None  # None asks for none
+    gpu_part: int = WHOLE_GPU  # the hundredths that it needs of each GPU. With less than all, `gpus` is 1.
+    gpu_memory: int | None = None  # the least for each GPU, or for the part
+    is_sized_by_memory: bool = False  # it takes as little of one GPU as gives it `gpu_memory`
+    within: str = ""  # a level of the pool's topology, inside which the whole gang must lie
 
 
 class Size(NamedTuple):

@@ -80,6 +80,7 @@ def _pool_values(spec: PoolSpec) -> dict[str, Any]:
     """The columns that the spec sets, but for the cluster."""
     values = {
         **spec.given("title", "selector", "gpu_resource", "archived"),
+        **spec.given("device_class", "gpu_sharing", "gpu_memory", "topology"),
         **spec.given("runtime_class", "env", "annotations", "pod_patch"),
         **spec.given("start_timeout", "pull_timeout", "node_lost_timeout", "grace_period", "max_grace_period"),
         **spec.given("min_runtime", "hold_after", "max_nodes", "scale_up_timeout"),

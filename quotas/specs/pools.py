@@ -123,6 +123,23 @@ class PoolSpec(Spec):
     gpu_resource: ResourceName | None = Field(
         default=None, description="The Kubernetes resource that counts as a GPU. Default: nvidia.com/gpu."
     )
+    device_class: ObjectName | None = Field(
+        default=None,
+        description="Under DRA, the DeviceClass of the pool's GPUs, such as gpu.nvidia.com. Default: none, so GPUs "
+        "come from gpu_resource.",
+    )
+    gpu_sharing: Flag | None = Field(
+        default=None,
+        description="Workloads of one project may share a GPU. Nothing isolates them from each other. Default: false.",
+    )
+    gpu_memory: Memory | None = Field(
+        default=None, description="The memory of each GPU, such as 80Gi, where the nodes' labels do not say."
+    )
+    topology: Annotated[list[LabelKey], Field(max_length=8)] | None = Field(
+        default=None,
+        description="Up to 8 node label keys, the widest first, such as those of a block and a rack. A gang spans as "
+        "few of their domains as it can. Default: none.",
+    )
     tolerations: Annotated[list[Toleration], Field(max_length=50)] | None = Field(
         default=None,
         description="Up to 50 tolerations, with key, operator, value and effect as in a pod. A taint that is named "

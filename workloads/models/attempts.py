@@ -5,6 +5,7 @@ from typing import Any
 
 from django.db import models
 from django.db.models import Q
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from quotas.models import Cluster, Pool
@@ -12,10 +13,12 @@ from quotas.scheduler.extras import as_extras
 from quotas.scheduler.resources import Resources, Size
 from quotas.scheduler.work import format_node_names
 from tenants.models import Account, Scope
+from turnwell.quantities import WHOLE_GPU
 from workloads.models.workloads import Workload
 from workloads.specs.states import Outcome
 
 SIZE_FIELDS = "nodes", "gpus", "cpu", "memory", "charge", "launcher_cpu", "launcher_memory", "extras", "launcher_extras"
+USED_GPUS = Coalesce("usage_gpus", "charge", output_field=models.FloatField())  # as `Attempt.used_gpus`
 WAS_MOVED = Q(outcome=Outcome.PREEMPTED, moves_to__isnull=False)  # selects by `Attempt.was_moved`
 
 
@@ -56,6 +59,9 @@ class Attempt(models.Model):
     gpus = models.PositiveIntegerField()  # these three are for each worker
     cpu = models.PositiveIntegerField()
     memory = models.PositiveBigIntegerField()
+    gpu_part = models.PositiveSmallIntegerField(default=WHOLE_GPU, db_default=WHOLE_GPU)  # hundredths of each GPU
+    # For a part, the scheduler's own number for its GPU. Live attempts with the same node and number share that GPU.
+    gpu_index = models.PositiveSmallIntegerField(null=True, default=None)
     launcher_cpu = models.PositiveIntegerField(null=True, default=None)
     launcher_memory = models.PositiveBigIntegerField(null=True, default=None)
     # What each worker and the launcher take of a node's further resources, such as disk, by Kubernetes' names.
@@ -63,7 +69,8 @@ class Attempt(models.Model):
     launcher_extras = models.JSONField(null=True, default=None)
     charge = models.PositiveIntegerField()
     charges_gpus = models.BooleanField(default=True)  # in a pool without GPUs, the charge is in CPUs
-    gpu_seconds = models.FloatField(default=0)  # the charge times its length, once it has ended
+    usage_gpus = models.FloatField(null=True, default=None)  # what usage and cost count, where that is not `charge`
+    gpu_seconds = models.FloatField(default=0)  # `used_gpus` times its length, once it has ended
     price = models.FloatField(null=True, default=None)  # the pool's at admission, unless corrected since
     currency = models.CharField(max_length=3, blank=True, default="", db_default="")
     waited = models.FloatField(default=0)  # seconds in the queue
@@ -135,6 +142,10 @@ class Attempt(models.Model):
     @property
     def size(self) -> Size:
         return attempt_size(*(getattr(self, field) for field in SIZE_FIELDS))
+
+    @property
+    def used_gpus(self) -> float:
+        return self.charge if self.usage_gpus is None else self.usage_gpus
 
     def resources_of(self, member: int) -> Resources:
         size = self.size

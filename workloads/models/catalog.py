@@ -14,6 +14,7 @@ from tenants.auth.principal import Principal
 from tenants.models import Account, Scope
 from tenants.models.personal import SharedOrPersonal, SharedOrPersonalQuerySet, unique_shared_and_personal_names
 from tenants.models.quantities import CpuField, MemoryField
+from turnwell.quantities import WHOLE_GPU
 from workloads.models.code import CodeArchive
 
 Item = TypeVar("Item", bound=models.Model)
@@ -101,7 +102,10 @@ class Environment(CatalogItem):
 class Preset(CatalogItem):
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="presets")
     owner = models.ForeignKey(Account, models.CASCADE, null=True, related_name="presets")  # of a personal one
-    gpus = models.PositiveIntegerField(default=0)
+    gpus = models.PositiveIntegerField(default=0)  # these four are as in a workload
+    gpu_part = models.PositiveSmallIntegerField(default=WHOLE_GPU, db_default=WHOLE_GPU)
+    gpu_memory = MemoryField(null=True, default=None)
+    is_sized_by_memory = models.BooleanField(default=False, db_default=False)
     cpu = CpuField(null=True, default=None)
     memory = MemoryField(null=True, default=None)
     disk = MemoryField(null=True, default=None)

@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from django.db import models
@@ -20,6 +21,7 @@ from tenants.models.installation import random_key
 from tenants.models.quantities import CpuField, MemoryField, SecondsField
 from turnwell.arrays import split_task_id
 from turnwell.errors import Conflict, NotFound, quoted
+from turnwell.quantities import WHOLE_GPU
 from workloads.models.code import CodeArchive
 from workloads.models.relations import CredentialBinding, DataMount, PoolChoice, Sharee, WorkloadGroup, pin_of
 from workloads.models.steps import Input, Prerequisite, describe_wait
@@ -45,7 +47,19 @@ JUPYTER = "jupyter"
 JUPYTER_PORT = 8888
 TENSORBOARD_PORT = 6006
 TENSORBOARD_VARIABLE = "TURNWELL_TENSORBOARD"  # in a workspace's `env`: the ids whose event files its agent fetches
-REQUEST_FIELDS = "gpus", "cpu", "memory", "workers", "launcher", "disk"
+REQUEST_FIELDS = (
+    "gpus",
+    "cpu",
+    "memory",
+    "workers",
+    "launcher",
+    "disk",
+    "gpu_part",
+    "gpu_memory",
+    "is_sized_by_memory",
+    "within",
+)
+read_request_fields = attrgetter(*REQUEST_FIELDS)  # of a workload, or of a row with those columns
 TOTAL_GPUS = F("gpus") * F("workers")
 IS_TASK = Q(array_index__isnull=False)
 IS_TRIAL = Q(group__isnull=False, is_array=False, array_index=None)
@@ -66,10 +80,21 @@ def launcher_request(launcher: dict[str, Any] | None) -> ResourceRequest | None:
 
 
 def resource_request(
-    gpus: int, cpu: int | None, memory: int | None, workers: int, launcher: dict[str, Any] | None, disk: int | None
+    gpus: int,
+    cpu: int | None,
+    memory: int | None,
+    workers: int,
+    launcher: dict[str, Any] | None,
+    disk: int | None,
+    gpu_part: int,
+    gpu_memory: int | None,
+    is_sized_by_memory: bool,
+    within: str,
 ) -> ResourceRequest:
     """Takes a workload's `REQUEST_FIELDS`."""
-    return ResourceRequest(gpus, cpu, memory, workers, launcher_request(launcher), disk)
+    return ResourceRequest(
+        gpus, cpu, memory, workers, launcher_request(launcher), disk, gpu_part, gpu_memory, is_sized_by_memory, within
+    )
 
 
 def program_words(command: list[str], script: str, args: list[str]) -> list[str]:
@@ -184,11 +209,16 @@ class Workload(models.Model):
     env = models.JSONField(default=dict)
     working_dir = models.CharField(max_length=1024, blank=True)
     port = models.PositiveIntegerField(null=True)
-    gpus = models.PositiveIntegerField()
+    gpus = models.PositiveIntegerField()  # that each worker sees, so 1 for a part of a GPU
+    gpu_part = models.PositiveSmallIntegerField(default=WHOLE_GPU, db_default=WHOLE_GPU)  # hundredths of each GPU
+    gpu_memory = MemoryField(null=True, default=None)
+    # It names `gpu_memory` and no `gpus`, so it takes as little of one GPU as gives it that much.
+    is_sized_by_memory = models.BooleanField(default=False, db_default=False)
     cpu = CpuField(null=True)
     memory = MemoryField(null=True)
     disk = MemoryField(null=True, default=None)
     workers = models.PositiveIntegerField(default=1)
+    within = models.CharField(max_length=317, blank=True, default="", db_default="")  # a level of the pool's topology
     priority = models.CharField(max_length=8, choices=Priority, default=Priority.NORMAL)
     preemptible = models.BooleanField(default=True)
     time_limit = SecondsField(null=True)
@@ -308,7 +338,7 @@ class Workload(models.Model):
 
     @property
     def wanted(self) -> ResourceRequest:
-        return resource_request(self.gpus, self.cpu, self.memory, self.workers, self.launcher, self.disk)
+        return resource_request(*read_request_fields(self))
 
     @property
     def is_workspace(self) -> bool:

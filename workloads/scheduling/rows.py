@@ -12,7 +12,7 @@ from quotas.scheduler.work import MANY_PREEMPTIONS, Allocation, SchedulingReques
 from workloads.models import Attempt, QueueEntry
 from workloads.models.attempts import SIZE_FIELDS, attempt_size
 from workloads.models.queue import ReservationKind
-from workloads.models.workloads import PRIORITY_RANKS, WorkloadKind, resource_request
+from workloads.models.workloads import PRIORITY_RANKS, WorkloadKind, read_request_fields, resource_request
 
 
 class WorkloadRow(NamedTuple):
@@ -30,6 +30,10 @@ class WorkloadRow(NamedTuple):
     workers: int
     launcher: dict[str, Any] | None
     disk: int | None
+    gpu_part: int
+    gpu_memory: int | None
+    is_sized_by_memory: bool
+    within: str
     priority: str
     preemptible: bool
     time_limit: int | None
@@ -50,7 +54,7 @@ class WorkloadRow(NamedTuple):
         return SchedulingRequest(
             id=self.id,
             project=self.project,
-            wanted=resource_request(self.gpus, self.cpu, self.memory, self.workers, self.launcher, self.disk),
+            wanted=resource_request(*read_request_fields(self)),
             priority=PRIORITY_RANKS[self.priority],
             preemptible=self.preemptible,
             time_left=max(self.time_limit - self.ran_for, 0) if self.time_limit else inf,

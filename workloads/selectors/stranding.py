@@ -20,7 +20,7 @@ from quotas.services.capacity import CapacityChange
 from tenants.models.scopes import lineage_of
 from workloads.models import TimelineEntry, Workload
 from workloads.models.relations import pool_choices_by_workload
-from workloads.models.workloads import REQUEST_FIELDS, resource_request
+from workloads.models.workloads import REQUEST_FIELDS, read_request_fields, resource_request
 
 # The kind of the timeline entry which records that a change stranded a running or paused workload.
 STRANDED = "stranded"
@@ -123,7 +123,7 @@ def _group_alike(workloads: QuerySet[Workload]) -> dict[_GroupKey, list[int]]:
     choices = pool_choices_by_workload(list(workloads.filter(has_pool_choices=True).values_list("pk", flat=True)))
     groups: dict[_GroupKey, list[int]] = {}
     for row in rows.values_list("pk", "was_stranded", *_REQUEST_FIELDS, named=True):
-        wanted = resource_request(row.gpus, row.cpu, row.memory, row.workers, row.launcher, row.disk)
+        wanted = resource_request(*read_request_fields(row))
         request = SchedulingRequest(0, row.project, wanted, preemptible=row.preemptible)
         pool_ids = tuple(choices.get(row.pk, [row.pool]))
         groups.setdefault(_GroupKey(request, row.project__path, pool_ids, row.was_stranded), []).append(row.pk)
