@@ -9,6 +9,7 @@ from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 
 from core.api import BaseAPIView
+from core.http.serializers import GpusField
 from events.models import Event
 from events.recording.writing import state_phrase
 from events.services.feed import read_feed
@@ -52,7 +53,7 @@ class FeedDataSerializer(serializers.Serializer[Any]):
     deadline = serializers.DateTimeField(required=False)
     pool = _optional_text()
     side = _optional_text("Of a loan: lender or borrower.")
-    gpus = serializers.IntegerField(required=False)
+    gpus = GpusField(required=False)
     guaranteed = serializers.IntegerField(required=False)
     limit = serializers.IntegerField(required=False, allow_null=True)
     weight = serializers.FloatField(required=False)

@@ -39,7 +39,7 @@ class Waiter(Record):
     name: str
     project: str
     requester: str
-    gpus: int
+    gpus: float
     queued_at: datetime
     reason: str
 

@@ -16,6 +16,7 @@ from tenants.models import Scope
 from workloads.accounting.ledger import charged_to, fill_missing_paths
 from workloads.accounting.spending import cache_spending, spent_since
 from workloads.models import Attempt
+from workloads.models.attempts import USED_GPUS
 
 _MONTHS_IN_PERIOD = {"month": 1, "quarter": 3, "year": 12}
 _EFFECTS_WHEN_SPENT = {
@@ -84,9 +85,8 @@ def attempts_stopped_by(budget: Budget) -> QuerySet[Attempt]:
     """A spent budget that says `stop` stops the attempts that are charged to it, wherever their projects are now."""
     if not (budget.blocks_work and budget.scope.budget_when_spent == "stop"):
         return Attempt.objects.none()
-    return Attempt.objects.filter(
-        charged_to(budget.scope.pk), ended_at=None, outcome="", charges_gpus=True, charge__gt=0
-    )
+    live = Attempt.objects.filter(charged_to(budget.scope.pk), ended_at=None, outcome="", charges_gpus=True)
+    return live.alias(used=USED_GPUS).filter(used__gt=0)
 
 
 def refresh_budget_totals() -> None:

@@ -6,12 +6,13 @@ from datetime import datetime
 from typing import Any
 
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.models import Case, F, FloatField, Func, IntegerField, OuterRef, Q, QuerySet, Subquery, Value, When
+from django.db.models import Case, FloatField, Func, IntegerField, OuterRef, Q, QuerySet, Subquery, Value, When
 from django.db.models.functions import Coalesce, Greatest, Least
 from django.db.models.sql.compiler import SQLCompiler
 
 from tenants.models import Scope
 from workloads.models import Attempt
+from workloads.models.attempts import USED_GPUS
 
 
 def charged_to(scope_id: int) -> Q:
@@ -85,9 +86,9 @@ class TimeSpan:
 
     @property
     def charged(self) -> Case:
-        """An attempt's charge times the seconds of its part of the span."""
+        """An attempt's `used_gpus` times the seconds of its part of the span."""
         until = Value(self.until.timestamp())
         end_offset = Least(Coalesce(_Epoch("ended_at"), until), until) - self.since.timestamp()
         is_inside = Q(charges_gpus=True, admitted_at__gte=self.since, ended_at__lte=self.until)
-        partial = F("charge") * (end_offset - self.start_offset)
+        partial = USED_GPUS * (end_offset - self.start_offset)
         return Case(When(is_inside, "gpu_seconds"), default=partial, output_field=FloatField())

@@ -8,7 +8,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core.http.routes import ID_PATTERN
-from core.http.serializers import string_list_field
+from core.http.serializers import GpusField, string_list_field
 from quotas.api.periods import PERIOD_FILTERS, PeriodSerializer
 from quotas.api.unmanaged_pods import UnmanagedPodSerializer
 from quotas.models import Window
@@ -36,7 +36,7 @@ class AffectedSerializer(serializers.Serializer[Workload]):
     name = serializers.CharField()
     project = serializers.CharField(source="project.name")
     requester = serializers.CharField(source="requester.name")
-    gpus = serializers.IntegerField(source="total_gpus")
+    gpus = GpusField(source="total_gpus")
 
 
 class ImpactSerializer(serializers.Serializer[maintenance.WindowImpact]):

@@ -13,7 +13,7 @@ from rest_framework.response import Response
 
 from core.api import BaseAPIView
 from core.http.handlers import spec_parameters
-from core.http.serializers import unpaged_response, unpaged_schema
+from core.http.serializers import GpusField, unpaged_response, unpaged_schema
 from quotas.models import Pool
 from tenants.api.filters import SummaryQuery
 from tenants.auth.callers import principal_of
@@ -79,7 +79,7 @@ class WaiterSerializer(serializers.Serializer[Waiter]):
     name = serializers.CharField(source="workload.name")
     project = serializers.CharField(source="workload.project.name")
     requester = serializers.CharField(source="workload.requester.name")
-    gpus = serializers.IntegerField(source="workload.total_gpus", help_text="Over all its workers.")
+    gpus = GpusField(source="workload.total_gpus", help_text="Over all its workers.")
     queued_at = serializers.DateTimeField()
     reason = serializers.CharField(source="workload.reason")
 

@@ -353,7 +353,7 @@ class AttemptReconciler:
             if rank is not None:
                 attempt.reason += f" The first rank to fail was rank {rank}."
             if attempt.charges_gpus:
-                attempt.gpu_seconds = attempt.charge * (attempt.ended_at - attempt.admitted_at).total_seconds()
+                attempt.gpu_seconds = attempt.used_gpus * (attempt.ended_at - attempt.admitted_at).total_seconds()
             finalize_files(attempt, workers)
             attempt.blamed_node = node_to_blame(attempt)
             attempt.busy = mean_activity(attempt)

@@ -85,7 +85,7 @@ def _end_unrecorded(attempt_id: int, made_at: datetime, *, has_successor: bool) 
     attempt.ended_at = max(made_at, attempt.started_at or attempt.admitted_at)
     attempt.check_at = timezone.now()
     if attempt.charges_gpus:
-        attempt.gpu_seconds = attempt.charge * (attempt.ended_at - attempt.admitted_at).total_seconds()
+        attempt.gpu_seconds = attempt.used_gpus * (attempt.ended_at - attempt.admitted_at).total_seconds()
     attempt.save(update_fields=["ended_at", "check_at", "gpu_seconds"])
     invalidate_spending_for(attempt)
     workload.ran_for += attempt.running_time.total_seconds()

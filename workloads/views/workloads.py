@@ -192,7 +192,7 @@ def _consumption_of(workload: Workload, latest: Attempt | None) -> _Consumption:
         left_seconds = max(0, round(workload.time_limit - ran_seconds))
     gpu_seconds = totals["gpu"]
     if latest and latest.charges_gpus and not latest.ended_at:
-        gpu_seconds += latest.charge * (now - latest.admitted_at).total_seconds()
+        gpu_seconds += latest.used_gpus * (now - latest.admitted_at).total_seconds()
     return _Consumption(round(waited_seconds), round(ran_seconds), left_seconds, gpu_hours=gpu_seconds / 3600)
 
 

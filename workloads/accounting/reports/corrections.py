@@ -96,13 +96,13 @@ def record_late_end(attempt: Attempt) -> None:
     now = timezone.now()
     assert attempt.ended_at
     is_month_open_everywhere = _month_at(attempt.ended_at + _LATEST_ZONE) == _month_at(now + _EARLIEST_ZONE)
-    if not attempt.charge or is_month_open_everywhere:
+    if not attempt.used_gpus or is_month_open_everywhere:
         return
     span = TimeSpan(attempt.ended_at, now)
     department = _departments_in(attempt.path, _department_names())
     totals = []
     for month, month_span in _months_of(span):
-        hours = attempt.charge * (month_span.until - month_span.since).total_seconds() / 3600
+        hours = attempt.used_gpus * (month_span.until - month_span.since).total_seconds() / 3600
         total = ChangedTotal(
             month=month,
             path=attempt.path,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from django.db.models import Case, F, Max, Q, QuerySet, Sum, When
+from django.db.models import Case, Max, Q, QuerySet, Sum, When
 from django.utils import timezone
 
 from quotas.models import Pool
@@ -18,6 +18,7 @@ from workloads.accounting.reports.figures import Figures, aggregates
 from workloads.accounting.reports.periods import Period, ReportSpec, report_period
 from workloads.accounting.reports.readers import UsageReader
 from workloads.models import Attempt, Correction
+from workloads.models.attempts import USED_GPUS
 
 MAX_SERIES = 7  # the largest rows get a series each, and the rest share one
 MAX_CORRECTIONS = 20
@@ -175,7 +176,7 @@ def _series(
         BucketIndex("ended_at", boundaries),
     )
     sums = groups.annotate(
-        charges=Sum("charge"), weighted_starts=Sum(span.start_offset * F("charge")), seconds=Sum(span.charged)
+        charges=Sum(USED_GPUS), weighted_starts=Sum(span.start_offset * USED_GPUS), seconds=Sum(span.charged)
     )
     offsets = [(edge - edges[0]).total_seconds() for edge in edges]
     hours = defaultdict[int, list[float]](lambda: [0.0] * (len(edges) - 1))
