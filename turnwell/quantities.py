@@ -172,6 +172,11 @@ def as_gpus(hundredths: int) -> int | float:
     return hundredths / WHOLE_GPU if hundredths % WHOLE_GPU else hundredths // WHOLE_GPU
 
 
+def rounded_gpus(gpus: float) -> int | float:
+    """A sum of parts of GPUs, to the hundredth and as `as_gpus` gives it."""
+    return as_gpus(round(gpus * WHOLE_GPU))
+
+
 def format_cpu(cpu: int) -> str:
     return f"{cpu // 1000}.{cpu % 1000:03}".rstrip("0").rstrip(".")
 
@@ -208,5 +213,5 @@ def format_duration(seconds: float, parts: int = 4) -> str:
     return "".join(f"{count}{unit}" for count, unit in spans) or "0s"
 
 
-def format_count(count: int, noun: str) -> str:
+def format_count(count: float, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 's'}"

@@ -8,6 +8,8 @@ from drf_spectacular.utils import inline_serializer
 from rest_framework import serializers
 from rest_framework.response import Response
 
+from turnwell.quantities import rounded_gpus
+
 _FieldReader = Callable[[serializers.Serializer[Any], Any], Any]
 
 
@@ -53,6 +55,13 @@ class QuantityField(serializers.CharField):
 
     def to_representation(self, value: Any) -> str:
         return self.format_quantity(value)
+
+
+class GpusField(serializers.FloatField):
+    """A number of GPUs that may have parts, such as 0.25. A whole number is an integer."""
+
+    def to_representation(self, value: float) -> int | float:
+        return rounded_gpus(value)
 
 
 def string_list_field() -> serializers.ListField:
