@@ -59,6 +59,7 @@ class PoolSerializer(NamedSerializer):
     cluster = serializers.CharField(source="cluster.name")
     selector = serializers.DictField(child=serializers.CharField())
     gpu_resource = serializers.CharField()
+    device_class = serializers.SerializerMethodField(help_text="Null unless the pool's GPUs come from DRA.")
     tolerations = serializers.ListField(child=serializers.DictField())
     runtime_class = serializers.SerializerMethodField()
     env = serializers.DictField(
@@ -93,6 +94,9 @@ class PoolSerializer(NamedSerializer):
     earlier_price = serializers.FloatField(allow_null=True)
     idle_gpus = IdleGpusSerializer(source="*")
     archived = serializers.BooleanField(help_text="An archived pool has no nodes and no quotas, but keeps its usage.")
+
+    def get_device_class(self, pool: Pool) -> str | None:
+        return pool.device_class or None
 
     def get_runtime_class(self, pool: Pool) -> str | None:
         return pool.runtime_class or None

@@ -29,6 +29,7 @@ class Node(models.Model):
     labels = models.JSONField(default=dict)
     taints = models.JSONField(default=list)
     offered = models.JSONField(default=dict)
+    device_classes = models.JSONField(default=dict, db_default={})
     # By resource, the devices that the node has but does not offer for now. `missing` is the part of them that the
     # node has stopped reporting altogether, which is remembered only for a time.
     unhealthy = models.JSONField(default=dict, db_default={})

@@ -11,6 +11,7 @@ from quotas.scheduler.extras import DISK, as_extras
 from quotas.scheduler.resources import Resources
 from quotas.scheduler.sizing import declared_node
 from quotas.scheduler.state import DEFAULT_HOLD_AFTER_SECONDS
+from quotas.specs.node_reports import class_resource
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
@@ -110,6 +111,11 @@ class Pool(Renamable):
         return declared_node(self.node_gpus, self.node_cpu, self.node_memory, self.node_disk)
 
     @property
+    def counted_resource(self) -> str:
+        """The key of the pool's GPUs among a node's amounts."""
+        return class_resource(self.device_class) if self.device_class else self.gpu_resource
+
+    @property
     def longest_grace_period(self) -> int:
         return max(self.grace_period, self.max_grace_period)
 
@@ -143,4 +149,5 @@ class Pool(Renamable):
     def resources(self, amounts: Mapping[str, int]) -> Resources:
         """Picks what the pool's scheduler counts out of amounts that are keyed as in Kubernetes."""
         extras = as_extras({name: amounts.get(name, 0) for name in (DISK, *self.fabric.get("resources", ()))})
-        return Resources(amounts.get(self.gpu_resource, 0), amounts.get("cpu", 0), amounts.get("memory", 0), extras)
+        gpus = amounts.get(self.counted_resource, 0)
+        return Resources(gpus, amounts.get("cpu", 0), amounts.get("memory", 0), extras)

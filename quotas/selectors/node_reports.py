@@ -18,10 +18,16 @@ def stored_nodes(clusters: Iterable[Cluster], *, with_unhealthy: bool = False) -
     """With `with_unhealthy`, devices that are out of order for now count as offered."""
     rows = Node.objects.filter(cluster__in=clusters).order_by("name")
     nodes = []
-    for row in rows.values("cluster", "pool", "name", "labels", "taints", "offered", "unhealthy", "ready"):
+    columns = "cluster", "pool", "name", "labels", "taints", "offered", "unhealthy", "ready", "device_classes"
+    for row in rows.values(*columns):
         offered = dict(installed_amounts(row["offered"], row["unhealthy"])) if with_unhealthy else row["offered"]
         report = NodeReport(
-            row["name"], labels=row["labels"], taints=row["taints"], offered=offered, ready=row["ready"]
+            row["name"],
+            labels=row["labels"],
+            taints=row["taints"],
+            offered=offered,
+            ready=row["ready"],
+            device_classes=row["device_classes"],
         )
         nodes.append(StoredNode(row["cluster"], bool(row["pool"]), report))
     return nodes

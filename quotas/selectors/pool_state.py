@@ -135,7 +135,7 @@ def empty_pool_state(
 def _state_with_node_sizes(pool: Pool) -> PoolState:
     """A large pool's is cached for a moment, so that a burst of requests does not read all its nodes for each."""
     rules = _scheduling_rules(pool)
-    pool_settings = pool.created_at, pool.selector, pool.gpu_resource, pool.node_count, rules
+    pool_settings = pool.created_at, pool.selector, pool.counted_resource, pool.node_count, rules
     cached = _outlines.get(pool.pk)
     if cached and cached.pool_settings == pool_settings and time.monotonic() <= cached.expires_at:
         return cached.state

@@ -55,7 +55,7 @@ def _sizes_by_pool() -> dict[int, list[object]]:
     """All that decides what fits in a pool, in a form that is good only for comparing."""
     nodes: dict[int, list[object]] = {}
     for pool in Pool.objects.all():
-        sizing = pool.declared_node, pool.max_nodes, pool.gpu_resource, pool.uncharged_cpu, pool.uncharged_memory
+        sizing = pool.declared_node, pool.max_nodes, pool.counted_resource, pool.uncharged_cpu, pool.uncharged_memory
         nodes[pool.pk] = [sizing, pool.fabric]
     for pool_id, name, offered in Node.objects.exclude(pool=None).order_by("pk").values_list("pool", "name", "offered"):
         nodes[pool_id].append((name, offered))

@@ -153,7 +153,7 @@ def _declared_reports(cluster: Cluster) -> list[NodeReport]:
         if not size:
             continue
         node_count = 1 if pool.node_count is None else pool.node_count
-        offered = {pool.gpu_resource: size.gpus, "cpu": size.cpu, "memory": size.memory}
+        offered = {pool.counted_resource: size.gpus, "cpu": size.cpu, "memory": size.memory}
         offered[DISK] = size.disk or _PRETEND_DISK_PER_GPU * (size.gpus or 1)
         for number in range(1, 1 + (pool.max_nodes or node_count)):
             name = declared_node_name(pool.name, number)

@@ -104,7 +104,8 @@ def _pool_values(spec: PoolSpec) -> dict[str, Any]:
 
 def _pod_settings(pool: Pool) -> tuple[object, ...]:
     """What decides whether the cluster takes the pool's pods. Any other change is saved without asking it."""
-    return pool.cluster_id, pool.selector, pool.pod_security, pool.runtime_class, pool.annotations, pool.pod_patch
+    for_each_pod = pool.device_class, pool.runtime_class, pool.annotations, pool.pod_patch
+    return pool.cluster_id, pool.selector, pool.pod_security, *for_each_pod
 
 
 def _check_pool(pool: Pool) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 HOSTNAME_LABEL = "kubernetes.io/hostname"
+_CLASS_SUFFIX = ".deviceclass.resource.k8s.io/devices"
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,19 @@ class NodeReport:
     cordoned: bool = False
     devices: dict[str, int] = field(default_factory=dict)  # its capacity of them, which is not stored
     unhealthy: dict[str, int] = field(default_factory=dict)  # the devices in its capacity that are not allocatable
+    # Under DRA, by DeviceClass, what the node's devices are: their `driver`, their `product`, the least `memory` of one
+    # (0 if unknown), and the MIG `profile` if all have the same. Their amounts are under `class_resource`.
+    device_classes: dict[str, dict[str, Any]] = field(default_factory=dict)
+
+
+def class_resource(device_class: str) -> str:
+    """The name under which a DeviceClass's devices are counted. A ResourceQuota uses the same."""
+    return device_class + _CLASS_SUFFIX
+
+
+def class_of_resource(resource: str) -> str:
+    """Empty for a resource that does not come from DRA."""
+    return resource.removesuffix(_CLASS_SUFFIX) if resource.endswith(_CLASS_SUFFIX) else ""
 
 
 def is_device(resource: str) -> bool:

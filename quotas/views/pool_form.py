@@ -22,6 +22,7 @@ _FIELDS_BY_SECTION = {
     "In the cluster": [
         "tolerations",
         "gpu_resource",
+        "device_class",
         "scale_up_timeout",
         "fabric",
         "pod_security",
@@ -53,6 +54,12 @@ class PoolForm(SpecForm):
         "Selector", "Nodes with all of these labels belong to the pool.", example="nvidia.com/gpu.product=NVIDIA-A40"
     )
     gpu_resource = TextField("GPU resource", example="nvidia.com/gpu", code=True)
+    device_class = TextField(
+        "Device class",
+        "Under DRA, such as gpu.nvidia.com. GPUs then come from this class, and not from the GPU resource.",
+        example="none",
+        code=True,
+    )
     tolerations = YamlField(
         "Tolerations",
         "A YAML list, as in a pod. The GPU resource's own taint is always tolerated.",

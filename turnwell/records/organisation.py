@@ -69,6 +69,7 @@ class Pool(Record):
     cluster: str
     selector: dict[str, str]
     gpu_resource: str
+    device_class: str | None
     tolerations: list[dict[str, Any]]
     runtime_class: str | None
     env: dict[str, str]
