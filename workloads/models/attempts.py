@@ -62,6 +62,8 @@ class Attempt(models.Model):
     gpu_part = models.PositiveSmallIntegerField(default=WHOLE_GPU, db_default=WHOLE_GPU)  # hundredths of each GPU
     # For a part, the scheduler's own number for its GPU. Live attempts with the same node and number share that GPU.
     gpu_index = models.PositiveSmallIntegerField(null=True, default=None)
+    # The backend's key for that GPU, from just before the attempt's launch until the attempt has let go of it.
+    shared_gpu = models.CharField(max_length=40, blank=True, default="", db_default="")
     launcher_cpu = models.PositiveIntegerField(null=True, default=None)
     launcher_memory = models.PositiveBigIntegerField(null=True, default=None)
     # What each worker and the launcher take of a node's further resources, such as disk, by Kubernetes' names.
