@@ -15,8 +15,9 @@ from quotas.scheduler.resources import ResourceRequest
 from turnwell import quantities
 from turnwell.ambiguous_numbers import is_ambiguous, refuse_ambiguous
 from turnwell.errors import Invalid, quoted, suggest_names
+from turnwell.gpu_amounts import MAX_GPUS
 from turnwell.schema import parse_boolean, parse_integer
-from workloads.specs.workloads import MAX_GPUS, MAX_WORKERS
+from workloads.specs.workloads import MAX_WORKERS
 
 MAX_BYTES = 128 * 2**20
 MAX_JOBS = 1_000_000

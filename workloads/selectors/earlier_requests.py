@@ -15,7 +15,7 @@ from workloads.backends.plans import MPI
 from workloads.models import Environment, Preset, Workload
 from workloads.models.catalog import Use
 from workloads.selectors.environments import LAUNCHER, PORTAL, WORKERS, inherited_values, paths_of, values_at
-from workloads.selectors.workload_files import array_of, document_of, format_resources
+from workloads.selectors.workload_files import array_of, document_of, resources_of
 from workloads.storage.lost_pins import require_pins_hold
 from workloads.storage.pins import pinned_fields
 
@@ -101,8 +101,7 @@ class EarlierRequest:
             new.environment = self._record_inherited(WORKERS, new, _workers_values(new), old.image)
         if new.launcher and old.launcher and not new.launcher["environment"]:
             new.launcher["environment"] = self._record_inherited(LAUNCHER, new, new.launcher, old.launcher["image"])
-        has_same_worker_size = (new.gpus, new.cpu, new.memory, new.disk) == (old.gpus, old.cpu, old.memory, old.disk)
-        if has_same_worker_size and not new.preset:
+        if resources_of(new) == resources_of(old) and not new.preset:
             new.preset = old.preset
         runs_the_same = (new.main_words, new.image) == (old.main_words, old.image)
         if runs_the_same and "name" in new.filled_in[PORTAL] and "name" in self._filled_in[PORTAL]:
@@ -147,7 +146,7 @@ class EarlierRequest:
         preset = self._current_item(Preset, name)
         if not preset:
             return sizes
-        preset_sizes = {"gpus": preset.gpus, **format_resources(preset.cpu, preset.memory, preset.disk)}
+        preset_sizes = resources_of(preset)
         if preset_sizes.keys() - sizes.keys():
             return sizes
         overrides = {field: size for field, size in sizes.items() if size != preset_sizes.get(field)}

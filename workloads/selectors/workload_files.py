@@ -13,10 +13,11 @@ from tenants.models import Account
 from turnwell.documents import write_document
 from turnwell.quantities import format_cpu, format_duration, format_memory
 from turnwell.steps import format_prerequisite
-from workloads.models import DataMount, Workload, WorkloadGroup
+from workloads.models import DataMount, Preset, Workload, WorkloadGroup
 from workloads.models.spec_columns import SPEC_COLUMNS, plain_fields
 from workloads.selectors.environments import LAUNCHER
 from workloads.selectors.sharing import sharees_of
+from workloads.specs.gpus import GpuRequest
 from workloads.storage.pins import references_to_credentials, source_reference
 
 _ALWAYS_WRITTEN = "name", "kind", "command", "args", "env", "workers", "priority", "preemptible", "max_restarts"
@@ -63,7 +64,7 @@ def document_of(workload: Workload, submitter: Account | None = None) -> dict[st
         "project": workload.project.name,
         "pool": [pool_names[pool_id] for pool_id in workload.pool_ids],
         **{field: getattr(workload, field) for field in _ALWAYS_WRITTEN},
-        "resources": {"gpus": workload.gpus, **format_resources(workload.cpu, workload.memory, workload.disk)},
+        "resources": resources_of(workload),
         **{field: value for field, value in optional.items() if value},
         **_entrypoint_field(workload.keep_entrypoint),
         **plain_fields(workload),
@@ -96,6 +97,11 @@ def launcher_of(workload: Workload) -> dict[str, Any] | None:
 def _entrypoint_field(keep_entrypoint: bool | None) -> dict[str, bool]:
     """False is written too, since it overrides an environment's choice."""
     return {} if keep_entrypoint is None else {"keep_entrypoint": keep_entrypoint}
+
+
+def resources_of(row: Workload | Preset) -> dict[str, Any]:
+    """The `resources` of a file that asks for the same size."""
+    return GpuRequest.of(row).fields | format_resources(row.cpu, row.memory, row.disk)
 
 
 def format_resources(cpu: int | None, memory: int | None, disk: int | None) -> dict[str, str]:
@@ -140,6 +146,8 @@ def _simplify_value(name: str, value: Any) -> Any:
         return value[0]
     if name in _NUMBERS and re.fullmatch("0|[1-9][0-9]{0,8}", value or ""):
         return int(value)
+    if name == "gpus" and re.fullmatch(r"0\.[0-9]?[1-9]", value or ""):
+        return float(value)
     if name in _FLAGS:
         return {"true": True, "false": False}.get(value, value)
     return value

@@ -1,6 +1,6 @@
 """Environments, presets and templates, and the first steps of saving anything that belongs to a scope."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager
 from copy import copy
 from typing import Any, TypeVar
@@ -21,6 +21,7 @@ from turnwell.errors import Forbidden, Invalid
 from workloads.models import CodeArchive, Credential, DataSource, Environment, Preset, Template
 from workloads.services.personal_catalog import delete_personal_item, save_personal_item
 from workloads.specs.data import CredentialSpec, DataSourceSpec
+from workloads.specs.gpus import GpuRequest
 from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
 
 ItemSpec = EnvironmentSpec | PresetSpec | TemplateSpec | CredentialSpec | DataSourceSpec
@@ -33,7 +34,7 @@ def save_environment(
     principal: Principal, spec: EnvironmentSpec, mode: SaveMode, row: Environment | None = None
 ) -> Environment:
     values = spec.given("title", "image", "command", "keep_entrypoint", "env", "working_dir", "port", "use")
-    environment = _save(principal, Environment, spec, values, mode, row)
+    environment = _save(principal, Environment, spec, lambda _: values, mode, row)
     if not environment.image and not settings.LOCAL_BACKEND:
         raise Invalid.at("image", "An environment needs an image, such as nvcr.io/nvidia/nemo:25.02.")
     return environment
@@ -41,7 +42,17 @@ def save_environment(
 
 @transaction.atomic
 def save_preset(principal: Principal, spec: PresetSpec, mode: SaveMode, row: Preset | None = None) -> Preset:
-    return _save(principal, Preset, spec, spec.given("title", "gpus", "cpu", "memory", "disk"), mode, row)
+    return _save(principal, Preset, spec, lambda preset: _preset_values(preset, spec), mode, row)
+
+
+def _preset_values(preset: Preset, spec: PresetSpec) -> dict[str, Any]:
+    """`gpus` and `gpu_memory` are stored together, so a change to one needs the present value of the other."""
+    present = GpuRequest.of(preset)
+    given = spec.given("gpus", "gpu_memory")
+    gpus = given.get("gpus", present.named_gpus or None)
+    gpu = GpuRequest.from_fields(gpus, given.get("gpu_memory", None if gpus == 0 else present.gpu_memory))
+    changed = {name: value for name, value in gpu._asdict().items() if name in given or value != getattr(preset, name)}
+    return spec.given("title", "cpu", "memory", "disk") | changed
 
 
 @transaction.atomic
@@ -49,7 +60,7 @@ def save_template(principal: Principal, spec: TemplateSpec, mode: SaveMode, row:
     values = spec.given("title", "workload")
     if spec.workload:
         values["workload"] = spec.workload.model_dump(exclude_unset=True, exclude_none=True)
-    template = _save(principal, Template, spec, values, mode, row)
+    template = _save(principal, Template, spec, lambda _: values, mode, row)
     _retain_code(principal, template)
     return template
 
@@ -111,14 +122,14 @@ def _save(
     principal: Principal,
     model: type[CatalogItem],
     spec: EnvironmentSpec | PresetSpec | TemplateSpec,
-    values: Mapping[str, Any],
+    values_for: Callable[[CatalogItem], Mapping[str, Any]],
     mode: SaveMode,
     row: CatalogItem | None,
 ) -> CatalogItem:
     if row and spec.personal not in (None, row.is_personal):
         raise Invalid.at("personal", f"{row.name} stays personal, or shared. Make another {row.noun}.")
     if row.is_personal if row else spec.personal:
-        return save_personal_item(principal, model, spec, values, mode)
+        return save_personal_item(principal, model, spec, values_for, mode)
     try:
         principal.require_somewhere(Permission.MANAGE_CATALOG)
     except Forbidden as refusal:
@@ -127,7 +138,7 @@ def _save(
         advice = "To make one for yourself alone, give `personal: true`, or --personal."
         raise Forbidden(f"{refusal.detail} {advice}", permission=refusal.permission) from None
     item, scope = find_item_and_scope(principal, model.objects.shared(), spec, mode, row)
-    values = {**values, "scope": scope}
+    values = {**values_for(item), "scope": scope}
     with protecting_item(principal, item, values, fields=["scope", "use"]):
         lock_for_new_dependents()
         save_changes(principal, item, values, scope)

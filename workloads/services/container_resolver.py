@@ -10,6 +10,7 @@ from tenants.auth.principal import Principal
 from tenants.models import Scope
 from turnwell.errors import FieldErrors, Invalid, errors_under
 from turnwell.launchers import names_launcher
+from turnwell.quantities import WHOLE_GPU
 from workloads.backends.agent_setup import is_inside_code
 from workloads.backends.plans import MPI, RAY, SLURM, TORCH
 from workloads.models import Environment, Preset, Workload
@@ -17,6 +18,7 @@ from workloads.models.catalog import Use
 from workloads.models.workloads import WorkloadKind
 from workloads.selectors.catalog import choose_item
 from workloads.selectors.environments import LAUNCHER, PORTAL, WORKERS, inherited_values, paths_of
+from workloads.specs.gpus import GpuRequest
 from workloads.specs.workloads import ProgramSpec, ResourcesSpec, WorkloadSpec
 
 SSHD = ["/usr/sbin/sshd", "-De"]
@@ -32,7 +34,7 @@ _NO_PRESET = Preset()
 
 class _WorkerSize(NamedTuple):
     preset: str
-    gpus: int
+    gpu: GpuRequest
     cpu: int | None
     memory: int | None
     disk: int | None
@@ -65,7 +67,11 @@ class ContainerSpecResolver:
     def fill_in_resources(self, workload: Workload, spec: WorkloadSpec) -> None:
         size = self._size(workload, spec.resources)
         workload.preset = size.preset
-        workload.gpus = size.gpus
+        gpu = _for_gang(size.gpu, spec) if spec.workers > 1 or spec.launcher else size.gpu
+        workload.gpus = gpu.gpus
+        workload.gpu_part = gpu.gpu_part
+        workload.gpu_memory = gpu.gpu_memory
+        workload.is_sized_by_memory = gpu.is_sized_by_memory
         workload.cpu = size.cpu
         workload.memory = size.memory
         workload.disk = size.disk
@@ -101,7 +107,7 @@ class ContainerSpecResolver:
         if not command and not spec.script:
             raise Invalid.at("command", "Give the launcher's command, such as `mpirun python train.py`.")
         size = self._size(workload, spec.resources)
-        if size.gpus:
+        if size.gpu.gpus:
             raise Invalid.at("resources", "A launcher runs no ranks, so it has no GPUs. Give it only CPUs and memory.")
         workload.launcher = {
             "environment": environment.recorded_name,
@@ -132,14 +138,27 @@ class ContainerSpecResolver:
     def _size(self, workload: Workload, spec: ResourcesSpec) -> _WorkerSize:
         preset, warnings = self._choose_preset(spec.preset) if spec.preset else (_NO_PRESET, ())
         workload.notices += warnings
-        gpus = preset.gpus if spec.gpus is None else spec.gpus
+        with errors_under("resources"):
+            gpu = GpuRequest.of(preset).overridden_by(spec.gpus, spec.gpu_memory)
         return _WorkerSize(
             preset.recorded_name,
-            gpus,
+            gpu,
             cpu=spec.cpu or preset.cpu,
             memory=spec.memory or preset.memory,
             disk=spec.disk or preset.disk,
         )
+
+
+def _for_gang(gpu: GpuRequest, spec: WorkloadSpec) -> GpuRequest:
+    """Every worker of a gang has whole GPUs, so `gpu_memory` alone gives each of them one."""
+    if gpu.gpu_part < WHOLE_GPU:
+        advice = "use one worker" if spec.workers > 1 else "leave out `framework: mpi`"
+        raise Invalid.at(
+            "resources.gpus",
+            f"A part of a GPU is for a single worker, not for a gang. Ask for 1 GPU each, or {advice}. "
+            "To run many copies on parts of GPUs, use an array.",
+        )
+    return gpu._replace(is_sized_by_memory=False)
 
 
 def _use_of(spec: WorkloadSpec) -> Use:

@@ -4,7 +4,7 @@ A workload copies them, and the copy is checked against the project's policy and
 So they give no right, and nothing that others own can depend on them.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from core.db import locks
@@ -27,7 +27,7 @@ def save_personal_item(
     principal: Principal,
     model: type[Item],
     spec: EnvironmentSpec | PresetSpec | TemplateSpec,
-    values: Mapping[str, Any],
+    values_for: Callable[[Item], Mapping[str, Any]],
     mode: SaveMode,
 ) -> Item:
     """Call inside a transaction. The spec's `project` or `department` limits where the item can be used."""
@@ -42,12 +42,13 @@ def save_personal_item(
     found = find_existing(principal, own, spec.name, mode, f"personal {noun}")
     if not found and own.count() >= MAX_PERSONAL_ITEMS:
         raise Invalid.at("", f"You have {MAX_PERSONAL_ITEMS} personal {noun}s, which is the limit. Delete one first.")
+    item = found or model(name=spec.name, owner=principal.account)
+    values = values_for(item)
     if not found or spec.given("project", "department"):
         scope = resolve_scope(principal, spec)
         if not principal.can_within(Permission.SUBMIT, scope):
             principal.require(Permission.SUBMIT, scope)
         values = {**values, "scope": scope}
-    item = found or model(name=spec.name, owner=principal.account)
     _, changed = assign_fields(item, values)
     if changed:
         item.save()

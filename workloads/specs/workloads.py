@@ -17,7 +17,7 @@ from pydantic import (
     model_validator,
 )
 
-from quotas.specs.fields import Folder, Image, PriorityName
+from quotas.specs.fields import Folder, Image, LabelKey, PriorityName
 from quotas.specs.pod_settings import GPU_VARIABLES
 from tenants.specs.accounts import ScopedSpec
 from turnwell.arrays import MAX_TASKS
@@ -49,10 +49,10 @@ from turnwell.schema import (
 )
 from turnwell.steps import MAX_AFTER
 from workloads.specs.arrays import ARRAY_VARIABLES, Indexes, ValueLists
+from workloads.specs.gpus import Gpus
 from workloads.specs.requirements import Requirements
 from workloads.specs.steps import MAX_INPUTS, InputText, PrerequisiteSpec, distinct_folders, entry_list
 
-MAX_GPUS = 100_000
 MAX_WORKERS = 4096
 MAX_RESTARTS = 100
 MAX_BULK = 1000
@@ -128,7 +128,6 @@ CredentialReference = Annotated[
 ]
 Env = Annotated[Variables, AfterValidator(check_not_reserved)]
 Command = Annotated[CommandWords, AfterValidator(_check_command)]
-Gpus = Annotated[int, whole_number(0, MAX_GPUS)]
 Port = Annotated[int, whole_number(1, 65535)]
 MountPath = Annotated[Folder, AfterValidator(_check_mount_path)]
 Sharees = Annotated[list[Annotated[str, single_line(254)]], word_list, Field(max_length=200)]
@@ -187,7 +186,13 @@ class EnvironmentSpec(CatalogItemSpec):
 class PresetSpec(CatalogItemSpec):
     """A size of worker, which workloads name in `resources`."""
 
-    gpus: Gpus | None = Field(default=None, description="GPUs for each worker. Default: 0.")
+    gpus: Gpus | None = Field(
+        default=None,
+        description="GPUs for each worker, or a part of one such as 0.25. Default: what `gpu_memory` needs, or 0.",
+    )
+    gpu_memory: Memory | None = Field(
+        default=None, description="The least memory of each GPU, or of the part, such as 40GB. Default: any."
+    )
     cpu: Cpu | None = Field(
         default=None, description="CPUs for each worker, such as 4, 0.5 or 500m. Default: in proportion to the GPUs."
     )
@@ -205,7 +210,16 @@ class ResourcesSpec(Spec):
     null_is_absent = True
 
     preset: ItemReference | None = Field(default=None, description="A preset's name. The other fields override it.")
-    gpus: Gpus | None = Field(default=None, description="GPUs for each worker. Default: the preset's, or 0.")
+    gpus: Gpus | None = Field(
+        default=None,
+        description="GPUs for each worker. In a pool that shares GPUs, a single worker can have a part of one, in "
+        "hundredths: 0.25, 1/4 or 25%. Default: the preset's, what `gpu_memory` needs, or 0.",
+    )
+    gpu_memory: Memory | None = Field(
+        default=None,
+        description="The least memory of each GPU, or of the part, such as 40GB. Without `gpus` it gets as little of "
+        "one GPU as has that much, which is all of it in a pool that shares none. Default: the preset's, or any.",
+    )
     cpu: Cpu | None = Field(
         default=None,
         description="CPUs for each worker, such as 4, 0.5 or 500m. Default: the preset's, or in proportion to the "
@@ -291,8 +305,8 @@ class ProgramSpec(Spec):
     )
     resources: Annotated[ResourcesSpec, _or_text(ResourcesSpec)] = Field(
         default=ResourcesSpec(),
-        description="For each worker: gpus, cpu, memory and disk, or a preset's name. With `preset` inside the "
-        "mapping, the other fields override it. Default: 0 GPUs, and CPU and memory in proportion to the GPUs.",
+        description="For each worker: gpus, gpu_memory, cpu, memory and disk, or a preset's name. With `preset` inside "
+        "the mapping, the other fields override it. Default: 0 GPUs, and CPU and memory in proportion to the GPUs.",
     )
 
     @field_validator("script")
@@ -314,7 +328,7 @@ class PartialWorkload(ProgramSpec):
     pool: Names | None = Field(
         default=None,
         description="A pool's name, or a list in order of preference. Default: the project's pools, oldest first; for"
-        " work without GPUs, the pools without GPUs come first.",
+        " work without GPUs, the pools without GPUs come first, and with `resources.gpu_memory` the cheapest.",
     )
     working_dir: Folder | None = Field(
         default=None,
@@ -323,6 +337,11 @@ class PartialWorkload(ProgramSpec):
     )
     workers: Annotated[int, whole_number(1, MAX_WORKERS)] = Field(
         default=1, description="How many copies of the program start together. If one fails, all stop."
+    )
+    within: LabelKey | None = Field(
+        default=None,
+        description="A level of the pool's topology, named by its label's key. All workers must lie inside one of its "
+        "domains, such as one rack. Default: they span as few as they can.",
     )
     framework: (
         Annotated[

@@ -17,7 +17,7 @@ from workloads.models.workloads import JUPYTER, Priority, WorkloadKind
 from workloads.selectors.catalog import first_templates
 from workloads.selectors.earlier_requests import EarlierRequest, program_in
 from workloads.selectors.environments import LAUNCHER, WORKERS, inherited_values
-from workloads.selectors.workload_files import format_mount, format_resources
+from workloads.selectors.workload_files import format_mount, resources_of
 from workloads.specs.arrays import ARRAY_FIELDS
 from workloads.specs.workloads import TRAINING_ONLY_FIELDS
 from workloads.storage.lost_pins import lost_pins
@@ -354,7 +354,7 @@ class WorkloadForm(ProjectForm):
                     hints[name] = str(self.fields[name].prepare_value(value))
         preset = self._find_in_project(Preset, "preset")
         if preset:
-            hints |= {"gpus": str(preset.gpus), **format_resources(preset.cpu, preset.memory, preset.disk)}
+            hints |= {name: str(size) for name, size in resources_of(preset).items() if name in hints}
         return hints
 
     def _chosen_environment(self) -> Environment | None:

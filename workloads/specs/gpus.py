@@ -1,0 +1,58 @@
+"""What a workload or a preset asks of GPUs: how many, or what part of one, and with how much memory."""
+
+from typing import Annotated, Any, NamedTuple, Self
+
+from pydantic import PlainValidator, WithJsonSchema
+
+from turnwell.errors import Invalid
+from turnwell.gpu_amounts import GPUS_PATTERN, MAX_GPUS, parse_gpus, split_gpus
+from turnwell.quantities import WHOLE_GPU, as_gpus, format_memory
+
+_GPUS_SCHEMA = {
+    "type": ["number", "string"],
+    "minimum": 0,
+    "maximum": MAX_GPUS,
+    "pattern": f"^{GPUS_PATTERN}$",
+    "examples": [2, 0.25],
+}
+Gpus = Annotated[int | float, PlainValidator(parse_gpus), WithJsonSchema(_GPUS_SCHEMA)]
+
+
+class GpuRequest(NamedTuple):
+    """The columns of these names in `Workload` and `Preset`."""
+
+    gpus: int = 0
+    gpu_part: int = WHOLE_GPU
+    gpu_memory: int | None = None
+    is_sized_by_memory: bool = False
+
+    @classmethod
+    def of(cls, row: Any) -> Self:
+        """The part that a pool has worked out from `gpu_memory` is not what was asked for, and is left out."""
+        part = WHOLE_GPU if row.is_sized_by_memory else row.gpu_part
+        return cls(row.gpus, part, row.gpu_memory, row.is_sized_by_memory)
+
+    @classmethod
+    def from_fields(cls, gpus: float | None, gpu_memory: int | None) -> Self:
+        if gpus is None:
+            return cls(1, WHOLE_GPU, gpu_memory, is_sized_by_memory=True) if gpu_memory else cls()
+        if gpu_memory and not gpus:
+            raise Invalid.at("gpus", "GPU memory needs a GPU. Leave out `gpus` or `gpu_memory`, or ask for 1 or more.")
+        return cls(*split_gpus(gpus), gpu_memory)
+
+    @property
+    def named_gpus(self) -> int | float | None:
+        """The `gpus` of a file. None where `gpu_memory` decides it."""
+        return None if self.is_sized_by_memory else as_gpus(self.gpus * self.gpu_part)
+
+    @property
+    def fields(self) -> dict[str, int | float | str]:
+        """As a file has them."""
+        fields = {"gpus": self.named_gpus, "gpu_memory": self.gpu_memory and format_memory(self.gpu_memory)}
+        return {name: value for name, value in fields.items() if value is not None}
+
+    def overridden_by(self, gpus: float | None, gpu_memory: int | None) -> Self:
+        """With 0 GPUs the memory goes too, and memory alone gives a GPU to a request that has none."""
+        if gpus is None:
+            gpus = self.named_gpus or None
+        return self.from_fields(gpus, gpu_memory or (None if gpus == 0 else self.gpu_memory))
