@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict
 
 from django.db import models
 from django.db.models import F, Q
-from django.db.models.functions import Lower
+from django.db.models.functions import Cast, Coalesce, Lower
 from django.utils import timezone
 
 from quotas.models import Pool
@@ -21,7 +21,7 @@ from tenants.models.installation import random_key
 from tenants.models.quantities import CpuField, MemoryField, SecondsField
 from turnwell.arrays import split_task_id
 from turnwell.errors import Conflict, NotFound, quoted
-from turnwell.quantities import WHOLE_GPU
+from turnwell.quantities import WHOLE_GPU, as_gpus
 from workloads.models.code import CodeArchive
 from workloads.models.relations import CredentialBinding, DataMount, PoolChoice, Sharee, WorkloadGroup, pin_of
 from workloads.models.steps import Input, Prerequisite, describe_wait
@@ -60,7 +60,8 @@ REQUEST_FIELDS = (
     "within",
 )
 read_request_fields = attrgetter(*REQUEST_FIELDS)  # of a workload, or of a row with those columns
-TOTAL_GPUS = F("gpus") * F("workers")
+TOTAL_GPUS = Cast("gpus", models.BigIntegerField()) * F("workers") * F("gpu_part")  # in hundredths, to sort by
+COUNTED_USAGE = Coalesce("usage_gpus", "counted_gpus", output_field=models.FloatField())  # `Workload.counted_usage`
 IS_TASK = Q(array_index__isnull=False)
 IS_TRIAL = Q(group__isnull=False, is_array=False, array_index=None)
 NO_HOME = "no-home"  # the kind of the timeline entry that says why a workspace has no home folder
@@ -250,6 +251,7 @@ class Workload(models.Model):
 
     approval_scope = models.ForeignKey(Scope, models.PROTECT, null=True, related_name="+")  # whose rule applies
     counted_gpus = models.PositiveIntegerField(default=0)  # the most that any of its pools would charge
+    usage_gpus = models.FloatField(null=True, default=None)  # the most that usage would count, where that differs
     approval_path = models.TextField(blank=True)  # where its project was when the rules were read
     approval_reason = models.TextField(blank=True)
     approval_expires_at = models.DateTimeField(null=True)
@@ -309,7 +311,7 @@ class Workload(models.Model):
                 fields=["checkpoint_source"], condition=Q(checkpoint_source__isnull=False), name="workloads_by_store"
             ),
             models.Index(Lower("name"), "id", name="workloads_by_name"),
-            models.Index(TOTAL_GPUS, "id", name="workloads_by_size"),
+            models.Index(TOTAL_GPUS, "id", name="workloads_by_gpus"),
             models.Index(fields=["created_at", "id"], name="workloads_by_submission"),
             models.Index(fields=["ended_at", "id"], condition=Q(ended_at__isnull=False), name="workloads_by_end"),
             *(
@@ -527,8 +529,13 @@ class Workload(models.Model):
         return f"Worker {member}" if self.workers > 1 or self.launcher else "It"
 
     @property
-    def total_gpus(self) -> int:
-        return self.gpus * self.workers
+    def total_gpus(self) -> int | float:
+        return as_gpus(self.gpus * self.gpu_part * self.workers)
+
+    @property
+    def counted_usage(self) -> float:
+        """The GPUs that approval rules and personal limits count for it before it has a pool."""
+        return self.counted_gpus if self.usage_gpus is None else self.usage_gpus
 
     @property
     def is_final(self) -> bool:

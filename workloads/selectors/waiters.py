@@ -14,7 +14,7 @@ from workloads.models import QueueEntry, Workload
 from workloads.specs.states import State
 
 _SHOWN_COLUMNS = [
-    *("key", "name", "gpus", "workers", "reason"),
+    *("key", "name", "gpus", "gpu_part", "workers", "reason"),
     *(f"{relation}__{column}" for relation in ("project", "requester") for column in ("name", "title")),
 ]
 
