@@ -19,6 +19,7 @@ class NodeState:
     offered: Resources  # its capacity, less its unhealthy devices and what other people's pods take
     usable: bool = True
     unhealthy: Resources = NOTHING
+    domains: tuple[str, ...] = field(default=(), kw_only=True)  # its label for each level of the topology, or ""
 
     exists: bool = field(init=False)  # False for a node that an autoscaler could add
     number: int = field(default=0, init=False)  # breaks ties

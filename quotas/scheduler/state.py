@@ -39,6 +39,7 @@ class SchedulingRules:
     hold_after: float = DEFAULT_HOLD_AFTER_SECONDS
     half_life: float = 0  # of what branches have borrowed; with 0, the past does not count
     fabric: Extras = ()  # what every worker of a gang takes of its node
+    topology: tuple[str, ...] = ()  # the label keys of the network's levels, the widest first
 
 
 class PoolState:
