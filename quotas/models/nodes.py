@@ -35,6 +35,8 @@ class Node(models.Model):
     unhealthy = models.JSONField(default=dict, db_default={})
     missing = models.JSONField(default=dict, db_default={})
     missing_since = models.DateTimeField(null=True, default=None)
+    # By resource, the `DeviceKind` of its MIG slices and time-sliced replicas. None if it has only whole GPUs.
+    slices = models.JSONField(null=True, default=None)
     foreign = models.JSONField(default=dict)
     foreign_pods = models.JSONField(default=list)
     ready = models.BooleanField(default=True)

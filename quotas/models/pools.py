@@ -51,6 +51,7 @@ class Pool(Renamable):
     annotations = models.JSONField(default=dict, db_default={})
     pod_patch = models.JSONField(default=dict, db_default={})
 
+    node_slices = models.JSONField(null=True, default=None)  # a node's `slices`, for the nodes that an autoscaler adds
     # These two are copied from the pool's `Node` rows, so that a launch need not read those.
     names_are_hostnames = models.BooleanField(default=False, db_default=False)  # each hostname label is its node's name
     has_gke_gpus = models.BooleanField(default=False, db_default=False)

@@ -64,6 +64,10 @@ class Attempt(models.Model):
     gpu_index = models.PositiveSmallIntegerField(null=True, default=None)
     # The backend's key for that GPU, from just before the attempt's launch until the attempt has let go of it.
     shared_gpu = models.CharField(max_length=40, blank=True, default="", db_default="")
+    # In a pool with MIG slices or replicas: the resource that its pods ask for, and the name of the slice, if it is one.
+    # `gpus` and `charge` then count such devices.
+    gpu_resource = models.CharField(max_length=317, blank=True, default="", db_default="")
+    gpu_slice = models.CharField(max_length=200, blank=True, default="", db_default="")
     launcher_cpu = models.PositiveIntegerField(null=True, default=None)
     launcher_memory = models.PositiveBigIntegerField(null=True, default=None)
     # What each worker and the launcher take of a node's further resources, such as disk, by Kubernetes' names.
