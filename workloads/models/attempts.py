@@ -64,7 +64,7 @@ class Attempt(models.Model):
     gpu_index = models.PositiveSmallIntegerField(null=True, default=None)
     # The backend's key for that GPU, from just before the attempt's launch until the attempt has let go of it.
     shared_gpu = models.CharField(max_length=40, blank=True, default="", db_default="")
-    # In a pool with MIG slices or replicas: the resource that its pods ask for, and the name of the slice, if it is one.
+    # In a pool with MIG slices or replicas: the resource that its pods ask for, and the name of its slice, if any.
     # `gpus` and `charge` then count such devices.
     gpu_resource = models.CharField(max_length=317, blank=True, default="", db_default="")
     gpu_slice = models.CharField(max_length=200, blank=True, default="", db_default="")
