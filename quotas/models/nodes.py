@@ -37,6 +37,7 @@ class Node(models.Model):
     missing_since = models.DateTimeField(null=True, default=None)
     # By resource, the `DeviceKind` of its MIG slices and time-sliced replicas. None if it has only whole GPUs.
     slices = models.JSONField(null=True, default=None)
+    gpu_memory = models.PositiveBigIntegerField(null=True, default=None)  # of each GPU, if its devices or labels say
     foreign = models.JSONField(default=dict)
     foreign_pods = models.JSONField(default=list)
     ready = models.BooleanField(default=True)

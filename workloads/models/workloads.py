@@ -251,6 +251,7 @@ class Workload(models.Model):
 
     approval_scope = models.ForeignKey(Scope, models.PROTECT, null=True, related_name="+")  # whose rule applies
     counted_gpus = models.PositiveIntegerField(default=0)  # the most that any of its pools would charge
+    counted_part = models.FloatField(null=True, default=None)  # in GPUs: what it counts as, where that is not whole
     usage_gpus = models.FloatField(null=True, default=None)  # the most that usage would count, where that differs
     approval_path = models.TextField(blank=True)  # where its project was when the rules were read
     approval_reason = models.TextField(blank=True)
