@@ -33,6 +33,10 @@ rules:
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, delete]}
   # For gangs in a pool whose fabric has `compute_domain`.
   - {apiGroups: [resource.nvidia.com], resources: [computedomains], verbs: [create]}
+  # For pools with a `device_class`.
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [create]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [create, list, watch, delete]}
   # Volumes
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [create, get, list, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [create, get, list, patch, delete]}

@@ -29,14 +29,21 @@ REQUIRED_VERBS = {  # by API group and resource
     ("rbac.authorization.k8s.io", "roles"): "create get delete",
     ("rbac.authorization.k8s.io", "rolebindings"): "create get delete",
 }
+DRA_VERBS = {
+    ("resource.k8s.io", "deviceclasses"): "list watch",
+    ("resource.k8s.io", "resourceslices"): "list watch",
+    ("resource.k8s.io", "resourceclaimtemplates"): "create",
+    ("resource.k8s.io", "resourceclaims"): "create list watch delete",
+}
 # The chart gives these processes' service accounts only what they use. The web server's has every permission.
 _NARROW_ACCOUNT_SUFFIXES = "-worker", "-watcher", "-sweep"
 
 
-def check_permissions(api: KubernetesApi) -> Finding:
+def check_permissions(api: KubernetesApi, *, uses_dra: bool = False) -> Finding:
     account = _account_name(api)
     missing = defaultdict(list)
-    for (group, resource), verbs in REQUIRED_VERBS.items():
+    required = REQUIRED_VERBS | DRA_VERBS if uses_dra else REQUIRED_VERBS
+    for (group, resource), verbs in required.items():
         for verb in verbs.split():
             if not _is_allowed(api, verb=verb, group=group, resource=resource):
                 missing[resource].append(verb)

@@ -205,6 +205,7 @@ class AttemptPlan:
     # A pod without an assigned UID leaves its user and its volumes' group to the platform. None asks the namespace.
     platform_sets_ids: bool | None = False
     gpu_resource: str = "nvidia.com/gpu"
+    device_class: str = ""  # under DRA. GPUs then come by claims, and not as `gpu_resource`
     selector: Mapping[str, str] = field(default_factory=dict)
     tolerations: tuple[Mapping[str, Any], ...] = ()
 

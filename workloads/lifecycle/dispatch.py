@@ -117,6 +117,7 @@ def plan_of(attempt: Attempt, key: str = "") -> AttemptPlan:
         platform_sets_ids=attempt.cluster.platform_sets_ids,
         opens_metadata=pool.instance_metadata == "open",
         gpu_resource=pool.gpu_resource,
+        device_class=pool.device_class,
         selector=pool.selector,
         tolerations=tuple(pool.pod_tolerations),
     )

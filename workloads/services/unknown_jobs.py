@@ -97,7 +97,7 @@ def _save_unknown_jobs(cluster: Cluster, found: list[UnknownAttempt]) -> None:
 
     rows = Workload.objects.filter(key__in={attempt.workload for attempt in found}).select_related("project")
     installation = installation_key()
-    gpu_resources = set(Pool.objects.filter(cluster=cluster).values_list("gpu_resource", flat=True))
+    gpu_resources = {pool.counted_resource for pool in Pool.objects.filter(cluster=cluster)}
     # Anybody can set a label, so one that names a workload counts only in the namespace where that would run.
     workloads = {(namespace_of(workload.project, installation), workload.key): workload.pk for workload in rows}
     stale_jobs = {(job.namespace, job.key): job for job in cluster.unknown_jobs.all()}

@@ -3,6 +3,8 @@
 watcher:
   - {apiGroups: [""], resources: [nodes, pods, events], verbs: [list, watch]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list, watch]}
+  # Under DRA, to count the GPUs and what others have claimed of them.
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices, resourceclaims], verbs: [list, watch]}
   # The watcher follows logs, since a kubelet serves only what came after their last rotation.
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
 
@@ -10,6 +12,7 @@ sweep:
   # To find the objects that ended attempts have left behind. A worker deletes them.
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [batch], resources: [jobs], verbs: [list]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [list]}
   # To recognise the platform, and to suggest the pools that suit it.
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list]}
@@ -32,6 +35,8 @@ worker:
   - {apiGroups: [""], resources: [pods/exec], verbs: [get, create]}
   - {apiGroups: [""], resources: [configmaps, secrets, services], verbs: [create]}
   - {apiGroups: [resource.nvidia.com], resources: [computedomains], verbs: [create]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [create]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [create, list, delete]}
   # For projects' cloud identities.
   - {apiGroups: [""], resources: [serviceaccounts], verbs: [create, get, patch]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create]}
@@ -52,6 +57,9 @@ web:
   - {apiGroups: [""], resources: [pods/exec, pods/portforward], verbs: [get, create]}
   - {apiGroups: [""], resources: [configmaps, secrets, services], verbs: [create]}
   - {apiGroups: [resource.nvidia.com], resources: [computedomains], verbs: [create]}
+  - {apiGroups: [resource.k8s.io], resources: [deviceclasses, resourceslices], verbs: [list, watch]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaimtemplates], verbs: [create]}
+  - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [create, list, watch, delete]}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [create, get, list, patch, delete]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list]}

@@ -8,7 +8,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from portal.doctor import clusters
-from portal.doctor.permissions import REQUIRED_VERBS
+from portal.doctor.permissions import DRA_VERBS, REQUIRED_VERBS
 from portal.doctor.pools import check_pools
 from quotas.models import Cluster, Pool
 from quotas.specs.node_reports import NodeReport
@@ -31,7 +31,7 @@ def test_the_permissions_that_are_checked_are_those_that_are_granted():
         ("", "configmaps", "get"),
     }
     for_nvl72 = {("resource.nvidia.com", "computedomains", "create")}  # a gang that needs it says so
-    checked = {(*key, verb) for key, verbs in REQUIRED_VERBS.items() for verb in verbs.split()}
+    checked = {(*key, verb) for key, verbs in (REQUIRED_VERBS | DRA_VERBS).items() for verb in verbs.split()}
     assert checked | for_suggestions | for_nvl72 == granted
 
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from quotas.scheduler.work import NEW_NODE
-from workloads.backends.kubernetes import driver_paths, logs, manifests, scripts, status, streams
+from workloads.backends.kubernetes import driver_paths, gpu_claims, logs, manifests, scripts, status, streams
 from workloads.backends.kubernetes.admission import Admission
 from workloads.backends.kubernetes.adoption import BoundNamespaces
 from workloads.backends.kubernetes.agent_containers import REPORTS_DIR
@@ -54,6 +54,10 @@ from workloads.backends.protocol import (
 
 _SIDECAR_GRACE_SECONDS = 2
 _SENDER_THREADS = 8  # how many of a gang's pods are sent their code at once
+_MISSING_APIS = {
+    "computedomains": "its pool's fabric needs NVIDIA's DRA driver, which the cluster lacks",
+    "resourceclaimtemplates": "its pool's device_class needs DRA, which the cluster does not serve",
+}
 
 
 class KubernetesBackend:
@@ -178,7 +182,7 @@ class KubernetesBackend:
 
         dependents = manifests.dependents(self.installation, plan, with_network_policy=has_network_policies)
         # Most pods need only the Secret of their variables, and a container waits for that by itself.
-        needs_dependents_first = plan.is_gang or bool(plan.inputs.registry_logins)
+        needs_dependents_first = plan.is_gang or bool(plan.inputs.registry_logins) or gpu_claims.needs_template(plan)
         manifest["spec"]["suspend"] = needs_dependents_first and bool(dependents)
         created_job = self.api.create(collection_path("jobs", plan.namespace), manifest)
         job = created_job or self._find_job(plan)
@@ -201,9 +205,9 @@ class KubernetesBackend:
         try:
             self.api.create(path, manifests.owned_by(job, dependent.manifest))
         except ApiNotFound:
-            if dependent.resource != "computedomains":
+            if dependent.resource not in _MISSING_APIS:
                 raise
-            raise Denied("its pool's fabric needs NVIDIA's DRA driver, which the cluster lacks") from None
+            raise Denied(_MISSING_APIS[dependent.resource]) from None
 
     def _prepare_namespace(self, plan: AttemptPlan) -> bool:
         """Returns whether the namespace has Turnwell's NetworkPolicies."""

@@ -5,7 +5,7 @@ import json
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from workloads.backends.kubernetes import fabric_claims, pods, service_accounts, ssh
+from workloads.backends.kubernetes import fabric_claims, gpu_claims, pods, service_accounts, ssh
 from workloads.backends.kubernetes.api import Json
 from workloads.backends.kubernetes.names import (
     ATTEMPT_LABEL,
@@ -42,7 +42,7 @@ def launcher_job(installation: str, plan: AttemptPlan) -> Json:
 
 
 def dependents(installation: str, plan: AttemptPlan, *, with_network_policy: bool) -> list[OwnedObject]:
-    """The Service, NetworkPolicy, ComputeDomain and Secrets that the attempt's pods need."""
+    """The Service, NetworkPolicy, ComputeDomain, claim template and Secrets that the attempt's pods need."""
     metadata = {"name": job_name(installation, plan.key)}
     pod_labels = {INSTALLATION_LABEL: installation, ATTEMPT_LABEL: plan.key}
     objects = []
@@ -55,6 +55,8 @@ def dependents(installation: str, plan: AttemptPlan, *, with_network_policy: boo
         objects.append(OwnedObject("networkpolicies", {"metadata": metadata, "spec": spec}))
     if plan.workers > 1 and plan.fabric.compute_domain:
         objects.append(OwnedObject("computedomains", fabric_claims.compute_domain(installation, plan)))
+    if gpu_claims.needs_template(plan):
+        objects.append(OwnedObject("resourceclaimtemplates", gpu_claims.claim_template(installation, plan)))
     secret_data = pods.secret_values(plan)
     if plan.launcher:
         secret_data |= ssh.generate_files(worker_hosts(installation, plan), slots=plan.processes)

@@ -39,10 +39,16 @@ _OWN_CONTAINERS = (
 
 ALL_JOBS_PATH = "/apis/batch/v1/jobs"
 ALL_PODS_PATH = "/api/v1/pods"
+_DRA = "apis/resource.k8s.io/v1"
+ALL_RESOURCE_CLAIMS_PATH = f"/{_DRA}/resourceclaims"
+DEVICE_CLASSES_PATH = f"/{_DRA}/deviceclasses"
+RESOURCE_SLICES_PATH = f"/{_DRA}/resourceslices"
 _API_GROUPS = {
     "computedomains": "apis/resource.nvidia.com/v1beta1",
     "jobs": "apis/batch/v1",
     "networkpolicies": "apis/networking.k8s.io/v1",
+    "resourceclaims": _DRA,
+    "resourceclaimtemplates": _DRA,
     "roles": "apis/rbac.authorization.k8s.io/v1",
     "rolebindings": "apis/rbac.authorization.k8s.io/v1",
 }

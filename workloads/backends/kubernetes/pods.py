@@ -22,6 +22,7 @@ from workloads.backends.kubernetes import (
     agent_containers,
     driver_paths,
     fabric_claims,
+    gpu_claims,
     names,
     scripts,
     ssh,
@@ -94,6 +95,8 @@ class _PodSpecBuilder:
         self.rank_variables = () if self.is_launcher else frameworks.rank_variables(plan)
         self.memory = format_memory(self.program.resources.memory)
         self.claims = fabric_claims.pod_claims(installation, plan) if self.uses_fabric else []
+        if not self.is_launcher:
+            self.claims += gpu_claims.pod_claims(installation, plan)
         self.home_dir = plan.env.get("HOME", HOME_FOLDER) if plan.is_workspace else ""
         self.agent_config = agent_containers.pod_agent_config(plan, self.home_dir, self.program.resources.disk)
         if plan.framework == SLURM:
@@ -292,7 +295,7 @@ class _PodSpecBuilder:
         if program.keep_entrypoint:  # a container's `command` replaces the entrypoint, and its `args` are passed to it
             args = [*command, *args]
             command = []
-        devices: dict[str, int | str] = {plan.gpu_resource: program.resources.gpus}
+        devices: dict[str, int | str] = {} if plan.device_class else {plan.gpu_resource: program.resources.gpus}
         if self.uses_fabric:
             devices |= plan.fabric.resources
         container = self._program_container(without_empty(devices), hide_gpus=not program.resources.gpus)

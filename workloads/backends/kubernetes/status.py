@@ -10,6 +10,7 @@ from workloads.backends.agent.reports import FinalReport
 from workloads.backends.kubernetes import evictions
 from workloads.backends.kubernetes.api import Json, KubernetesApi
 from workloads.backends.kubernetes.container_sizes import size_of
+from workloads.backends.kubernetes.gpu_claims import GPU_CLAIM
 from workloads.backends.kubernetes.names import (
     AGENT_CONTAINER,
     GIT_CONTAINER_PREFIX,
@@ -32,6 +33,7 @@ from workloads.backends.protocol import FailureReason, Observation, Phase, Worke
 EventLister = Callable[[Json], list[Json]]
 
 REFUSAL_DELAY = timedelta(seconds=3)  # A younger Job usually lacks its pods only because they have yet to be made.
+SILENT_SCHEDULER_DELAY = timedelta(seconds=30)
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "ImageInspectError", "RegistryUnavailable")
 _ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
@@ -53,15 +55,17 @@ def observe_job(job: Json | None, pods: list[Json], members: int, events_of: Eve
     exists = job is not None and not is_being_deleted(job)
     is_gated = any(pod["spec"].get("schedulingGates") or _awaits_start_signal(pod) for pod in pods)
     is_held = is_gated or bool(pods_awaiting_release(pods))
+    copies = job["spec"].get("parallelism", 1) if job else 1
     return Observation(
-        workers={member: worker_status(pod, events_of) for member, pod in pods_by_member.items()},
+        workers={member: worker_status(pod, events_of, copies) for member, pod in pods_by_member.items()},
         exists=exists,
         assembled=exists and is_held and len(pods_by_member) == members,
         absent=status_without_pod(job, events_of) if exists and len(pods_by_member) < members else None,
     )
 
 
-def worker_status(pod: Json, events_of: EventLister) -> WorkerStatus:
+def worker_status(pod: Json, events_of: EventLister, copies: int = 1) -> WorkerStatus:
+    """`copies` is how many such pods the attempt has."""
     pod_phase = pod.get("status", {}).get("phase")
     state = container_state(pod)
     terminated = state.get("terminated", {})
@@ -86,7 +90,7 @@ def worker_status(pod: Json, events_of: EventLister) -> WorkerStatus:
         if not diagnosis.reason and not started_at:
             diagnosis = _diagnose_init_container(pod) or diagnosis
     elif not diagnosis.reason and phase is Phase.PENDING:
-        diagnosis = _diagnose_wait(pod, events_of)
+        diagnosis = _diagnose_claims(pod, events_of, copies) or _diagnose_wait(pod, events_of)
 
     return WorkerStatus(
         phase=phase,
@@ -327,9 +331,6 @@ def _diagnose_wait(pod: Json, events_of: EventLister) -> _Diagnosis:
     nominated_node = pod.get("status", {}).get("nominatedNodeName")
     if nominated_node and not node_of(pod):
         return _Diagnosis(message=f"it waits for pods of lower priority to leave {nominated_node}")
-    missing_claim = _missing_claim(pod, events_of)
-    if missing_claim:
-        return _Diagnosis(FailureReason.STUCK, f"a claim of its pool's fabric cannot be made: {missing_claim}")
     scheduling = find_condition(pod, "PodScheduled", status="False")
     if scheduling and scheduling.get("reason") == "Unschedulable":
         return _Diagnosis(FailureReason.MISPLACED, scheduling.get("message", ""))
@@ -356,10 +357,44 @@ def _diagnose_wait(pod: Json, events_of: EventLister) -> _Diagnosis:
     return _Diagnosis()
 
 
+def _diagnose_claims(pod: Json, events_of: EventLister, copies: int) -> _Diagnosis | None:
+    """None unless a resource claim holds the pod back."""
+    claims = {claim["name"]: claim for claim in pod.get("spec", {}).get("resourceClaims") or []}
+    if not claims:
+        return None
+    failure = _missing_claim(pod, events_of)
+    if failure.startswith(f"PodResourceClaim {GPU_CLAIM}:"):
+        namespace = pod["metadata"]["namespace"]
+        refused = status_after(refusal_from(failure, namespace=namespace, subject="its claim for GPUs", copies=copies))
+        return _Diagnosis(refused.failure_reason, refused.message)
+    if failure:
+        return _Diagnosis(FailureReason.STUCK, f"a claim of its pool's fabric cannot be made: {failure}")
+    if GPU_CLAIM not in claims:
+        return None
+    if node_of(pod):
+        events = [] if has_started(container_state(pod, RESTORE_CONTAINER)) else events_of(pod)
+        if not events or events[-1].get("reason") != "FailedPrepareDynamicResources":
+            return None
+        # A fabric's claim is not prepared until the whole gang has arrived, which is no failure.
+        reason = FailureReason.STUCK if len(claims) == 1 else None
+        return _Diagnosis(reason, f"the DRA driver has not prepared its devices: {events[-1].get('message', '')}")
+    scheduling = find_condition(pod, "PodScheduled", status="False")
+    if scheduling and "cannot allocate all claims" in scheduling.get("message", ""):
+        cause = "its claim waits for devices that other claims still hold, or that the DRA driver has withdrawn"
+        return _Diagnosis(FailureReason.MISPLACED, cause)
+    # kube-scheduler says nothing at all about a pod whose claim does not exist.
+    shared_claim = claims[GPU_CLAIM].get("resourceClaimName")
+    if shared_claim and not scheduling and _age_of(_created_at(pod)) > SILENT_SCHEDULER_DELAY:
+        return _Diagnosis(
+            FailureReason.MISPLACED, f"it waits for its GPU's claim, {shared_claim}, which may be deleted"
+        )
+    return None
+
+
 def _missing_claim(pod: Json, events_of: EventLister) -> str:
     """Why a resource claim was not made from its template. Kubernetes says so only in events."""
-    claims = pod.get("spec", {}).get("resourceClaims") or []
-    if len(claims) <= len(pod.get("status", {}).get("resourceClaimStatuses") or []):
+    templated = [claim for claim in pod["spec"]["resourceClaims"] if "resourceClaimTemplateName" in claim]
+    if len(templated) <= len(pod.get("status", {}).get("resourceClaimStatuses") or []):
         return ""
     failures = [event for event in events_of(pod) if event.get("reason") == "FailedResourceClaimCreation"]
     return failures[-1].get("message", "") if failures else ""

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from quotas.specs.node_reports import HOSTNAME_LABEL
-from workloads.backends.kubernetes import nodes, status
+from workloads.backends.kubernetes import gpu_claims, nodes, status
 from workloads.backends.kubernetes.api import Json, KubernetesApi
 from workloads.backends.kubernetes.names import (
     ALL_JOBS_PATH,
     ALL_PODS_PATH,
+    ALL_RESOURCE_CLAIMS_PATH,
     ATTEMPT_LABEL,
     INSTALLATION_LABEL,
     WORKLOAD_LABEL,
@@ -19,6 +20,7 @@ from workloads.backends.kubernetes.names import (
     job_name,
     object_path,
 )
+from workloads.backends.protocol import Denied
 
 _MAX_KEYS_IN_SELECTOR = 100
 
@@ -53,8 +55,10 @@ def list_unknown_attempts(api: KubernetesApi, installation: str, keys: Collectio
 
     jobs = list_by_attempt(ALL_JOBS_PATH)
     pods = list_by_attempt(ALL_PODS_PATH)
+    has_claims = any(gpu_claims.claim_names(pod) for own_pods in pods.values() for pod in own_pods)
+    claims = _own_claims(api, installation) if has_claims else {}
     return [
-        _summarize(installation, namespace, key, jobs=jobs[namespace, key], pods=pods[namespace, key])
+        _summarize(installation, namespace, key, jobs=jobs[namespace, key], pods=pods[namespace, key], claims=claims)
         for namespace, key in jobs | pods
     ]
 
@@ -67,7 +71,28 @@ def delete_attempt_objects(api: KubernetesApi, installation: str, namespace: str
             api.delete(object_path(resource, item), item)
 
 
-def _summarize(installation: str, namespace: str, key: str, *, jobs: list[Json], pods: list[Json]) -> UnknownAttempt:
+def _own_claims(api: KubernetesApi, installation: str) -> dict[tuple[str, str], Counter[str]]:
+    """What each of the installation's resource claims asks for, by its namespace and name."""
+    try:
+        claims = api.items(ALL_RESOURCE_CLAIMS_PATH, labelSelector=f"{INSTALLATION_LABEL}={installation}")
+    except Denied:
+        return {}
+    return {
+        (claim["metadata"]["namespace"], claim["metadata"]["name"]): gpu_claims.claim_requests(claim)
+        for claim in claims
+    }
+
+
+def _summarize(
+    installation: str,
+    namespace: str,
+    key: str,
+    *,
+    jobs: list[Json],
+    pods: list[Json],
+    claims: dict[tuple[str, str], Counter[str]],
+) -> UnknownAttempt:
+    """Takes the claims that it counts out of `claims`, so that a shared one counts once."""
     metadata = min(jobs or pods, key=lambda item: item["metadata"]["name"])["metadata"]
     live_pods = [pod for pod in pods if not status.has_ended(pod)]
     load: dict[str, Counter[str]] = defaultdict(Counter)
@@ -75,6 +100,8 @@ def _summarize(installation: str, namespace: str, key: str, *, jobs: list[Json],
         node = status.node_of(pod) or _pinned_node(pod)
         if node:
             load[node].update(nodes.pod_requests(pod))
+            for name in gpu_claims.claim_names(pod):
+                load[node].update(claims.pop((namespace, name), {}))
     return UnknownAttempt(
         namespace=namespace,
         key=key,

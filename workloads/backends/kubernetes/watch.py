@@ -1,4 +1,4 @@
-"""Lists and watches a cluster's nodes, pods and Jobs, through silence, expired versions and broken connections."""
+"""Lists and watches a cluster's nodes, pods, Jobs and DRA objects, through silence and broken connections."""
 
 import io
 import json
@@ -12,9 +12,26 @@ from urllib3 import BaseHTTPResponse
 
 from quotas.specs.node_reports import NodeReport
 from workloads.backends.kubernetes.api import ApiExpired, ApiThrottled, Json, KubernetesApi, error_for_status
-from workloads.backends.kubernetes.names import ALL_JOBS_PATH, ALL_PODS_PATH, ATTEMPT_LABEL, INSTALLATION_LABEL
+from workloads.backends.kubernetes.device_objects import (
+    Claim,
+    DeviceClass,
+    Slice,
+    allocated_claim,
+    device_class,
+    resource_slice,
+)
+from workloads.backends.kubernetes.device_supply import DeviceSupply
+from workloads.backends.kubernetes.names import (
+    ALL_JOBS_PATH,
+    ALL_PODS_PATH,
+    ALL_RESOURCE_CLAIMS_PATH,
+    ATTEMPT_LABEL,
+    DEVICE_CLASSES_PATH,
+    INSTALLATION_LABEL,
+    RESOURCE_SLICES_PATH,
+)
 from workloads.backends.kubernetes.nodes import ForeignPod, foreign_pod, node_report, preempts_below, with_foreign_pods
-from workloads.backends.protocol import BackendError, WatchListener
+from workloads.backends.protocol import BackendError, Denied, WatchListener
 
 WATCH_SECONDS = 30  # the server ends each watch after this long
 SILENCE_SECONDS = 40  # so a connection that is silent for longer is dead
@@ -33,7 +50,7 @@ class AttemptDigest(NamedTuple):
 
 
 # As much of an object as is needed to tell whether a change to it matters.
-Digest = AttemptDigest | NodeReport | ForeignPod
+Digest = AttemptDigest | NodeReport | ForeignPod | DeviceClass | Slice | Claim
 
 
 class Reflector(threading.Thread):
@@ -134,8 +151,37 @@ class Reflector(threading.Thread):
             self.watch.has_news.set()
 
 
+class OptionalReflector(Reflector):
+    """For a kind that an older cluster lacks, or that an older role may not read. Work goes on without it."""
+
+    is_refused = False
+
+    def _list(self) -> None:
+        try:
+            super()._list()
+        except Denied:
+            self._set_refused(True)
+            self._record_contact()
+            self.watch.stopping.wait(WATCH_SECONDS)
+        else:
+            self._set_refused(False)
+
+    def _watch(self) -> None:
+        try:
+            super()._watch()
+        except Denied:
+            self.version = ""
+            self.watch.stopping.wait(RETRY_SECONDS)
+
+    def _set_refused(self, is_refused: bool) -> None:
+        with self.watch.lock:
+            if is_refused != self.is_refused:
+                self.is_refused = is_refused
+                self.watch.record_change(None)
+
+
 class Watch:
-    """Collects the changes that its three reflectors see, and reports them to a listener from one thread."""
+    """Collects the changes that its reflectors see, and reports them to a listener from one thread."""
 
     def __init__(self, api: KubernetesApi, installation: str, stopping: threading.Event) -> None:
         self.api = api
@@ -154,7 +200,12 @@ class Watch:
         self.pods = Reflector(self, ALL_PODS_PATH, self._pod_digest, fieldSelector=live_pods)
         own_jobs = f"{INSTALLATION_LABEL}={installation}"
         self.jobs = Reflector(self, ALL_JOBS_PATH, self._job_digest, labelSelector=own_jobs)
-        self.reflectors = (self.nodes, self.pods, self.jobs)
+        self.classes = OptionalReflector(self, DEVICE_CLASSES_PATH, device_class)
+        self.slices = OptionalReflector(self, RESOURCE_SLICES_PATH, resource_slice)
+        others = f"{INSTALLATION_LABEL}!={installation}"
+        self.claims = OptionalReflector(self, ALL_RESOURCE_CLAIMS_PATH, allocated_claim, labelSelector=others)
+        self.device_supply = DeviceSupply()
+        self.reflectors = (self.nodes, self.pods, self.jobs, self.classes, self.slices, self.claims)
 
     def run(self, listener: WatchListener) -> None:
         for reflector in self.reflectors:
@@ -215,7 +266,15 @@ class Watch:
             self.nodes_changed = False
             reports = [digest for digest in self.nodes.digests.values() if isinstance(digest, NodeReport)]
             foreign_pods = [digest for digest in self.pods.digests.values() if isinstance(digest, ForeignPod)]
-        listener.on_nodes_changed(with_foreign_pods(reports, foreign_pods, self.preempted_below))
+            classes = [digest for digest in self.classes.digests.values() if isinstance(digest, DeviceClass)]
+            slices = [digest for digest in self.slices.digests.values() if isinstance(digest, Slice)]
+            claims = [digest for digest in self.claims.digests.values() if isinstance(digest, Claim)]
+            if self.classes.is_refused or self.slices.is_refused or self.claims.is_refused:
+                slices = []  # without all three, devices that are taken could count as free
+        supply = self.device_supply
+        supply.update(classes, slices, claims)
+        pods = supply.add_to_pods(foreign_pods, self.preempted_below)
+        listener.on_nodes_changed(with_foreign_pods(supply.add_to_nodes(reports), pods, self.preempted_below))
 
     def _attempt_key(self, item: Json) -> str | None:
         labels = item["metadata"].get("labels", {})
