@@ -103,6 +103,7 @@ class Attempt(models.Model):
     fell_back = models.BooleanField(default=False)
     # If it was preempted in order to be moved, the nodes on which room is kept for the workload's next attempt.
     moves_to = models.JSONField(null=True, default=None)
+    moves_to_gpu = models.PositiveSmallIntegerField(null=True, default=None)  # for a part, its `gpu_index` there
     was_signalled = models.BooleanField(default=False)
     ended_at = models.DateTimeField(null=True)
 

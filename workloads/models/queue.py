@@ -49,6 +49,7 @@ class QueueEntry(models.Model):
 
     reservation_kind = models.CharField(max_length=8, choices=ReservationKind, blank=True)
     nodes = models.JSONField(default=list)  # the reserved nodes, one for each member
+    gpu_index = models.PositiveSmallIntegerField(null=True, default=None)  # of a nominated part, as on an attempt
     # Ids of workloads. For a hold, those that backfill it; for a nomination, those whose holds it may owe room to.
     related_ids = models.JSONField(default=list)
     hold_granted_at = models.FloatField(null=True, default=None)  # as a Unix timestamp
