@@ -67,6 +67,7 @@ def build_agent_config(
         shows_event_files=storage.shows_event_files,
         pip=plan.inputs.pip,
         pip_pins=plan.inputs.pip_pins,
+        is_task=plan.inputs.is_task,
         outputs=outputs,
         max_file_size=storage.max_file_size,
         max_output_size=storage.max_output_size,

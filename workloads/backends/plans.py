@@ -150,6 +150,7 @@ class LaunchInputs:
     config_files: Mapping[str, str] = field(default_factory=dict)  # contents, by the variable that is to hold the path
     pip: str | list[str] | None = None  # the path of a requirements file in the code, or its lines
     pip_pins: list[str] | None = None  # the versions that an earlier attempt has resolved
+    is_task: bool = False  # of an array, whose tasks must agree on those versions
     service_account: KubernetesServiceAccountSpec | None = None
 
     @property

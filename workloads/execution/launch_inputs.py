@@ -163,6 +163,7 @@ def _resolve_inputs(attempt: Attempt, batch: LaunchBatchCache) -> LaunchInputs:
         storage=_storage_plan(attempt),
         pip=workload.pip,
         pip_pins=workload.pip_resolved,
+        is_task=workload.is_task,
         config_files=secrets.config_files,
         service_account=KubernetesServiceAccountSpec.parse(service_account) if service_account else None,
     )

@@ -7,6 +7,7 @@ from django.db import transaction
 from turnwell.errors import Invalid
 from workloads import logs
 from workloads.backends.protocol import WorkerStatus
+from workloads.execution.task_pins import array_packages, lock_pins
 from workloads.lifecycle.transitions import lock_workload
 from workloads.logs.masking import Masker
 from workloads.models import Attempt
@@ -17,7 +18,7 @@ MAX_PINS_LENGTH = 48 * 1024  # they travel to each later pod in a variable
 
 @transaction.atomic
 def pin_packages(attempt: Attempt, pins: list[str]) -> list[str]:
-    """Returns the pins that count, which are those of the first worker to report."""
+    """Returns the pins that count, which are those of the first worker to report, in any task of an array."""
     workload = lock_workload(attempt.workload)
     if not workload.pip:
         raise Invalid.at("", "This workload has no `pip`.")
@@ -25,7 +26,11 @@ def pin_packages(attempt: Attempt, pins: list[str]) -> list[str]:
         if sum(map(len, pins)) > MAX_PINS_LENGTH:
             raise Invalid.at("", f"Their list is longer than {MAX_PINS_LENGTH // 1024} KiB.")
         masker = logs.masker_for(attempt.pk, attempt.key)
-        workload.pip_resolved = [_with_masked_address(pin, masker) for pin in pins]
+        if workload.is_task:
+            lock_pins(workload)
+            workload.pip_resolved = array_packages(workload)
+        if workload.pip_resolved is None:
+            workload.pip_resolved = [_with_masked_address(pin, masker) for pin in pins]
         workload.save(update_fields=["pip_resolved"])
     return workload.pip_resolved
 

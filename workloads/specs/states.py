@@ -107,7 +107,7 @@ class Outcome(models.TextChoices):
     DRAINED = "drained"
     HUNG = "hung"
     UNSTORED = "unstored"  # its program succeeded, and its files could not all be stored
-    CODE_CHANGED = "code_changed"  # somebody pushed while a gang's workers were checking a branch out
+    CODE_CHANGED = "code_changed"  # somebody pushed while workers or tasks were checking a branch out
     UNRECORDED = "unrecorded"  # it ended after the backup from which the portal was restored
 
 

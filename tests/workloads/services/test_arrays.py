@@ -8,7 +8,10 @@ from events.models import Notification
 from tenants.models import Grant
 from tenants.services.hand_over import Succession
 from tests.support.cast import SLEEP, python
+from workloads.backends.protocol import Phase, WorkerStatus
+from workloads.execution.git_commits import pin_commits
 from workloads.execution.launch_inputs import launch_inputs_for
+from workloads.execution.packages import pin_packages
 from workloads.lifecycle.arrays import reconcile_array
 from workloads.lifecycle.dispatch import plan_of
 from workloads.models import QueueEntry, Workload
@@ -211,6 +214,19 @@ def test_a_later_task_gets_the_commit_and_the_packages_of_the_first(cast, worker
     inputs = launch_inputs_for(plan_of(attempt), attempt).inputs
     assert (inputs.mounts[0].source.commit, inputs.pip_pins) == ("c" * 40, ["small==1"])
     assert cast.owner.workload(f"{key}_1")["commits"] == {"repo": "c" * 40}
+
+
+def test_tasks_that_start_together_agree_on_the_commit_and_the_packages(cast, workers):
+    key = submit(cast.owner, array="0-2", pip=["small"])["id"]
+    workers.schedule()
+    attempts = [task(key, index).attempts.get() for index in (2, 0, 1)]
+    assert launch_inputs_for(plan_of(attempts[0]), attempts[0]).inputs.is_task
+    for attempt, commit in zip(attempts, "aba", strict=True):
+        with transaction.atomic():
+            pin_commits(attempt, [WorkerStatus(Phase.RUNNING, commits={"repo": commit * 40})])
+        assert pin_packages(attempt, [f"small==1+{commit}"]) == ["small==1+a"]
+    assert [task(key, index).commits for index in range(3)] == [{"repo": "a" * 40}] * 3
+    assert [attempt.outcome for attempt in attempts] == ["", "code_changed", ""]
 
 
 def test_a_workload_resumes_from_a_task_by_its_index(cast):

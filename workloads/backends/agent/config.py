@@ -45,6 +45,7 @@ class AgentConfig:
     shows_event_files: bool = False  # this is a TensorBoard workspace
     pip: str | list[str] | None = None
     pip_pins: list[str] | None = None  # the versions that an earlier attempt has resolved
+    is_task: bool = False  # of an array, whose tasks must agree on those versions
     outputs: list[OutputFolder] = field(default_factory=list)
     max_file_size: int = 2**62
     max_output_size: int = 2**62

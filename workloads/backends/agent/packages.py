@@ -50,7 +50,7 @@ class Packages:
             "requirements": config.pip,
             "code_dir": config.code_dir,
             "pins": config.pip_pins,
-            "awaits_agreement": config.is_gang and self.needs_report,
+            "awaits_agreement": (config.is_gang or config.is_task) and self.needs_report,
         }
         write_atomically(self.folder / REQUEST_FILE, json.dumps(request))
 

@@ -23,7 +23,7 @@ for folder in $PATH; do
   case $folder in */turnwell-launchers/bin) continue ;; esac
   [ ! -f "$program" ] || [ ! -x "$program" ] || exec "$program" "$@"
 done
-echo "${0##*/}: command not found" >&2
+echo "${0##*/}: command not found. Add it to the workload's pip field: in a gang, 'command -v' always finds it." >&2
 exit 127
 """
 _BASH_FUNCTIONS = """\
