@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, TextIO
 import click
 
 from turnwell.ambiguous_numbers import refuse_ambiguous_decimal
-from turnwell.cli.files import FILE, read_file
+from turnwell.cli.files import FILE, naming_file, read_file
 from turnwell.cli.output import json_option, print_json, print_line, print_note, print_table
 from turnwell.cli.portal import connection_of, get_client
 from turnwell.errors import Invalid, Refusal
@@ -21,9 +21,11 @@ from turnwell.quantities import format_count, parse_duration_or_zero
 if TYPE_CHECKING:
     from portal.simulator.figures import LeftOutJob, ReplayFigures
     from portal.simulator.jobs import JobRow
+    from portal.simulator.nodes import NodeRow
     from portal.simulator.replay import Replay
     from portal.simulator.site import SimulatedSite
     from portal.simulator.usage import RecordedUsage
+    from portal.sitefile.specs import SiteFile
 
 _OUTPUT = click.Path(dir_okay=False, writable=True)
 _MAX_REASONS_SHOWN = 10
@@ -49,6 +51,7 @@ def _parse_seconds(text: str) -> float:
 
 @click.command()
 @click.option("--site", "site_path", type=FILE, help="The site file. With --history, only the changes to try.")
+@click.option("--nodes", "nodes_path", type=FILE, help="The CSV file of nodes, with their sizes and labels.")
 @click.option("--jobs", "jobs_path", type=FILE, help="The CSV file of jobs to replay.")
 @click.option("--history", metavar="TIME", help="Instead of --jobs, replay this much history, such as 30d.")
 @click.option("--runs", "runs_path", type=_OUTPUT, help="Write every attempt to this CSV file.")
@@ -64,6 +67,7 @@ def _parse_seconds(text: str) -> float:
 @json_option
 def simulate(
     site_path: str | None,
+    nodes_path: str | None,
     jobs_path: str | None,
     history: str | None,
     runs_path: str | None,
@@ -80,8 +84,16 @@ def simulate(
 
     if bool(jobs_path) == bool(history) or (jobs_path and not site_path):
         raise click.UsageError("Give --site and --jobs, or --history with or without --site.")
-    _check_output_paths(inputs=[site_path, jobs_path], outputs=[runs_path, html_path])
-    inputs = _read_inputs(site_path=site_path, jobs_path=jobs_path, history=history)
+    input_paths = [site_path, nodes_path, jobs_path]
+    if input_paths.count("-") > 1:
+        raise click.UsageError("Only one of --site, --nodes and --jobs can be standard input.")
+    _check_output_paths(inputs=input_paths, outputs=[runs_path, html_path])
+    if history:
+        inputs = _read_history(site_path, nodes_path, history)
+    else:
+        assert site_path
+        assert jobs_path
+        inputs = _read_files(site_path, nodes_path, jobs_path)
 
     result = _replay(inputs.site, inputs.jobs, restart_cost, "Replaying")
     present = result
@@ -124,35 +136,66 @@ def _check_output_paths(*, inputs: list[str | None], outputs: list[str | None]) 
         taken.add(real_path)
 
 
-def _read_inputs(*, site_path: str | None, jobs_path: str | None, history: str | None) -> _Inputs:
-    from portal.simulator.descriptions import describe_site_changes
-    from portal.simulator.jobs import MAX_BYTES, read_jobs
-    from portal.simulator.omissions import unreplayed_changes, unreplayed_rules
+def _read_files(site_path: str, nodes_path: str | None, jobs_path: str) -> _Inputs:
+    from portal.simulator.jobs import read_jobs
+    from portal.simulator.omissions import unlabelled_levels, unreplayed_rules
+    from portal.simulator.site import build_site
+    from portal.sitefile.specs import parse_site
+
+    site_file = parse_site(read_file(site_path))
+    site = build_site([site_file], _read_nodes_file(nodes_path, [site_file]))
+    with naming_file(jobs_path):
+        jobs = read_jobs(_read_csv_bytes(jobs_path))
+    return _Inputs(site, jobs, unreplayed_rules(site_file) + unlabelled_levels(site))
+
+
+def _read_history(site_path: str | None, nodes_path: str | None, history: str) -> _Inputs:
+    from portal.simulator.descriptions import describe_listed_nodes, describe_site_changes
+    from portal.simulator.jobs import read_jobs
+    from portal.simulator.nodes import read_nodes
+    from portal.simulator.omissions import unlabelled_levels, unreplayed_changes
     from portal.simulator.site import build_site
     from portal.simulator.usage import RecordedUsage
     from portal.sitefile.specs import parse_site
 
     changes = [parse_site(read_file(site_path))] if site_path else []
-    if history:
-        portal = connection_of(get_client())
-        present = parse_site(portal.call("GET", "history/site/"))
-        with portal.stream("GET", "history/jobs/", None, {"last": history}) as response:
-            jobs_file = response.read()
-        return _Inputs(
-            site=build_site([present, *changes]),
-            jobs=read_jobs(jobs_file),
-            not_replayed=unreplayed_changes(changes[0], present) if changes else [],
-            baseline=build_site([present]) if changes else None,
-            usage=RecordedUsage.of_history(jobs_file, response.headers),
-            changes=describe_site_changes(changes[0], present) if changes else [],
-        )
-    site = build_site(changes)
-    try:
-        with click.open_file(jobs_path or "-", "rb") as file:
-            return _Inputs(site, read_jobs(file.read(MAX_BYTES + 1)), unreplayed_rules(changes[0]))
-    except Invalid as invalid:
-        source = "standard input" if jobs_path == "-" else jobs_path
-        raise Refusal(f"{source}: {invalid.detail}") from None
+    portal = connection_of(get_client())
+    present = parse_site(portal.call("GET", "history/site/"))
+    nodes = _read_nodes_file(nodes_path, [present, *changes])
+    real_nodes = []
+    if any(pool.topology for pool in present.pools):
+        with portal.stream("GET", "history/nodes/", None, {}) as response:
+            real_nodes = read_nodes(response.read(), [pool.name for pool in present.pools])
+    with portal.stream("GET", "history/jobs/", None, {"last": history}) as response:
+        jobs_file = response.read()
+    site = build_site([present, *changes], nodes, real_nodes=real_nodes)
+    return _Inputs(
+        site=site,
+        jobs=read_jobs(jobs_file),
+        not_replayed=(unreplayed_changes(changes[0], present) if changes else []) + unlabelled_levels(site),
+        baseline=build_site([present], real_nodes=real_nodes) if changes or nodes else None,
+        usage=RecordedUsage.of_history(jobs_file, response.headers),
+        changes=describe_listed_nodes(nodes, site) + (describe_site_changes(changes[0], present) if changes else []),
+    )
+
+
+def _read_nodes_file(path: str | None, site_files: "list[SiteFile]") -> "list[NodeRow]":
+    from portal.simulator.nodes import read_nodes
+
+    if not path:
+        return []
+    with naming_file(path):
+        nodes = read_nodes(_read_csv_bytes(path), [pool.name for file in site_files for pool in file.pools])
+        if not nodes:
+            raise Invalid.at("", "The file lists no node. Add a line for each, under the header.")
+    return nodes
+
+
+def _read_csv_bytes(path: str) -> bytes:
+    from portal.simulator.csv_file import MAX_BYTES
+
+    with click.open_file(path, "rb") as file:
+        return file.read(MAX_BYTES + 1)
 
 
 def _replay(site: "SimulatedSite", jobs: "list[JobRow]", restart_cost: float, label: str) -> "Replay":

@@ -1,4 +1,4 @@
-"""The API that exports the portal's own past, as the site file and the jobs file that `turnwell simulate` reads."""
+"""The API that exports the portal's own past, as the site, nodes and jobs files that `turnwell simulate` reads."""
 
 from datetime import timedelta
 
@@ -12,7 +12,7 @@ from rest_framework.response import Response
 from core.api import BaseAPIView
 from core.http.csv_exports import csv_response
 from core.http.handlers import spec_parameters
-from portal.simulator.history import JOB_COLUMNS, batches_of_jobs, present_site
+from portal.simulator.history import JOB_COLUMNS, batches_of_jobs, present_nodes, present_site
 from portal.simulator.usage import SINCE_HEADER, UNTIL_HEADER
 from portal.sitefile.specs import SiteFile
 from tenants.auth.callers import principal_of
@@ -37,6 +37,16 @@ class HistorySiteView(BaseAPIView):
     def get(self, request: Request) -> Response:
         principal_of(request).require_administrator(_PURPOSE)
         return Response(present_site())
+
+
+class HistoryNodesView(BaseAPIView):
+    """The pools' nodes as they are now, with the labels of their `topology`. For administrators."""
+
+    @extend_schema(summary="Get the nodes of a replay", responses={(200, "text/csv"): str})
+    def get(self, request: Request) -> StreamingHttpResponse:
+        principal_of(request).require_administrator(_PURPOSE)
+        header, *rows = present_nodes()
+        return csv_response(request, header, [rows], {}, line_end="\n")
 
 
 class HistoryJobsView(BaseAPIView):

@@ -1,11 +1,14 @@
 """Puts into words what a replay tries: its changes to the site, and its period."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
+from portal.simulator.nodes import NodeRow
 from portal.simulator.omissions import REPLAYED_FIELDS
+from portal.simulator.site import SimulatedSite
 from portal.sitefile.specs import SiteFile
+from turnwell.quantities import format_count
 from turnwell.schema import Spec
 
 Values = Mapping[str, Any]
@@ -38,6 +41,16 @@ def describe_quota_change(kind: str, name: str, pool: str, before: Values | None
 
 def describe_node_change(pool: str, before: int, after: int) -> str:
     return f"Pool {pool}: {', '.join(_differences({'nodes': before}, {'nodes': after}))}"
+
+
+def describe_listed_nodes(nodes: Iterable[NodeRow], site: SimulatedSite) -> list[str]:
+    """One line for each pool whose nodes come from a nodes file."""
+    pools = [site.pools[name] for name in dict.fromkeys(node.pool for node in nodes)]
+    return [
+        f"Pool {pool.name}: {format_count(len(pool.nodes), 'node')} from the nodes file, "
+        f"with {format_count(pool.capacity, pool.shapes.unit)}"
+        for pool in pools
+    ]
 
 
 def describe_site_changes(changes: SiteFile, present: SiteFile) -> list[str]:
@@ -87,4 +100,6 @@ def _differences(before: Values, given: Values, prefix: str = "") -> Iterator[st
 def _format_value(value: object) -> str:
     if value is None or isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, list):
+        return " > ".join(value) or "none"
     return repr(value).removesuffix(".0") if isinstance(value, float) else str(value)

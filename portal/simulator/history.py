@@ -11,14 +11,16 @@ from django.db.models.functions import Coalesce
 
 from core.http.csv_exports import Row, iterate_batches
 from portal.simulator.jobs import OPTIONAL_COLUMNS, REQUIRED_COLUMNS
+from portal.simulator.nodes import NODE_COLUMNS
 from portal.simulator.usage import CHARGED_COLUMN
 from quotas.api.branches import DepartmentSerializer, ProjectSerializer
 from quotas.api.pools import PoolSerializer, ResourcesSerializer
-from quotas.models import Pool, Quota, TemporaryQuota
+from quotas.models import Node, Pool, Quota, TemporaryQuota
+from quotas.models.nodes import installed_amounts
 from quotas.scheduler.resources import Resources
 from quotas.selectors.pool_state import empty_pool_state
 from tenants.models import Scope
-from turnwell.quantities import format_cpu, format_memory
+from turnwell.quantities import MIN_MEMORY, WHOLE_GPU, as_gpus, format_cpu, format_memory
 from workloads.accounting.ledger import TimeSpan
 from workloads.models import Attempt, Workload
 from workloads.models.relations import PoolChoice, pool_choices_by_workload
@@ -28,7 +30,7 @@ _WORKLOAD_FIELDS = (
     *("pk", "key", "project_name", "person", "ran_before_decision"),
     *("created_at", "decided_at", "time_limit", "ran_for", "priority", "preemptible"),
     *("pool_id", "has_pool_choices", "workers", "gpus", "cpu", "memory"),
-    *("array_index", "has_prerequisites"),
+    *("array_index", "has_prerequisites", "is_sized_by_memory", "within"),
 )
 
 
@@ -63,6 +65,28 @@ def replayed_nodes(pool: Pool) -> ReplayedNodes:
     return ReplayedNodes(pool.max_nodes or round(sum(map(units_in, sizes.elements())) / units_in(size)), size)
 
 
+def present_nodes() -> list[Row]:
+    """The pools' nodes as a nodes file, from its header on. It has the labels that any pool's `topology` names."""
+    pools = Pool.objects.in_use().in_bulk()
+    label_keys = {key.lower(): key for pool in pools.values() for key in pool.topology}
+    keys = [key for name, key in label_keys.items() if name not in NODE_COLUMNS]
+    rows: list[Row] = [(*NODE_COLUMNS, *keys)]
+    names = Counter[str]()
+    nodes = Node.objects.filter(pool__in=pools).order_by("pool", "name")
+    for name, pool_id, offered, unhealthy, labels in nodes.values_list(
+        "name", "pool", "offered", "unhealthy", "labels"
+    ):
+        pool = pools[pool_id]
+        size = pool.resources(installed_amounts(offered, unhealthy))
+        if size.cpu <= 0 or size.memory < MIN_MEMORY:  # it has not reported its size yet
+            continue
+        names[name] += 1
+        unique_name = name if names[name] == 1 else f"{name}_{names[name]}"  # two clusters may use the same name
+        amounts = size.gpus, format_cpu(size.cpu), format_memory(size.memory)
+        rows.append((unique_name, pool.name, *amounts, *(labels.get(key, "") for key in keys)))
+    return rows
+
+
 def pools_sharing_work(stretch: TimeSpan, pool_ids: Collection[int]) -> set[int]:
     """These pools, and all that a change to them can reach through work that could run in more than one."""
     choices = PoolChoice.objects.filter(workload__in=stretch.attempts().values("workload"))
@@ -79,20 +103,24 @@ def count_jobs(stretch: TimeSpan, pool_ids: Collection[int]) -> int:
 
 @dataclass
 class _TimeInPeriod:
-    """A workload's attempts, as far as they lie inside the period. All are in seconds."""
+    """A workload's attempts, as far as they lie inside the period. Times are in seconds."""
 
     queued_at: float = inf  # from the period's start
     held: float = 0  # from admission to the end, as Usage counts it
     charged: float = 0  # times the GPUs that Usage charges
     uncounted: float = 0  # what a live attempt has run, also before the period. `Workload.ran_for` lacks it
+    pool_id: int = 0  # of the latest attempt
+    gpu_part: int = WHOLE_GPU  # likewise
 
 
 def _times_in_period(stretch: TimeSpan, workload_ids: Sequence[int]) -> dict[int, _TimeInPeriod]:
     times: dict[int, _TimeInPeriod] = defaultdict(_TimeInPeriod)
     attempts = stretch.attempts().filter(workload__in=workload_ids)
-    fields = "workload_id", "waited", "charges_gpus", "admitted_at", "ended_at", "charged"
-    for attempt in attempts.annotate(charged=stretch.charged).values_list(*fields, named=True):
+    fields = "workload_id", "waited", "charges_gpus", "admitted_at", "ended_at", "charged", "pool_id", "gpu_part"
+    for attempt in attempts.annotate(charged=stretch.charged).order_by("pk").values_list(*fields, named=True):
         time_in_period = times[attempt.workload_id]
+        time_in_period.pool_id = attempt.pool_id
+        time_in_period.gpu_part = attempt.gpu_part
         end = min(attempt.ended_at or stretch.until, stretch.until)
         queued_at = (attempt.admitted_at - stretch.since).total_seconds() - attempt.waited
         time_in_period.queued_at = min(time_in_period.queued_at, queued_at)
@@ -137,6 +165,8 @@ def _job_rows(stretch: TimeSpan, workloads: Sequence[Any], pool_names: dict[int,
         if submitted < 0 or workload.array_index is not None or workload.has_prerequisites:
             submitted = max(0, time_in_period.queued_at)
         pool_ids = pool_choices.get(workload.pk, [workload.pool_id])
+        if workload.is_sized_by_memory:  # another pool would have given it another part
+            pool_ids = [time_in_period.pool_id]
         time_limit = None
         if workload.time_limit:
             # A job that took the same time as it really did has as much of its limit left as it really had.
@@ -148,7 +178,7 @@ def _job_rows(stretch: TimeSpan, workloads: Sequence[Any], pool_names: dict[int,
             "submit_s": f"{submitted:.3f}",
             "duration_s": f"{time_in_period.held:.3f}",
             "workers": workload.workers,
-            "gpus": workload.gpus,
+            "gpus": as_gpus(workload.gpus * time_in_period.gpu_part),
             "pool": " ".join(pool_names[pool_id] for pool_id in pool_ids if pool_id in pool_names),
             "priority": workload.priority,
             "preemptible": str(workload.preemptible).lower(),
@@ -156,6 +186,7 @@ def _job_rows(stretch: TimeSpan, workloads: Sequence[Any], pool_names: dict[int,
             "cpu": workload.cpu and format_cpu(workload.cpu),
             "memory": workload.memory and format_memory(workload.memory),
             "person": workload.person,
+            "within": workload.within,
             CHARGED_COLUMN: f"{time_in_period.charged:.3f}",
         }
 

@@ -3,13 +3,24 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from portal.simulator.site import given_values
+from portal.simulator.site import SimulatedSite, given_values
 from portal.sitefile.specs import SiteFile
 
 # What `build_site` reads of each section.
 _BRANCH_FIELDS = {"name", "quota", "archived"}
 REPLAYED_FIELDS = {
-    "pools": {"name", "nodes", "node", "max_nodes", "uncharged", "min_runtime", "hold_after", "borrowing_half_life"},
+    "pools": {
+        "name",
+        "nodes",
+        "node",
+        "max_nodes",
+        "uncharged",
+        "min_runtime",
+        "hold_after",
+        "borrowing_half_life",
+        "gpu_sharing",
+        "topology",
+    },
     "departments": {*_BRANCH_FIELDS, "parent"},
     "projects": {*_BRANCH_FIELDS, "department"},
 }
@@ -33,6 +44,16 @@ def unreplayed_changes(changes: SiteFile, present: SiteFile) -> list[str]:
     """The paths of all the changes that make no difference to a replay."""
     settings = _unreplayed_settings(changes, present)
     return [setting.path for setting in settings if _differs(setting.value, setting.present_value)]
+
+
+def unlabelled_levels(site: SimulatedSite) -> list[str]:
+    """The paths of the levels of a `topology` for which none of the pool's nodes has a label."""
+    return [
+        f"pools.{pool.name}.topology.{key}"
+        for pool in site.pools.values()
+        for level, key in enumerate(pool.rules.topology)
+        if not any(node.domains[level] for node in pool.nodes.values())
+    ]
 
 
 def _unreplayed_settings(site: SiteFile, present: SiteFile) -> Iterator[_Setting]:

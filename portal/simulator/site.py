@@ -4,9 +4,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from portal.simulator.nodes import NodeRow
 from portal.sitefile.specs import SiteFile, parents_first
 from quotas.rules.quota_tree import QuotaNode, check_quota_tree
 from quotas.scheduler.nodes import NodeState
+from quotas.scheduler.resources import Resources
 from quotas.scheduler.sizing import declared_node
 from quotas.scheduler.state import DEFAULT_HOLD_AFTER_SECONDS, PoolState, SchedulingRules
 from quotas.scheduler.tree import QuotaTreeNode
@@ -35,8 +37,14 @@ class SimulatedSite:
     projects: dict[str, SimulatedProject]
 
 
-def build_site(files: Sequence[SiteFile]) -> SimulatedSite:
-    """Errors name places in the last file."""
+def build_site(
+    files: Sequence[SiteFile], nodes: Sequence[NodeRow] = (), *, real_nodes: Sequence[NodeRow] = ()
+) -> SimulatedSite:
+    """Errors name places in the last file.
+
+    A pool that has any of `nodes` has just those. Any other has as many nodes as the files declare, of the declared
+    size, with the labels of its `real_nodes`.
+    """
     list(parents_first(files[-1].departments))  # so that a cycle is named by its place in that file
     built_in = [DepartmentSpec(name=DEFAULT_DEPARTMENT)]
     pools = _merge_section("pools", (file.pools for file in files))
@@ -47,7 +55,7 @@ def build_site(files: Sequence[SiteFile]) -> SimulatedSite:
     branches = _build_branches(pools, departments, projects)
     numbered_projects = enumerate(projects.items(), start=len(departments))
     return SimulatedSite(
-        pools={name: _build_pool(pool, branches[name]) for name, pool in pools.items()},
+        pools={name: _build_pool(pool, branches[name], nodes, real_nodes) for name, pool in pools.items()},
         projects={name: SimulatedProject(key, project["name"]) for key, (name, project) in numbered_projects},
     )
 
@@ -138,16 +146,13 @@ def _department_of(kind: str, scope: _Entry, departments: _Section) -> str | Non
     return department["name"]
 
 
-def _build_pool(entry: _Entry, branches: dict[int, QuotaTreeNode]) -> PoolState:
+def _build_pool(
+    entry: _Entry, branches: dict[int, QuotaTreeNode], listed: Sequence[NodeRow], real_nodes: Sequence[NodeRow]
+) -> PoolState:
     name = entry["name"]
     node = entry.get("node") or {}
     uncharged = entry.get("uncharged") or {}
-    declared_count = 1 if entry.get("nodes") is None else entry["nodes"]
-    node_count = entry.get("max_nodes") or declared_count
     size = declared_node(gpus=node.get("gpus"), cpu=node.get("cpu"), memory=node.get("memory"))
-    if node_count and not size:
-        advice = "A replay needs `nodes`, and their size, such as {gpus: 8, cpu: 96, memory: 768Gi}."
-        raise Invalid.at(f"{entry['path']}node", advice)
     rules = SchedulingRules(
         node=size,
         uncharged_cpu=uncharged.get("cpu"),
@@ -155,6 +160,36 @@ def _build_pool(entry: _Entry, branches: dict[int, QuotaTreeNode]) -> PoolState:
         min_runtime=entry.get("min_runtime") or 0,
         hold_after=entry.get("hold_after") or DEFAULT_HOLD_AFTER_SECONDS,
         half_life=entry.get("borrowing_half_life") or 0,
+        topology=tuple(key.lower() for key in entry.get("topology") or ()),
     )
-    nodes = [NodeState(f"{name}-{number}", size, size) for number in range(1, node_count + 1)] if size else []
+    nodes = [
+        NodeState(row.name, row.size, row.size, domains=_domains_of(row, rules))
+        for row in listed
+        if row.pool == name.lower()
+    ]
+    if not nodes:
+        layout = sorted(_domains_of(row, rules) for row in real_nodes if row.pool == name.lower())
+        nodes = _declared_nodes(entry, size, layout)
     return PoolState(name, nodes, branches, rules)
+
+
+def _domains_of(row: NodeRow, rules: SchedulingRules) -> tuple[str, ...]:
+    return tuple(row.labels.get(key, "") for key in rules.topology)
+
+
+def _declared_nodes(entry: _Entry, size: Resources | None, layout: Sequence[tuple[str, ...]]) -> list[NodeState]:
+    """`layout` has the domains of the real nodes. Nodes beyond those are laid out likewise, in new domains."""
+    declared_count = 1 if entry.get("nodes") is None else entry["nodes"]
+    count = entry.get("max_nodes") or declared_count
+    if not count:
+        return []
+    if not size:
+        advice = "A replay needs `nodes`, and their size, such as {gpus: 8, cpu: 96, memory: 768Gi}."
+        raise Invalid.at(f"{entry['path']}node", f"{advice} Or list the pool's nodes in a file, for --nodes.")
+    layout = layout or [("",) * len(entry.get("topology") or ())]
+    nodes = []
+    for index in range(count):
+        copy, place = divmod(index, len(layout))
+        domains = tuple(f"{domain} ({copy + 1})" if domain and copy else domain for domain in layout[place])
+        nodes.append(NodeState(f"{entry['name']}-{index + 1}", size, size, domains=domains))
+    return nodes

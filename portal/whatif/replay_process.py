@@ -17,6 +17,7 @@ from typing import IO, Any, TypedDict
 from portal.simulator.conclusion import ProjectOutcome, compare_projects, conclude_comparison
 from portal.simulator.figures import WaitSummary, compute_figures, summary_of
 from portal.simulator.jobs import JobRow, read_jobs
+from portal.simulator.nodes import read_nodes
 from portal.simulator.replay import DEFAULT_RESTART_COST, run_replay
 from portal.simulator.site import SimulatedSite, build_site
 from portal.sitefile.specs import parse_site
@@ -29,6 +30,7 @@ _NO_LONGER_FITS = "Quotas were changed while this waited, and its own change no 
 
 class ReplayInput(TypedDict):
     present: dict[str, Any]  # a site file
+    nodes: str  # a nodes file, for the real nodes' labels. It is empty if no pool has a topology
     changes: dict[str, Any]  # a site file to lay over that
     branch: str  # the label of the department that the what-if is about, or empty for the site
     branch_projects: list[str]  # in lower case
@@ -61,7 +63,9 @@ def replay_input(source: IO[bytes], send: Send) -> None:
     jobs = read_jobs(source.read())
     try:
         present = parse_site(given["present"])
-        sites = build_site([present]), build_site([present, parse_site(given["changes"])])
+        nodes = read_nodes(given["nodes"].encode(), [pool.name for pool in present.pools]) if given["nodes"] else []
+        changes = parse_site(given["changes"])
+        sites = build_site([present], real_nodes=nodes), build_site([present, changes], real_nodes=nodes)
     except Invalid:
         send({"error": _NO_LONGER_FITS})
         return

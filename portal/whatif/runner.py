@@ -1,6 +1,7 @@
 """Runs a what-if in a worker: reads the history, has a process replay it, and saves the answer."""
 
 import csv
+import io
 import json
 import logging
 import selectors
@@ -19,7 +20,14 @@ from core.db import locks
 from core.db.connections import release_connection
 from core.tasks.enqueueing import enqueue
 from portal.models import WhatIf
-from portal.simulator.history import JOB_COLUMNS, batches_of_jobs, count_jobs, pools_sharing_work, present_site
+from portal.simulator.history import (
+    JOB_COLUMNS,
+    batches_of_jobs,
+    count_jobs,
+    pools_sharing_work,
+    present_nodes,
+    present_site,
+)
 from portal.whatif import REPLAY_TASK
 from portal.whatif.changed_site import site_changes
 from portal.whatif.changes import Changes
@@ -143,8 +151,13 @@ def _write_input(what_if: WhatIf, file: IO[str], heartbeat: _Heartbeat) -> None:
         raise _ReplayFailed(f"The period has more than the limit of {MAX_JOBS:,} jobs. Choose fewer days.")
     heartbeat.beat()
     projects = Scope.objects.projects().filter(path__startswith=branch.path)
+    present = present_site()
+    nodes = io.StringIO()
+    if any(pool.get("topology") for pool in present["pools"]):
+        csv.writer(nodes).writerows(present_nodes())
     given = ReplayInput(
-        present=present_site(),
+        present=present,
+        nodes=nodes.getvalue(),
         changes=site_changes(branch, changes),
         branch=branch.label if branch.parent_id else "",
         branch_projects=[name.lower() for name in projects.values_list("name", flat=True)],
