@@ -11,7 +11,7 @@ from portal.offboarding import urls as offboarding
 from portal.openapi import urls as openapi
 from portal.pooltest import urls as pool_tests
 from portal.search import urls as search
-from portal.simulator.api import HistoryJobsView, HistorySiteView
+from portal.simulator.api import HistoryJobsView, HistoryNodesView, HistorySiteView
 from portal.sitefile.api import SiteFileView
 from portal.whatif import urls as what_ifs
 from quotas import urls as quotas
@@ -32,6 +32,7 @@ urlpatterns = [
     *search.api,
     path("changes/", ChangesView.as_view()),
     path("history/site/", HistorySiteView.as_view()),
+    path("history/nodes/", HistoryNodesView.as_view()),
     path("history/jobs/", HistoryJobsView.as_view()),
     path("site/", SiteFileView.as_view()),
     *openapi.api,

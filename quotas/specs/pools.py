@@ -25,6 +25,7 @@ from turnwell.schema import (
 )
 
 MAX_NODES = 10_000
+MAX_NODE_GPUS = 1024
 
 
 def _check_half_life(seconds: int) -> int:
@@ -74,7 +75,7 @@ class CpuAndMemory(Spec):
 class NodeSpec(CpuAndMemory):
     """The size of a pool's nodes. CPU and memory default to 8 CPUs and 64Gi for each GPU."""
 
-    gpus: Annotated[int, whole_number(0, 1024)] | None = Field(
+    gpus: Annotated[int, whole_number(0, MAX_NODE_GPUS)] | None = Field(
         default=None, description="How many GPUs a node has, up to 1,024."
     )
     disk: Size | None = Field(

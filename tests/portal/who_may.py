@@ -62,6 +62,7 @@ API = {
     "site/": {"GET": ANY_LEAD, "POST": (HEAD, {"projects": [{"name": "llm", **TITLE}]})},
     "access/": {"GET": ADMIN, "PATCH": (ADMIN, {"passwords": False})},
     "history/site/": {"GET": ADMIN},
+    "history/nodes/": {"GET": ADMIN},
     "history/jobs/": {"GET": ADMIN},
     "audit/": {"GET": HEAD},
     "audit/export/": {"GET": HEAD},
