@@ -57,6 +57,7 @@ class Pool(Renamable):
     has_gke_gpus = models.BooleanField(default=False, db_default=False)
 
     node_count = models.PositiveIntegerField(null=True, default=None)
+    nodes_per_domain = models.JSONField(default=list, db_default=[])  # of pretend nodes, for each level of `topology`
     node_gpus = models.PositiveIntegerField(null=True, default=None)
     node_cpu = CpuField(null=True, default=None)
     node_memory = MemoryField(null=True, default=None)

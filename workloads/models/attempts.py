@@ -85,6 +85,7 @@ class Attempt(models.Model):
     busy = models.FloatField(null=True, default=None)  # its GPUs' mean activity from 0 to 1, once it has ended
     grace_period = models.PositiveIntegerField(default=30)
     is_backfill = models.BooleanField(default=False)  # it backfills room that is held for another workload
+    domains = models.JSONField(null=True, default=None)  # in a pool with a topology, a `LevelSpan` for each level
     adds_nodes = models.BooleanField(default=False)  # it was admitted to nodes that did not exist yet
 
     admitted_at = models.DateTimeField(default=timezone.now)
