@@ -17,6 +17,8 @@ from quotas.services.platforms import assess
 from quotas.specs.cluster_facts import StorageClass
 from turnwell.wording import list_names
 from workloads.backends.kubernetes.api import KubernetesApi
+from workloads.backends.kubernetes.device_objects import device_class_problem
+from workloads.backends.kubernetes.device_supply import read_supply
 from workloads.backends.kubernetes.facts import read_facts
 from workloads.backends.kubernetes.kubeconfig import IN_CLUSTER
 from workloads.backends.kubernetes.nodes import node_report
@@ -35,7 +37,7 @@ def check_cluster(cluster: Cluster | None) -> Iterator[Finding]:
     api = KubernetesApi(settings.KUBECONFIG, context, release_connection)
     try:
         yield _check_version(str(api.call("GET", "/version").get("gitVersion")))
-        yield check_permissions(api)
+        yield check_permissions(api, uses_dra=bool(cluster and cluster.pools.in_use().exclude(device_class="")))
         if cluster:
             yield from _check_contents(api, cluster)
     except BackendError as error:
@@ -65,10 +67,11 @@ def _connection_advice(context: str) -> str:
 def _check_contents(api: KubernetesApi, cluster: Cluster) -> Iterator[Finding]:
     nodes = []
     try:
-        nodes = [node_report(node) for node in api.iter_items("/api/v1/nodes")]
+        nodes = read_supply(api).add_to_nodes(map(node_report, api.iter_items("/api/v1/nodes")))
     except Denied:
         yield skipped("Pools are not checked, since this account may not list nodes.")
     else:
+        yield from _check_device_classes(api, cluster)
         yield from check_pools(list(cluster.pools.order_by("pk")), nodes)
     platform, facts = assess(cluster, read_facts(api), nodes)
     if platform:
@@ -77,6 +80,13 @@ def _check_contents(api: KubernetesApi, cluster: Cluster) -> Iterator[Finding]:
         yield from _check_storage_classes(facts.storage_classes, cluster)
     for notice in facts.notices:
         yield warning(notice.detail, notice.fix) if notice.is_warning else skipped(notice.detail, notice.fix)
+
+
+def _check_device_classes(api: KubernetesApi, cluster: Cluster) -> Iterator[Finding]:
+    for pool in cluster.pools.in_use().exclude(device_class=""):
+        problem = device_class_problem(api, pool.device_class)
+        if problem:
+            yield failure(f"Pool {pool.name} gets no GPUs, since the cluster {problem.cause}.", problem.fix)
 
 
 def _check_storage_classes(classes: list[StorageClass], cluster: Cluster) -> Iterator[Finding]:

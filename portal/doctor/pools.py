@@ -8,6 +8,7 @@ from django.db.models import Sum
 from portal.doctor.findings import Finding, failure, ok, warning
 from quotas.models import Pool
 from quotas.models.nodes import installed_amounts, node_condition
+from quotas.platforms.device_classes import gpu_class_of
 from quotas.platforms.labels import GPU_RESOURCE, has_gpu_hardware
 from quotas.scheduler.sizing import NodeShapes
 from quotas.specs.node_reports import NodeReport
@@ -16,6 +17,7 @@ from turnwell.quantities import format_count
 from turnwell.wording import list_names
 
 _DEVICE_PLUGIN_FIX = "See that the device plugin runs there, and that the driver has loaded."
+_DRA_DRIVER_FIX = "See that the DRA driver runs there, and that `kubectl get resourceslices` lists them."
 _CONDITION_FIXES = {
     "not ready": "`kubectl describe node` says why.",
     "cordoned": "Run `kubectl uncordon` when they may work.",
@@ -35,7 +37,7 @@ def check_pools(pools: Sequence[Pool], nodes: Sequence[NodeReport]) -> Iterator[
             members[owner].append(node)
             for pool in newer_pools:
                 overlaps[pool, owner].append(node.name)
-        elif _gpu_resources([node]):
+        elif _gpu_resources([node]) or gpu_class_of(node):
             unused_gpu_nodes.append(node.name)
 
     if not pools:
@@ -90,26 +92,37 @@ def _check_pool(pool: Pool, nodes: Sequence[NodeReport]) -> Iterator[Finding]:
 
 
 def _check_gpus(pool: Pool, nodes: Sequence[NodeReport]) -> Iterator[Finding]:
-    without_gpus = [node.name for node in nodes if not node.offered.get(pool.gpu_resource)]
-    unhealthy = [node.name for node in nodes if node.unhealthy.get(pool.gpu_resource) and node.name not in without_gpus]
+    resource = pool.counted_resource
+    without_gpus = [node.name for node in nodes if not node.offered.get(resource)]
+    unhealthy = [node.name for node in nodes if node.unhealthy.get(resource) and node.name not in without_gpus]
     if unhealthy:
         detail = f"Pool {pool.name} has unhealthy GPUs on {list_names(unhealthy)}."
-        yield warning(detail, "The log of the device plugin there says why. Work that needs them waits.")
+        witness = (
+            "Their taints in the ResourceSlices say" if pool.device_class else "The log of the device plugin there says"
+        )
+        yield warning(detail, f"{witness} why. Work that needs them waits.")
     if not without_gpus:
         return
-    detail = f"Pool {pool.name} counts {pool.gpu_resource}, of which there is none on {list_names(without_gpus)}."
+    counted = pool.device_class or pool.gpu_resource
+    driver_fix = _DRA_DRIVER_FIX if pool.device_class else _DEVICE_PLUGIN_FIX
+    classes = set(filter(None, map(gpu_class_of, nodes)))
+    detail = f"Pool {pool.name} counts {counted}, of which there is none on {list_names(without_gpus)}."
     offered = _gpu_resources(nodes)
     if len(without_gpus) < len(nodes):
-        yield warning(detail, f"{_DEVICE_PLUGIN_FIX} If they have no GPUs, narrow the selector.")
+        yield warning(detail, f"{driver_fix} If they have no GPUs, narrow the selector.")
+    elif classes:
+        yield failure(detail, f"Their GPUs come from DRA. Set its device_class to {list_names(classes)}.")
+    elif offered and pool.device_class:
+        yield failure(detail, f"A device plugin offers {list_names(offered)} there. Clear its device_class.")
     elif offered:
         yield failure(detail, f"Set its gpu_resource to what they offer: {list_names(offered)}.")
     elif _should_have_gpus(pool, nodes):
-        yield failure(detail, _DEVICE_PLUGIN_FIX)
+        yield failure(detail, driver_fix)
 
 
 def _should_have_gpus(pool: Pool, nodes: Sequence[NodeReport]) -> bool:
     """Tells a GPU pool whose device plugin is down from a pool of CPUs."""
-    has_custom_resource = pool.gpu_resource != Pool().gpu_resource
+    has_custom_resource = pool.counted_resource != Pool().gpu_resource
     nodes_mention_gpus = any(pool.gpu_resource in node.offered or has_gpu_hardware(node) for node in nodes)
     return bool(pool.node_gpus) or has_custom_resource or nodes_mention_gpus
 

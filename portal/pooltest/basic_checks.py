@@ -11,6 +11,8 @@ from core.storage.addressing import AUTO, request_origin
 from portal.pooltest import probe
 from portal.pooltest.verdicts import Verdict, failed, passed, skipped
 from quotas.models import Pool
+from quotas.platforms.device_classes import vendor_of
+from quotas.specs.node_reports import class_resource
 from turnwell.quantities import format_count, format_memory_rounded
 from workloads.backends.agent.agent import STORED_NAMES_FILE
 from workloads.backends.plans import data_variable
@@ -25,6 +27,7 @@ _RUNTIME_FIX = (
     "Set the pool's `runtime_class` to the cluster's class for NVIDIA's container runtime, which is `nvidia` on k3s "
     "and with the GPU Operator."
 )
+_DRA_FIX = "Check the log of the DRA driver on that node, and that its container runtime has CDI turned on."
 _DRIVER_FIXES = {
     "CUDA_ERROR_NO_DEVICE": f"{_RUNTIME_FIX} Also check that its `env` does not set CUDA_VISIBLE_DEVICES.",
     "CUDA_ERROR_SYSTEM_NOT_READY": "Start NVIDIA's Fabric Manager on the node, in the same version as its driver.",
@@ -44,6 +47,7 @@ _START_FIXES = {
         "`fabric` what that level forbids."
     ),
     r"quota|limit ?range|usage per": "Change the ResourceQuota or LimitRange of the namespace, as the message says.",
+    r"dra driver|device_class": _DRA_FIX,
     r"webhook|admissionpolicy": "Give the pods what that rule asks for, with the pool's `annotations` or `pod_patch`.",
     r"taint": "Add the taint to the pool's `tolerations`.",
     r"cannot \w+ resource": "Give the portal's service account the permissions that `turnwell doctor` lists.",
@@ -62,7 +66,12 @@ VOLUME_ACCESS_FIX = (
 
 
 def gpu_vendor(pool: Pool) -> str:
-    return _VENDORS.get(pool.gpu_resource.partition("/")[0], "")
+    if not pool.device_class:
+        return _VENDORS.get(vendor_of(pool.gpu_resource), "")
+    # A class can have any name, so its devices' driver tells where there are any.
+    kinds = (classes.get(pool.device_class) for classes in pool.nodes.values_list("device_classes", flat=True))
+    driver = next((kind["driver"] for kind in kinds if kind), pool.device_class)
+    return _VENDORS.get(vendor_of(class_resource(driver)), "")
 
 
 def probe_source() -> str:
@@ -127,7 +136,7 @@ def judge_gpus(attempt: Attempt, report: probe.Report) -> Verdict:
         )
     if count < attempt.gpus:
         fix = "Check the device plugin on that node, and the pool's `gpu_resource` and `runtime_class`."
-        return failed(miscount, fix)
+        return failed(miscount, _DRA_FIX if attempt.pool.device_class else fix)
     model = f": {gpus['model']} with {format_memory_rounded(gpus['memory'])}" if gpus.get("model") else ""
     return passed(f"{subject} sees the {format_count(count, 'GPU')} that it asked for{model}.")
 
@@ -145,6 +154,8 @@ def _judge_missing_driver(attempt: Attempt, gpus: probe.GpuReport) -> Verdict:
         return failed(f"{gpus['load_error']}.", "Install NVIDIA's driver, or unset TURNWELL_LOCAL_GPUS.")
     has = "the GPU's device file, but no driver" if gpus.get("device_files") else "neither a GPU nor its driver"
     detail = f"{subject} is charged for a GPU, and has {has}: {gpus['load_error']}."
+    if attempt.pool.device_class:
+        return failed(detail, _DRA_FIX)
     runtime_class = attempt.pool.runtime_class
     if not runtime_class:
         return failed(detail, _RUNTIME_FIX)

@@ -32,7 +32,7 @@ class Planner:
         conditions = NodeConditions()
         nodes = sorted(self.pool.nodes.all(), key=natural_order)
         self.conditions = {node.name: conditions.condition_for(node) for node in nodes}
-        self.with_unhealthy_gpus = [node.name for node in nodes if node.unhealthy.get(self.pool.gpu_resource)]
+        self.with_unhealthy_gpus = [node.name for node in nodes if node.unhealthy.get(self.pool.counted_resource)]
         self.can_add_nodes = bool(self.pool.max_nodes) and not settings.LOCAL_BACKEND and not test.nodes
 
     def plan(self) -> list[PoolCheck]:
@@ -87,11 +87,10 @@ class Planner:
         return failed("None of the nodes can take work.", fix)
 
     def _gpus_verdict(self) -> Verdict | None:
-        resource = self.pool.gpu_resource
+        resource = self.pool.device_class or self.pool.gpu_resource
         if not self.state.shapes.has_gpus:
-            fix = (
-                f"If its nodes have GPUs, they do not offer {resource}. Check their device plugin, and `gpu_resource`."
-            )
+            source = "DRA driver, and `device_class`" if self.pool.device_class else "device plugin, and `gpu_resource`"
+            fix = f"If its nodes have GPUs, they do not offer {resource}. Check their {source}."
             return skipped("The pool has no GPUs.", "" if settings.LOCAL_BACKEND else fix)
         if settings.LOCAL_BACKEND and not settings.LOCAL_GPUS:
             return skipped("This portal's GPUs are pretend.", "TURNWELL_LOCAL_GPUS hands out the machine's real ones.")

@@ -10,6 +10,8 @@ from django.conf import settings
 from core.db.remote_checks import remote_result
 from quotas.models import Pool
 from turnwell.errors import Invalid, Unavailable
+from workloads.backends.kubernetes.api import KubernetesApi
+from workloads.backends.kubernetes.device_objects import device_class_problem
 from workloads.backends.kubernetes.pool_checks import PoolChecks, sample_plan
 from workloads.backends.plans import AttemptPlan, PodSettings
 from workloads.backends.protocol import BackendError, Unreachable
@@ -18,6 +20,10 @@ from workloads.lifecycle.dispatch import kubernetes_backend
 
 def check_pod_settings(pool: Pool, **_: object) -> None:
     """The local backend has no pods, so there the settings are only stored."""
+    if pool.device_class and not settings.LOCAL_BACKEND:
+        api = kubernetes_backend(pool.cluster).api
+        question = "device class", pool.cluster.name, pool.cluster.context, pool.device_class
+        remote_result(question, lambda: partial(_check_device_class, api, pool), hoped_for=None)
     terms: dict[str, Any] = {}
     if not settings.LOCAL_BACKEND and (pool.runtime_class or pool.annotations or pool.pod_patch):
         terms = _ask_cluster(pool)
@@ -25,6 +31,21 @@ def check_pod_settings(pool: Pool, **_: object) -> None:
         pool.runtime_terms = terms
         pool.save(update_fields=["runtime_terms"])
     _require_nodes_for_runtime_class(pool)
+
+
+def _check_device_class(api: KubernetesApi, pool: Pool) -> None:
+    cluster = pool.cluster
+    try:
+        if cluster.error:  # known to be unreachable, so the caller is spared the timeout
+            raise Unreachable(cluster.error)
+        problem = device_class_problem(api, pool.device_class)
+    except BackendError as error:
+        raise Unavailable(
+            f"Pool {pool.name} is not saved, since its device class could not be looked up in cluster "
+            f"{cluster.name}: {error}. Try again later."
+        ) from None
+    if problem:
+        raise Invalid.at("device_class", f"Cluster {cluster.name} {problem.cause}. {problem.fix}")
 
 
 def _ask_cluster(pool: Pool) -> dict[str, Any]:

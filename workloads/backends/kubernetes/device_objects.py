@@ -95,22 +95,28 @@ def allocated_claim(item: Json) -> Claim | None:
     return Claim(item["metadata"]["namespace"], item["metadata"]["name"], min(pods, default=""), dict(devices))
 
 
-def device_class_problem(api: KubernetesApi, name: str) -> tuple[str, str] | None:
-    """Why no pool can have its GPUs from this class, as a clause about the cluster, and what to do about it."""
+class ClassProblem(NamedTuple):
+    cause: str  # a clause whose subject is the cluster
+    fix: str
+
+
+def device_class_problem(api: KubernetesApi, name: str) -> ClassProblem | None:
+    """Why no pool can have its GPUs from this class."""
     try:
         classes = {each.name: each for each in map(device_class, api.iter_items(DEVICE_CLASSES_PATH))}
     except ApiNotFound:
-        return "does not serve DRA (resource.k8s.io/v1)", "That needs Kubernetes 1.34. Until then, use gpu_resource."
+        fix = "That needs Kubernetes 1.34. Until then, leave device_class out and use a device plugin."
+        return ClassProblem("does not serve DRA (resource.k8s.io/v1)", fix)
     except Denied:
         # An API server checks permissions first, so one without DRA refuses an old role in the same way.
         fix = "Apply this version's deploy/rbac.yaml, or upgrade the chart. DRA also needs Kubernetes 1.34."
-        return "does not let the portal list DeviceClasses", fix
+        return ClassProblem("does not let the portal list DeviceClasses", fix)
     if name not in classes:
         fix = f"It has {list_names(classes, limit=10)}." if classes else "It has none: install the vendor's DRA driver."
-        return f"has no DeviceClass {name}", fix
+        return ClassProblem(f"has no DeviceClass {name}", fix)
     if not classes[name].is_readable:
         fix = "Use a class whose selectors only compare attributes and capacities, without cel.bind, ?: or macros."
-        return f"selects the devices of {name} by CEL that Turnwell cannot read, so they cannot be counted", fix
+        return ClassProblem(f"selects the devices of {name} by CEL that Turnwell cannot read", fix)
     return None
 
 
