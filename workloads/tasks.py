@@ -10,12 +10,13 @@ from core.tasks.enqueueing import (
     RECONCILE_ATTEMPT,
     RECONCILE_DATA_SOURCE,
     RECORD_QUEUE_STATUS,
+    RELEASE_SHARED_GPUS,
     SCHEDULE,
     enqueue_again_shortly,
 )
 from quotas.services.enqueueing import set_cycle_requested
 from workloads import logs
-from workloads.execution import data_sources, reconciler
+from workloads.execution import data_sources, reconciler, shared_gpus
 from workloads.execution.launch import launch_attempts
 from workloads.lifecycle import arrays
 from workloads.scheduling import cycle, queue_status, throttle
@@ -55,6 +56,11 @@ def reconcile_array(array_id: int) -> None:
 def reconcile_data_source(source_id: int) -> None:
     if not data_sources.reconcile_data_source(source_id, wait=False):
         enqueue_again_shortly(RECONCILE_DATA_SOURCE, source_id)
+
+
+@shared_task(name=RELEASE_SHARED_GPUS)
+def release_shared_gpus(cluster_id: int) -> None:
+    shared_gpus.release_leftovers(cluster_id)
 
 
 @shared_task(name=ERASE_UPLOAD)

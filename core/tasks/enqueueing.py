@@ -19,6 +19,7 @@ RECONCILE_ARRAY = "turnwell.reconcile_array"
 RECONCILE_DATA_SOURCE = "turnwell.settle"
 FILE_LOGS = "turnwell.file_logs"
 ERASE_UPLOAD = "turnwell.erase_upload"
+RELEASE_SHARED_GPUS = "turnwell.release_shared_gpus"
 
 SCHEDULING_QUEUE = "turnwell.scheduling"
 

@@ -16,7 +16,9 @@ from turnwell.schema import MAX_TEXT, parse_boolean, parse_integer, parse_text
 
 # The containers and volumes that Turnwell puts into pods. No pod has them all.
 _OWN_CONTAINER = re.compile(r"main|agent")
-OWN_INIT_CONTAINER = re.compile(r"restore|set-up-ssh|prepare|reach-workers|link-data|read-paths|git-\d+|fabric-.+")
+OWN_INIT_CONTAINER = re.compile(
+    r"check-gpu|restore|set-up-ssh|prepare|reach-workers|link-data|read-paths|git-\d+|fabric-.+"
+)
 OWN_VOLUME = re.compile(r"agent|checkpoints|code|config|home|reports|scratch|ssh|(data|device|host)-\d+|turnwell-.+")
 _OWN_MOUNT_PATH = re.compile(r"/+(run/turnwell.*|code/*|home/workspace/*)")
 

@@ -58,5 +58,8 @@ class MemoryBackend:
     def stop(self, plan):
         pass
 
+    def release_gpu(self, namespace, key):
+        return True
+
     def remove(self, plan):
         self.statuses.pop(plan.key, None)

@@ -8,6 +8,7 @@ from quotas.scheduler.resources import Resources
 from quotas.specs.fabric import FabricSpec
 from quotas.specs.service_accounts import KubernetesServiceAccountSpec
 from tenants.specs.accounts import RunAsSpec
+from turnwell.quantities import WHOLE_GPU
 
 MPI = "mpi"
 RAY = "ray"
@@ -22,6 +23,7 @@ CODE_FOLDER = "/code"
 HOME_FOLDER = "/home/workspace"
 DEFAULT_HELPER_IMAGE = "docker.io/library/python:3.12-slim"
 REGION_LABEL = "topology.kubernetes.io/region"
+_SHARED_GPU_PREFIX = "gpu-"
 
 
 class NfsExport(NamedTuple):
@@ -69,6 +71,15 @@ class MountPlan:
     path: str
     source: VolumePlan | Repository
     read_only: bool = False
+
+
+def shared_gpu_key(first_sharer: str) -> str:
+    """The key of a shared GPU, from the key of the attempt for which it is made. No attempt has such a key."""
+    return f"{_SHARED_GPU_PREFIX}{first_sharer}"
+
+
+def is_shared_gpu_key(key: str) -> bool:
+    return key.startswith(_SHARED_GPU_PREFIX)
 
 
 def data_variable(name: str) -> str:
@@ -206,6 +217,8 @@ class AttemptPlan:
     # A pod without an assigned UID leaves its user and its volumes' group to the platform. None asks the namespace.
     platform_sets_ids: bool | None = False
     gpu_resource: str = "nvidia.com/gpu"
+    gpu_part: int = WHOLE_GPU  # the hundredths of its GPU that a worker gets
+    shared_gpu: str = ""  # for a part, the key of its GPU. Attempts with the same key get the same device
     device_class: str = ""  # under DRA. GPUs then come by claims, and not as `gpu_resource`
     selector: Mapping[str, str] = field(default_factory=dict)
     tolerations: tuple[Mapping[str, Any], ...] = ()
@@ -217,6 +230,10 @@ class AttemptPlan:
     @property
     def is_gang(self) -> bool:
         return len(self.nodes) > 1
+
+    @property
+    def has_reservation_pod(self) -> bool:
+        return bool(self.shared_gpu) and not self.device_class
 
     @property
     def is_unprivileged(self) -> bool:

@@ -180,7 +180,7 @@ class WatchListener(Protocol):
         """Gets the whole list of nodes, whenever it may have changed."""
 
     def on_attempts_changed(self, keys: set[str]) -> None:
-        """Gets the keys of the attempts that may have changed."""
+        """Gets the keys of the attempts, and of the shared GPUs, that may have changed."""
 
     def on_contact(self, error: str) -> None:
         """The backend has just answered or, if `error` is set, has failed to."""
@@ -223,7 +223,13 @@ class Backend(Protocol):
         """Deletes all that is left of the attempt, its logs included."""
 
     def attempt_keys(self) -> set[str]:
-        """The keys of this installation's attempts of which anything is left."""
+        """The keys of this installation's attempts, and reservation pods, of which anything is left."""
+
+    def release_gpu(self, namespace: str, key: str) -> bool:
+        """Frees a shared GPU, which `launch` has set aside. Returns False, and keeps it, while a worker uses it."""
+
+    def shared_gpus(self) -> set[tuple[str, str]]:
+        """The namespace and the key of each shared GPU that has not been released."""
 
     def watch(self, listener: WatchListener, stopping: threading.Event) -> None:
         """Reports changes until `stopping` is set. No failure of the backend ends the watch."""

@@ -36,6 +36,7 @@ from workloads.backends.protocol import (
     WorkerStatus,
     status_after,
 )
+from workloads.execution import shared_gpus
 from workloads.execution.activity import mean_activity
 from workloads.execution.agent_reports import check_agents, finalize_files, is_only_storing
 from workloads.execution.bad_nodes import review_nodes
@@ -125,7 +126,8 @@ class AttemptReconciler:
         try:
             plan = launch_inputs_for(self.plan, attempt, self.batch)
             logs.remember_secrets(attempt, plan.inputs.masked)
-            is_new = self.backend.launch(plan)
+            with shared_gpus.joining(attempt):
+                is_new = self.backend.launch(replace(plan, shared_gpu=attempt.shared_gpu))
         except (Denied, Rejected) as error:
             self._update_status(Observation(exists=True, absent=status_after(error)))
             if attempt.outcome:
@@ -341,6 +343,8 @@ class AttemptReconciler:
         if self._save_logs(unreadable_nodes=self.down_nodes):
             with suppress(Denied):  # `_clean_up` tries again, so that the attempt is not charged for GPUs meanwhile.
                 self.backend.remove(self.plan)
+        with suppress(Denied):  # before the scheduler can give the GPU to other work, which would wait for it
+            shared_gpus.leave(attempt, self.backend)
         now = timezone.now()
         rank = first_failing_rank(attempt)
         with self._workload_locked():
@@ -389,6 +393,7 @@ class AttemptReconciler:
         gives_up_on_logs = age > LOG_TIMEOUT or attempt.workload.deleted_at
         if self._save_logs(unreadable_nodes=set(attempt.nodes if gives_up_on_logs else attempt.abandoned_nodes)):
             if self._observe().is_empty:
+                shared_gpus.leave(attempt, self.backend)
                 logs.forget_secrets(attempt)
                 self._update(check_at=None)
                 if attempt.abandoned_nodes:  # Those nodes may take work again.

@@ -117,6 +117,8 @@ def plan_of(attempt: Attempt, key: str = "") -> AttemptPlan:
         platform_sets_ids=attempt.cluster.platform_sets_ids,
         opens_metadata=pool.instance_metadata == "open",
         gpu_resource=pool.gpu_resource,
+        gpu_part=attempt.gpu_part,
+        shared_gpu=attempt.shared_gpu,
         device_class=pool.device_class,
         selector=pool.selector,
         tolerations=tuple(pool.pod_tolerations),

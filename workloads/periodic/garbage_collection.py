@@ -6,9 +6,11 @@ from django.contrib.sessions.models import Session
 from django.utils import timezone
 
 from core.db.backup_lock import may_erase
+from core.tasks.enqueueing import RELEASE_SHARED_GPUS, enqueue
 from core.tasks.isolation import run_for_rows, run_isolated
 from quotas.models import Cluster, Pool
 from tenants.auth.rate_limits import forget_old_tallies
+from workloads.backends.plans import is_shared_gpu_key
 from workloads.backends.protocol import BackendError
 from workloads.lifecycle.dispatch import backend_of
 from workloads.models import Attempt
@@ -33,6 +35,8 @@ def _search_cluster(cluster: Cluster) -> None:
         keys = backend_of(cluster).attempt_keys()
         Attempt.objects.filter(key__in=keys, check_at=None).update(check_at=timezone.now())
         record_unknown_jobs(cluster, keys)
+        if any(map(is_shared_gpu_key, keys)) or Pool.objects.filter(cluster=cluster, gpu_sharing=True).exists():
+            enqueue(RELEASE_SHARED_GPUS, cluster.pk)
 
 
 def _delete_expired_sessions() -> None:

@@ -22,6 +22,7 @@ from quotas.services.periods import record_due_changes
 from quotas.services.requests import expire_requests_and_temporary_quota
 from workloads import logs
 from workloads.accounting.budgets import refresh_budget_totals
+from workloads.backends.plans import is_shared_gpu_key
 from workloads.execution.activity import READ_INTERVAL_SECONDS, record_activity
 from workloads.execution.reconciler import SLOW_POLL
 from workloads.lifecycle.enqueueing import enqueue_launches
@@ -87,13 +88,17 @@ def enqueue_due_rows(rows: QuerySet[Model], task: str) -> None:
 
 
 def enqueue_attempts_by_key(keys: Collection[str]) -> None:
-    """Enqueues the attempts that the watcher has seen change.
+    """Enqueues the attempts that the watcher has seen change, and the sharers of such GPUs.
 
     A launch moves `check_at` minutes ahead. So an attempt that has just been launched, or is being launched, is also
     made due soon, in case this message is lost.
     """
     now = timezone.now()
-    rows = list(Attempt.objects.filter(key__in=keys).order_by("pk").values_list("pk", "check_at", "launched_at"))
+    changed = Q(key__in=keys)
+    shared_gpus = list(filter(is_shared_gpu_key, keys))
+    if shared_gpus:
+        changed |= Q(shared_gpu__in=shared_gpus, ended_at=None)
+    rows = list(Attempt.objects.filter(changed).order_by("pk").values_list("pk", "check_at", "launched_at"))
     quiet = [pk for pk, check_at, launched_at in rows if check_at and (check_at > now + SLOW_POLL or not launched_at)]
     if quiet:
         _set_check_at(Attempt.objects.filter(pk__in=quiet), now + RETRY_DELAY)

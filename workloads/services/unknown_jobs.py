@@ -16,7 +16,9 @@ from tenants.models import Scope
 from tenants.services import audit
 from turnwell.errors import Conflict, Unavailable
 from workloads.backends.kubernetes.unknown_attempts import UnknownAttempt, delete_attempt_objects, list_unknown_attempts
+from workloads.backends.plans import is_shared_gpu_key
 from workloads.backends.protocol import BackendError
+from workloads.execution.shared_gpus import held_keys
 from workloads.lifecycle.dispatch import installation_key, kubernetes_backend, namespace_of
 from workloads.lifecycle.transitions import lock_workload
 from workloads.models import Attempt, UnknownJob, Workload
@@ -68,6 +70,9 @@ def record_unknown_jobs(cluster: Cluster, present: Collection[str] = ()) -> None
         earlier = list(cluster.unknown_jobs.values_list("key", flat=True))
         keys = {*present, *earlier} - {""}
         keys -= set(Attempt.objects.filter(key__in=keys).values_list("key", flat=True))
+        # A reservation pod that no attempt holds is about to be released, unless unknown Jobs use its GPU.
+        reservations = set(filter(is_shared_gpu_key, keys))
+        keys -= held_keys(reservations) if keys - reservations else reservations
         if keys or earlier:
             _save_unknown_jobs(
                 cluster, list_unknown_attempts(kubernetes_backend(cluster).api, installation_key(), keys)

@@ -14,10 +14,17 @@ from workloads.backends.kubernetes import manifests
 from workloads.backends.kubernetes.api import Json, KubernetesApi
 from workloads.backends.kubernetes.container_sizes import PodGroup, Size, fit_pods, running_containers, size_of
 from workloads.backends.kubernetes.meshes import with_mesh_settings
-from workloads.backends.kubernetes.names import ATTEMPT_LABEL, RULES_ANNOTATION, WORKLOAD_LABEL, collection_path
+from workloads.backends.kubernetes.names import (
+    ATTEMPT_LABEL,
+    RULES_ANNOTATION,
+    SHARED_GPU_LABEL,
+    WORKLOAD_LABEL,
+    collection_path,
+)
 from workloads.backends.kubernetes.namespace_rules import CPU, MEMORY, NamespaceRules, read_rules
 from workloads.backends.kubernetes.namespaces import Namespaces
 from workloads.backends.kubernetes.refusals import refusal_from
+from workloads.backends.kubernetes.reservation_manifests import reservation_job, room_of
 from workloads.backends.plans import AttemptPlan
 from workloads.backends.protocol import BackendError, Denied, FailureReason, Phase, Rejected, WorkerStatus
 
@@ -30,6 +37,7 @@ class AttemptJobs(NamedTuple):
     plan: AttemptPlan  # says who chooses the pods' ids, if the namespace had to decide that
     workers: Json
     launcher: Json | None
+    reservation: Json | None
 
 
 class _Additions(NamedTuple):
@@ -119,12 +127,20 @@ class Admission:
             template = job["spec"]["template"]
             template["metadata"] = with_mesh_settings(template["metadata"])
             record_rules(job, rules)
+        reservation = None
+        if plan.has_reservation_pod:
+            reservation = reservation_job(self.installation, plan, rules)
+            record_rules(reservation, rules)
+            added = dict(added)
+            for resource, request in room_of(reservation, plan.pod_settings.overhead).items():
+                size = added.get(resource, Size())
+                added[resource] = Size(size.request + request, size.limit)
         if rules.limit_ranges or rules.quotas or added:
             groups = [_pod_group(plan, workers, count=plan.workers, prefix="resources")]
             if launcher:
                 groups.append(_pod_group(plan, launcher, count=1, prefix="launcher.resources"))
             fit_pods(groups, rules, added)
-        return AttemptJobs(plan, workers, launcher)
+        return AttemptJobs(plan, workers, launcher, reservation)
 
     def _find_additions(self, job: Json) -> _Additions:
         """A refusal is left to the Job, whose controller asks under another account."""
@@ -169,5 +185,6 @@ def _pod_group(plan: AttemptPlan, job: Json, *, count: int, prefix: str) -> PodG
 def _injection_key(template: Json) -> str:
     """Pods that agree in this are taken to get the same additions."""
     metadata = template["metadata"]
-    labels = {key: value for key, value in metadata["labels"].items() if key not in (WORKLOAD_LABEL, ATTEMPT_LABEL)}
+    own_labels = WORKLOAD_LABEL, ATTEMPT_LABEL, SHARED_GPU_LABEL
+    labels = {key: value for key, value in metadata["labels"].items() if key not in own_labels}
     return repr((labels, metadata["annotations"]))

@@ -23,6 +23,7 @@ from workloads.backends.kubernetes.names import (
     INSTALLATION_LABEL,
     MAIN_CONTAINER,
     PREPARE_CONTAINER,
+    SHARED_GPU_LABEL,
     attempt_selector,
     collection_path,
     job_name,
@@ -32,6 +33,7 @@ from workloads.backends.kubernetes.names import (
 from workloads.backends.kubernetes.namespaces import Namespaces
 from workloads.backends.kubernetes.pod_fields import node_placement
 from workloads.backends.kubernetes.refusals import refusal_from
+from workloads.backends.kubernetes.reservations import Reservations, uses_reservation
 from workloads.backends.kubernetes.service_accounts import ServiceAccounts
 from workloads.backends.kubernetes.short_names import with_full_names
 from workloads.backends.kubernetes.viewers import Viewers
@@ -72,6 +74,7 @@ class KubernetesBackend:
         self.bound = BoundNamespaces(api, installation)
         self.service_accounts = ServiceAccounts(api, installation)
         self.viewers = Viewers(api, installation)
+        self.reservations = Reservations(api, installation, self._review_refusal)
 
     def launch(self, plan: AttemptPlan) -> bool:
         try:
@@ -89,7 +92,10 @@ class KubernetesBackend:
     def start_workers(self, plan: AttemptPlan) -> None:
         """Takes whichever of its three steps the pods are ready for. The caller repeats it until all have started."""
         pods = self._list_pods(plan)
-        self._remove_gates(plan, pods)
+        if pods and uses_reservation(pods[0]):
+            self.reservations.hand_over(plan, pods[0])
+        else:
+            self._remove_gates(plan, pods)
         self._create_start_signal(plan, pods)
         waiting_pods = status.pods_awaiting_release(pods)
         if len(pods) >= len(plan.nodes) and waiting_pods:
@@ -104,6 +110,8 @@ class KubernetesBackend:
         pods = [with_full_names(self.api, pod) for pod in self._list_pods(plan)]
         observation = status.observe_job(job, pods, len(plan.nodes), self._list_events)
         observation = driver_paths.with_missing_shells(observation, pods)
+        if pods and uses_reservation(pods[0]):
+            observation = self.reservations.observe(pods[0], observation)
         if observation.absent:
             observation = replace(observation, absent=self._review_refusal(job, observation.absent))
         if plan.launcher and (observation.exists or launcher_job) and plan.workers not in observation.workers:
@@ -163,6 +171,20 @@ class KubernetesBackend:
             for item in self.api.iter_items(path, labelSelector=selector)
         }
 
+    def release_gpu(self, namespace: str, key: str) -> bool:
+        """After a restore, the portal may not know every sharer, so the cluster is asked too."""
+        selector = f"{INSTALLATION_LABEL}={self.installation},{SHARED_GPU_LABEL}={key}"
+        for pod in self.api.items(collection_path("pods", namespace), labelSelector=selector):
+            if not (
+                status.has_ended(pod) or status.is_being_deleted(pod) or "terminated" in status.container_state(pod)
+            ):
+                return False
+        self.reservations.release(namespace, key)
+        return True
+
+    def shared_gpus(self) -> set[tuple[str, str]]:
+        return self.reservations.keys()
+
     def watch(self, listener: WatchListener, stopping: threading.Event) -> None:
         Watch(self.api, self.installation, stopping).run(listener)
 
@@ -174,7 +196,9 @@ class KubernetesBackend:
         # In a bound namespace, others could change the agent's ConfigMap, and nothing would clean it up.
         if plan.owns_namespace:
             plan = replace(plan, has_agent_config_map=self.namespaces.ensure_agent_config_map(plan.namespace))
-        plan, manifest, launcher_manifest = self.admission.jobs_for(plan)
+        plan, manifest, launcher_manifest, reservation = self.admission.jobs_for(plan)
+        if reservation:
+            self.reservations.ensure(plan, reservation, manifest)
         for volume in plan.inputs.volumes:
             self.volumes.share(volume, plan.namespace)
             if volume.access == READ_WRITE_ONCE:

@@ -9,6 +9,7 @@ from workloads.backends.kubernetes import fabric_claims, gpu_claims, pods, servi
 from workloads.backends.kubernetes.api import Json
 from workloads.backends.kubernetes.names import (
     ATTEMPT_LABEL,
+    GPU_ANNOTATION,
     INSTALLATION_LABEL,
     MEMBER_ANNOTATION,
     attempt_labels,
@@ -30,6 +31,8 @@ class OwnedObject(NamedTuple):
 
 def worker_job(installation: str, plan: AttemptPlan) -> Json:
     annotations = plan.fabric.annotations if plan.workers > 1 else {}
+    if plan.has_reservation_pod:
+        annotations = {GPU_ANNOTATION: ""}
     manifest = _job(installation, plan, name=job_name(installation, plan.key), member=0, annotations=annotations)
     if plan.is_gang:
         manifest["spec"] |= {"completionMode": "Indexed", "completions": plan.workers, "parallelism": plan.workers}
@@ -64,7 +67,7 @@ def dependents(installation: str, plan: AttemptPlan, *, with_network_policy: boo
         objects.append(OwnedObject("secrets", {"metadata": metadata, "immutable": True, "stringData": secret_data}))
     if plan.inputs.registry_logins:
         name = pull_secret_name(installation, plan.key)
-        objects.append(OwnedObject("secrets", _pull_secret(name, plan.inputs.registry_logins)))
+        objects.append(OwnedObject("secrets", pull_secret(name, plan.inputs.registry_logins)))
     return objects
 
 
@@ -93,7 +96,7 @@ def _job(installation: str, plan: AttemptPlan, *, name: str, member: int, annota
     return {"apiVersion": "batch/v1", "kind": "Job", "metadata": metadata, "spec": spec}
 
 
-def _pull_secret(name: str, logins: Mapping[str, Mapping[str, str]]) -> Json:
+def pull_secret(name: str, logins: Mapping[str, Mapping[str, str]]) -> Json:
     auths = {}
     for server, login in logins.items():
         basic_auth = f"{login['username']}:{login['password']}"

@@ -10,10 +10,15 @@ VOLUME_LABEL = "turnwell/volume"
 GUARDED_LABEL = "turnwell/guarded"  # in a bound namespace, on the pods that its NetworkPolicy selects
 NO_METADATA_LABEL = "turnwell/no-instance-metadata"  # on the pods that are kept from their node's metadata service
 RUNS_AS_LABEL = "turnwell/runs-as"
+SHARED_GPU_LABEL = "turnwell/shared-gpu"  # on a sharer, the key of its GPU
 INDEX_ANNOTATION = "batch.kubernetes.io/job-completion-index"
 MEMBER_ANNOTATION = "turnwell/member"  # on a launcher, which has no completion index
 RULES_ANNOTATION = "turnwell/rules"  # on a Job, a digest of the rules that its namespace had when it was made
+GPU_ANNOTATION = "turnwell/gpu"  # on a sharer's pod, the id that its reservation pod has reported. Empty until then
+RESERVATION_ANNOTATION = "turnwell/reservation"  # and that pod's uid
 GANG_GATE = "turnwell/gang"
+GPU_GATE = "turnwell/gpu"
+PLACEHOLDER_SUFFIX = "-node"  # of the Job that asks for a node for a reservation pod
 START_SIGNAL_VOLUME = "turnwell-start"
 
 MAIN_CONTAINER = "main"
@@ -24,6 +29,8 @@ PREPARE_CONTAINER = "prepare"  # waits for `Backend.start_workers`
 REACH_WORKERS_CONTAINER = "reach-workers"
 READ_PATHS_CONTAINER = "read-paths"
 LINK_DATA_CONTAINER = "link-data"
+CHECK_GPU_CONTAINER = "check-gpu"
+REPORT_GPU_CONTAINER = "report-gpu"  # in a reservation pod
 GIT_CONTAINER_PREFIX = "git-"
 FABRIC_CONTAINER_PREFIX = "fabric-"
 _OWN_CONTAINERS = (
@@ -35,6 +42,8 @@ _OWN_CONTAINERS = (
     REACH_WORKERS_CONTAINER,
     READ_PATHS_CONTAINER,
     LINK_DATA_CONTAINER,
+    CHECK_GPU_CONTAINER,
+    REPORT_GPU_CONTAINER,
 )
 
 ALL_JOBS_PATH = "/apis/batch/v1/jobs"
@@ -93,7 +102,19 @@ def volume_labels(installation: str, volume: VolumePlan) -> dict[str, str]:
 
 
 def attempt_labels(installation: str, plan: AttemptPlan) -> dict[str, str]:
-    labels = {**installation_labels(installation), WORKLOAD_LABEL: plan.workload, ATTEMPT_LABEL: plan.key}
+    labels = {**_network_labels(installation, plan), WORKLOAD_LABEL: plan.workload, ATTEMPT_LABEL: plan.key}
+    if plan.shared_gpu:
+        labels[SHARED_GPU_LABEL] = plan.shared_gpu
+    return labels
+
+
+def shared_gpu_labels(installation: str, plan: AttemptPlan) -> dict[str, str]:
+    return {**_network_labels(installation, plan), ATTEMPT_LABEL: plan.shared_gpu}
+
+
+def _network_labels(installation: str, plan: AttemptPlan) -> dict[str, str]:
+    """The installation's labels, with those by which its NetworkPolicies select pods."""
+    labels = installation_labels(installation)
     if plan.is_guarded:
         labels[GUARDED_LABEL] = installation
     if not plan.opens_metadata:

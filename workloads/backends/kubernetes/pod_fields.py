@@ -9,8 +9,9 @@ from workloads.backends.kubernetes.api import Json
 from workloads.backends.plans import VolumePlan
 
 DEFAULT_USER_ID = 1000  # for a pod that may not run as root. It is also the group that may write to volumes
+GPU_VARIABLE = "NVIDIA_VISIBLE_DEVICES"
 # Most CUDA images set this variable to `all`, which would show a container every GPU on its node.
-NO_GPUS = {"NVIDIA_VISIBLE_DEVICES": "void"}
+NO_GPUS = {GPU_VARIABLE: "void"}
 
 
 def base_pod_spec(

@@ -1,9 +1,9 @@
 """Builds the pod spec of a worker or a launcher.
 
 The program and its agent are the pod's two containers. Its init containers run in this order, each only where needed:
-Git checkouts, the restore of stored files, links to data in the home folder, the report of the image's search paths,
-the setup of ssh, the wait for the portal to send the code, a launcher's wait for its workers, and the sidecars of the
-network fabric.
+the check for a shared GPU, Git checkouts, the restore of stored files, links to data in the home folder, the report of
+the image's search paths, the setup of ssh, the wait for the portal to send the code, a launcher's wait for its workers,
+and the sidecars of the network fabric.
 """
 
 from collections.abc import Iterable, Mapping
@@ -37,6 +37,7 @@ from workloads.backends.kubernetes.pod_fields import (
     node_placement,
     without_empty,
 )
+from workloads.backends.kubernetes.reservation_manifests import CHECK_GPU_COMMAND, with_reserved_gpu
 from workloads.backends.launchers.wrappers import joins_launchers, launcher_wrapper, ray_wrapper
 from workloads.backends.pip_setup import install_wrapper
 from workloads.backends.plans import (
@@ -120,6 +121,8 @@ class _PodSpecBuilder:
         self._add_agent_folders()
         self._add_config_files()
         init_containers = [*checkout_containers, self._restore_container(), *link_containers]
+        if plan.has_reservation_pod:
+            init_containers.insert(0, self._check_gpu_container())
         if self.reports_paths:
             init_containers.append(self._init_container(names.READ_PATHS_CONTAINER, driver_paths.report_command(plan)))
         init_containers += self._add_preparation()
@@ -151,6 +154,8 @@ class _PodSpecBuilder:
             spec["hostname"] = names.launcher_name(self.installation, plan.key)
         if plan.is_gang:
             return spec | {"schedulingGates": [{"name": names.GANG_GATE}]}
+        if plan.has_reservation_pod:
+            return spec | {"schedulingGates": [{"name": names.GPU_GATE}]}
         return spec | node_placement(plan.nodes[0], plan.hostnames, plan.closed_nodes)
 
     # Volumes, and the init containers that go with them
@@ -295,7 +300,8 @@ class _PodSpecBuilder:
         if program.keep_entrypoint:  # a container's `command` replaces the entrypoint, and its `args` are passed to it
             args = [*command, *args]
             command = []
-        devices: dict[str, int | str] = {} if plan.device_class else {plan.gpu_resource: program.resources.gpus}
+        asks_plugin = not (plan.device_class or plan.shared_gpu)
+        devices: dict[str, int | str] = {plan.gpu_resource: program.resources.gpus} if asks_plugin else {}
         if self.uses_fabric:
             devices |= plan.fabric.resources
         container = self._program_container(without_empty(devices), hide_gpus=not program.resources.gpus)
@@ -311,6 +317,8 @@ class _PodSpecBuilder:
         }
         if self.reports_paths:
             container["env"] = driver_paths.with_reported_values(container["env"], self.job_name)
+        if plan.has_reservation_pod:
+            container["env"] = with_reserved_gpu(container["env"])
         return container | without_empty(fields)
 
     def _wrapper(self) -> tuple[str, ...]:
@@ -349,6 +357,10 @@ class _PodSpecBuilder:
             "securityContext": container_security(self.plan.pod_security),
         }
         return without_empty(fields)
+
+    def _check_gpu_container(self) -> Json:
+        container = self._agent_container(names.CHECK_GPU_CONTAINER, CHECK_GPU_COMMAND)
+        return container | {"env": with_reserved_gpu([]), "volumeMounts": []}
 
     def _restore_container(self) -> Json:
         """Every pod has one. Without an agent nothing would be stored, so the helper image must run before the rest."""

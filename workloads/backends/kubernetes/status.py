@@ -13,12 +13,14 @@ from workloads.backends.kubernetes.container_sizes import size_of
 from workloads.backends.kubernetes.gpu_claims import GPU_CLAIM
 from workloads.backends.kubernetes.names import (
     AGENT_CONTAINER,
+    CHECK_GPU_CONTAINER,
     GIT_CONTAINER_PREFIX,
     INDEX_ANNOTATION,
     MAIN_CONTAINER,
     MEMBER_ANNOTATION,
     PREPARE_CONTAINER,
     REACH_WORKERS_CONTAINER,
+    REPORT_GPU_CONTAINER,
     RESTORE_CONTAINER,
     START_SIGNAL_VOLUME,
     collection_path,
@@ -39,6 +41,7 @@ _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "Imag
 _ORDINARY_WAITS = ("", "ContainerCreating", "PodInitializing")
 _MOUNT_WAITS = ("FailedMount", "FailedAttachVolume", "VolumePermissionChangeInProgress")
 _REFUSED_BY_NODE = ("OutOf", "UnexpectedAdmissionError", "NodeAffinity", "TopologyAffinityError", "TaintToleration")
+_HELPER_CONTAINERS = (CHECK_GPU_CONTAINER, REPORT_GPU_CONTAINER, RESTORE_CONTAINER, PREPARE_CONTAINER)
 _LOST_BY_NODE = ("ContainerStatusUnknown", "Unknown")
 
 
@@ -311,8 +314,7 @@ def _diagnose_init_container(pod: Json) -> _Diagnosis | None:
         return _Diagnosis(FailureReason.UNSTARTABLE, ": ".join(filter(None, [failure, terminated.get("message")])))
     message = terminated.get("message") or f"its step {name} failed with exit code {terminated['exitCode']}"
     if terminated.get("reason") == "StartError":
-        uses_helper_image = name in (RESTORE_CONTAINER, PREPARE_CONTAINER)
-        needs = "python3 and sh in TURNWELL_HELPER_IMAGE" if uses_helper_image else "sh in the image"
+        needs = "python3 and sh in TURNWELL_HELPER_IMAGE" if name in _HELPER_CONTAINERS else "sh in the image"
         cause = message.rpartition("process: ")[2]
         return _Diagnosis(FailureReason.UNSTARTABLE, f"its step {name} needs {needs}: {cause}")
     if name.startswith(GIT_CONTAINER_PREFIX):
@@ -422,7 +424,7 @@ def _diagnose_pull(container: str, waiting: Json, events: list[Json]) -> _Diagno
         return _Diagnosis()
     failures = [event["message"] for event in pulls if event["reason"] != "Pulling"]
     cause = failures[-1] if failures else waiting.get("message")
-    image = "the portal's TURNWELL_HELPER_IMAGE" if container == RESTORE_CONTAINER else "the image"
+    image = "the portal's TURNWELL_HELPER_IMAGE" if container in _HELPER_CONTAINERS else "the image"
     if not is_own_container(container):
         image = f"the image of {_added_container(container)}"
     return _Diagnosis(FailureReason.STUCK, f"{image} cannot be pulled: {cause or waiting['reason']}")

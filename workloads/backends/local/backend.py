@@ -72,7 +72,7 @@ class LocalBackend:
             missing = [folder for folder in self._worker_folders(plan) if not (folder / "plan.json").exists()]
             is_new = len(missing) == len(plan.nodes)
             gpu_counts = {folder: plan.program_of(int(folder.name)).resources.gpus for folder in missing}
-            free_devices = self._free_devices(sum(gpu_counts.values()))
+            free_devices = self._devices_for(plan, sum(gpu_counts.values()))
             port = self._own_port(plan) or _free_port()
             if is_new:
                 self._take_over_scratch(plan)
@@ -137,6 +137,13 @@ class LocalBackend:
 
     def attempt_keys(self) -> set[str]:
         return set(os.listdir(self.root))
+
+    def release_gpu(self, namespace: str, key: str) -> bool:
+        """A device is taken only while a supervisor uses it."""
+        return True
+
+    def shared_gpus(self) -> set[tuple[str, str]]:
+        return set()
 
     def watch(self, listener: WatchListener, stopping: threading.Event) -> None:
         previous: dict[str, list[dict[str, Any]]] = {}
@@ -206,13 +213,17 @@ class LocalBackend:
         except FileNotFoundError:  # the attempt is being removed
             return []
 
-    def _free_devices(self, wanted: int) -> list[str]:
+    def _devices_for(self, plan: AttemptPlan, wanted: int) -> list[str]:
+        """The device of the plan's shared GPU, if another sharer runs on it, or else the free ones."""
         if not self.devices or not wanted:
             return []
         taken = set()
         for path in self.root.glob("*/*/plan.json"):
             if _is_supervised(path.parent):
-                taken.update(_read_json(path).get("devices", []))
+                other = _read_json(path)
+                if plan.shared_gpu and other.get("shared_gpu") == plan.shared_gpu:
+                    return other["devices"]
+                taken.update(other.get("devices", []))
         free = [device for device in self.devices if device not in taken]
         if len(free) < wanted:
             raise Denied(
@@ -226,7 +237,9 @@ class LocalBackend:
         config["env"]["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
         with (folder / "alive").open("w") as lock_file:
             fcntl.flock(lock_file, fcntl.LOCK_EX)
-            (folder / "plan.json").write_text(json.dumps({"devices": devices, "port": port}))
+            (folder / "plan.json").write_text(
+                json.dumps({"devices": devices, "port": port, "shared_gpu": plan.shared_gpu})
+            )
             supervisor = subprocess.Popen(
                 [sys.executable, "-P", str(_SUPERVISOR)],
                 cwd=folder,
