@@ -7,7 +7,7 @@ from rest_framework.response import Response
 
 from core.api import BaseAPIView
 from core.http.handlers import spec_parameters
-from core.http.serializers import unpaged_response, unpaged_schema
+from core.http.serializers import GpusField, unpaged_response, unpaged_schema
 from quotas.selectors.unmanaged_pods import UnmanagedPod, visible_unmanaged_pods
 from tenants.api.filters import SummaryQuery
 from tenants.auth.callers import principal_of
@@ -19,7 +19,7 @@ class UnmanagedPodSerializer(serializers.Serializer[UnmanagedPod]):
     namespace = serializers.CharField(source="project.namespace")
     pool = serializers.CharField(source="pool.name")
     node = serializers.CharField()
-    gpus = serializers.IntegerField(source="resources.gpus")
+    gpus = GpusField()
 
 
 class UnmanagedPodsView(BaseAPIView):

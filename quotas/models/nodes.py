@@ -9,7 +9,8 @@ from django.utils import timezone
 
 from quotas.models.clusters import Cluster
 from quotas.models.pools import Pool
-from quotas.scheduler.resources import Resources
+from quotas.platforms.slice_labels import devices_for
+from quotas.scheduler.slices import DeviceKind, NodeSize, SliceCount, gpus_among, slices_in
 from tenants.auth.principal import Principal
 
 
@@ -53,17 +54,30 @@ class Node(models.Model):
         return installed_amounts(self.offered, self.unhealthy)
 
     @property
-    def unhealthy_gpus(self) -> int:
-        return self.pool.resources(self.unhealthy).gpus if self.pool else 0
+    def unhealthy_gpus(self) -> int | float:
+        return self.gpus_among(self.unhealthy)
 
     @property
-    def capacity(self) -> Resources | None:
+    def slice_counts(self) -> list[SliceCount]:
+        return slices_in([DeviceKind(*values) for values in (self.slices or {}).values()], self.installed)
+
+    @property
+    def capacity(self) -> NodeSize | None:
         """None for a node in no pool, since only a pool says which resource is a GPU."""
-        return self.pool.resources(self.installed) if self.pool else None
+        if not self.pool:
+            return None
+        resources = self.pool.resources(self.installed)
+        return NodeSize(self.gpus_among(self.installed), resources.cpu, resources.memory, resources.disk)
 
     @property
     def condition(self) -> str:
         return node_condition(self.pool, self.ready, self.cordoned, self.taints)
+
+    def gpus_among(self, amounts: Mapping[str, int]) -> int | float:
+        """The GPUs that amounts on this node come to for its pool, with each slice as its part."""
+        if not self.pool or not self.slices:
+            return self.pool.resources(amounts).gpus if self.pool else 0
+        return gpus_among(devices_for(self.pool.counted_resource, self.installed, self.slices), amounts)
 
 
 def installed_amounts(offered: Mapping[str, int], unhealthy: Mapping[str, int]) -> Mapping[str, int]:

@@ -19,7 +19,7 @@ COREWEAVE_POOL = "compute.coreweave.com/node-pool"
 NODE_POOL_LABELS = KARPENTER_POOL, EKS_NODE_GROUP, GKE_POOL, AKS_POOL, COREWEAVE_POOL
 
 NVIDIA_GPU = "nvidia.com/gpu"
-GPU_RESOURCE = re.compile(r"(nvidia|amd)\.com/(gpu|mig-.+)|habana\.ai/gaudi|gpu\.intel\.com/(i915|xe)")
+GPU_RESOURCE = re.compile(r"(nvidia|amd)\.com/(gpu|gpu\.shared|mig-.+)|habana\.ai/gaudi|gpu\.intel\.com/(i915|xe)")
 
 _GPU_MODEL_LABELS = (  # the most telling first
     "gpu.nvidia.com/class",

@@ -58,10 +58,20 @@ def slices_to_store(node: NodeReport, before: StoredSlices | None, offered_befor
     for resource in filter(is_nvidia_gpu, devices_among(node.offered).keys() & (before or {})):
         amount = node.offered[resource]
         is_unlabelled = not node.labels.keys() & {PRODUCT, GKE_ACCELERATOR}
-        is_ahead = amount == offered_before.get(resource) and labelled_amount(resource, node.labels) not in (None, amount)
+        is_ahead = amount == offered_before.get(resource) and labelled_amount(resource, node.labels) not in (
+            None,
+            amount,
+        )
         if before and (is_unlabelled or is_ahead):
             slices[resource] = before[resource]
     return slices
+
+
+def devices_for(resource: str, installed: Mapping[str, int], slices: StoredSlices | None) -> dict[str, DeviceKind]:
+    """What a node has for a pool that counts this resource. A pool of NVIDIA's GPUs takes them under every name."""
+    kinds = {name: DeviceKind(*values) for name, values in (slices or {}).items()}
+    names = {resource, NVIDIA_GPU, *filter(is_nvidia_gpu, kinds)} if is_nvidia_gpu(resource) else {resource}
+    return {name: kinds.get(name) or DeviceKind(name) for name in sorted(names) if installed.get(name)}
 
 
 def labelled_amount(resource: str, labels: Mapping[str, str]) -> int | None:

@@ -6,6 +6,7 @@ database and writes the decisions back. All times here are in seconds.
 The data: `state.py` has the pool, `tree.py` its departments and projects, `nodes.py` its nodes, and `work.py` the
 requests, allocations, nominations and holds. `sizing.py` turns what a request names into a `Size` (`resources.py`).
 Disk, a fabric's devices and any further resource of a node are counted in one way (`extras.py`).
+A pool with MIG slices or replicas counts GPUs in a finer unit (`slices.py`, `slice_sizing.py`).
 
 One scheduling cycle is `schedule` in `admission.py`:
 

@@ -6,7 +6,7 @@ sorted by name and without zeros, so that equal amounts compare and hash alike. 
 
 from collections.abc import Callable, Mapping
 
-from turnwell.quantities import format_memory_rounded
+from turnwell.quantities import format_count, format_memory_rounded
 
 Extras = tuple[tuple[str, int], ...]
 
@@ -14,6 +14,7 @@ DISK = "ephemeral-storage"
 HUGE_PAGES_PREFIX = "hugepages-"
 # Stands for the devices that a fabric claims through DRA. Every node has one, so it takes one worker of a gang.
 FABRIC_CLAIM = "turnwell/fabric-claim"
+_DEVICE_PREFIX = "turnwell/device:"  # of the kinds of GPU in a pool that has slices: see slices.py
 UNLIMITED = 2**62  # what a node that has yet to be added is taken to have, where nothing says how much
 
 
@@ -23,6 +24,19 @@ def as_extras(amounts: Mapping[str, int]) -> Extras:
 
 def disk_extras(disk: int | None) -> Extras:
     return ((DISK, disk),) if disk else ()
+
+
+def device_extra(noun: str, identity: str) -> str:
+    return f"{_DEVICE_PREFIX}{noun}:{identity}"
+
+
+def is_device_extra(name: str) -> bool:
+    return name.startswith(_DEVICE_PREFIX)
+
+
+def has_devices(extras: Extras) -> bool:
+    """Whether they say which devices the GPUs are. Then they decide what fits, and the sum of GPUs does not."""
+    return any(name.startswith(_DEVICE_PREFIX) for name, _ in extras)
 
 
 def amount_of(extras: Extras, name: str) -> int:
@@ -50,6 +64,8 @@ def format_extra(name: str, amount: int) -> str:
     """Such as `100Gi of disk` or `4 rdma/ib`."""
     if name == FABRIC_CLAIM:
         return "the fabric's claim"
+    if is_device_extra(name):
+        return format_count(amount, name.split(":")[1])
     if is_in_bytes(name):
         return f"{format_memory_rounded(amount)} of {'disk' if name == DISK else name}"
     return f"{amount} {name}"

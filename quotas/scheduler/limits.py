@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from quotas.scheduler.extras import DISK, amount_of, format_extra
+from quotas.scheduler.extras import DISK, amount_of, extras_fit, format_extra, is_device_extra
 from quotas.scheduler.pinned_work import is_pinned
 from quotas.scheduler.resources import Resources, Size
+from quotas.scheduler.slice_sizing import SlicedShapes
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import SchedulingRequest
@@ -48,17 +49,19 @@ def over_quota_reason(pool: PoolState, request: SchedulingRequest, size: Size) -
             f"{pool.uncharged_cap}; this needs {size.total.without_extras}."
         )
     units = f"{pool.name} {pool.shapes.unit}s"
+    shown = pool.shapes.shown
     for branch in project.chain:
         used = max(branch.used, branch.load)
         if branch.limit is not None and used + size.charge > branch.limit:
-            return f"{branch.name} uses {used} of its limit of {branch.limit} {units}; {_describe_charge(pool, size)}."
+            use = f"{branch.name} uses {shown(used)} of its limit of {shown(branch.limit)} {units}"
+            return f"{use}; {_describe_charge(pool, size)}."
         if not request.preemptible and branch.unpreemptible + size.charge > branch.guaranteed:
             reason = (
-                f"{MUST_FIT_GUARANTEE} {branch.name} has {branch.unpreemptible} of its {branch.guaranteed} "
-                f"guaranteed {units} in such work; {_describe_charge(pool, size)}."
+                f"{MUST_FIT_GUARANTEE} {branch.name} has {shown(branch.unpreemptible)} of its "
+                f"{shown(branch.guaranteed)} guaranteed {units} in such work; {_describe_charge(pool, size)}."
             )
             if branch.guaranteed < branch.promised:
-                reason += f" The pool is short of {pool.shapes.unit}s, so that is down from {branch.promised}."
+                reason += f" The pool is short of {pool.shapes.unit}s, so that is down from {shown(branch.promised)}."
             return reason
     return None
 
@@ -70,7 +73,8 @@ def unschedulable_reason(pool: PoolState, request: SchedulingRequest) -> Unsched
         return Unschedulable("pool", f"The project has no quota in pool {pool.name}. An administrator can give it one.")
     size = pool.shapes.size(request.wanted)
     return (
-        _unschedulable_by_size(pool, size)
+        _unschedulable_by_slices(pool, request)
+        or _unschedulable_by_size(pool, size)
         or unschedulable_by_quota(pool, project, request, size)
         or _unschedulable_as_pinned(pool, request, size)
     )
@@ -89,15 +93,21 @@ def unschedulable_by_quota(
     if project.limits:
         limit, name = min((limit, branch.name) for branch, limit in project.limits)
         if size.charge > limit:
-            advice = f"Ask for {limit} or fewer, or for a higher limit."
-            return Unschedulable("resources.gpus", f"{name} has a limit of {limit} {units}; {needs}. {advice}")
+            most = pool.shapes.shown(limit)
+            advice = f"Ask for {most} or fewer, or for a higher limit."
+            return Unschedulable("resources.gpus", f"{name} has a limit of {most} {units}; {needs}. {advice}")
     if not request.preemptible and size.charge > project.promised:
         return Unschedulable(
             "preemptible",
-            f"{MUST_FIT_GUARANTEE} {project.name} is guaranteed {project.promised} {units}; {needs}. "
-            "Make it preemptible, or ask for less.",
+            f"{MUST_FIT_GUARANTEE} {project.name} is guaranteed {pool.shapes.shown(project.promised)} {units}; "
+            f"{needs}. Make it preemptible, or ask for less.",
         )
     return None
+
+
+def _unschedulable_by_slices(pool: PoolState, request: SchedulingRequest) -> Unschedulable | None:
+    refusal = pool.shapes.refusal(request.wanted, pool.name) if isinstance(pool.shapes, SlicedShapes) else None
+    return Unschedulable(*refusal) if refusal else None
 
 
 def _unschedulable_by_size(pool: PoolState, size: Size) -> Unschedulable | None:
@@ -111,7 +121,10 @@ def _unschedulable_by_size(pool: PoolState, size: Size) -> Unschedulable | None:
             return Unschedulable("resources.gpus", f"{subject} have no GPUs. Ask for 0, or choose another pool.")
         offer = f"{subject} have at most {format_count(most_gpus, 'GPU')}, not {worker.gpus}."
         return Unschedulable("resources.gpus", f"{offer} Ask for {most_gpus} or fewer, or use several workers.")
-    hosts = [host for host in pool.shapes.sizes if host.gpus >= worker.gpus]
+    devices = tuple(extra for extra in worker.extras if is_device_extra(extra[0]))
+    hosts = [host for host in pool.shapes.sizes if host.gpus >= worker.gpus and extras_fit(devices, host.extras)]
+    if not hosts:  # no node has yet said how much CPU and memory come with such a slice
+        return None
     most_cpu = max(host.cpu for host in hosts)
     if worker.cpu > most_cpu:
         offer = f"{subject} offer at most {format_cpu(most_cpu)} CPUs, not {format_cpu(worker.cpu)}."
@@ -135,7 +148,7 @@ def _unschedulable_by_size(pool: PoolState, size: Size) -> Unschedulable | None:
 
 def _unschedulable_by_extras(pool: PoolState, worker: Resources) -> Unschedulable | None:
     hosts = [host for host in pool.shapes.sizes if worker.without_extras.fits_in(host)] if worker.extras else []
-    for name, amount in worker.extras:
+    for name, amount in sorted(worker.extras, key=lambda extra: not is_device_extra(extra[0])):
         most = max(amount_of(host.extras, name) for host in hosts)
         if amount <= most:
             hosts = [host for host in hosts if amount <= amount_of(host.extras, name)]
@@ -203,5 +216,5 @@ def _most_workers(pool: PoolState, size: Size) -> int:
 
 def _describe_charge(pool: PoolState, size: Size) -> str:
     if pool.shapes.has_gpus and size.charge > size.gpus:
-        return f"this counts as {size.charge}, for the CPU and memory it takes"
-    return f"this needs {size.charge}"
+        return f"this counts as {pool.shapes.shown(size.charge)}, for the CPU and memory it takes"
+    return f"this needs {pool.shapes.shown(size.charge)}"

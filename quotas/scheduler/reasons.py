@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Iterable
 from math import inf
 
 from quotas.scheduler.admission import Preemption, PreemptionCause
-from quotas.scheduler.extras import FABRIC_CLAIM, amount_of, format_extra
+from quotas.scheduler.extras import FABRIC_CLAIM, amount_of, format_extra, is_device_extra
 from quotas.scheduler.holds import HoldAccess, HoldRules
 from quotas.scheduler.limits import MUST_STRAND_NO_GPU, fits_limits, over_quota_reason
 from quotas.scheduler.nodes import NodeState
@@ -40,16 +40,18 @@ def preemption_reason(pool: PoolState, victim: Allocation, preemption: Preemptio
     if not project:
         return f"Preempted: its project has no quota in {pool.name} any more, and other work needs the room."
     unit = f"{pool.name} {pool.shapes.unit}"
-    use = f"{project.name} was using {format_count(preemption.load, unit)}"
+    use = f"{project.name} was using {pool.shapes.counted(preemption.load, unit)}"
+    guaranteed = pool.shapes.shown(project.guaranteed)
+    share = pool.shapes.shown(project.share)
     match preemption.cause:
         case PreemptionCause.BACKFILL:
             return "Preempted: it was lent room that was held for larger work, and that room is needed now."
         case PreemptionCause.PRIORITY:
             return f"Preempted: work of higher priority in {project.name} needs the room."
         case PreemptionCause.GUARANTEE:
-            return f"Preempted: {use} on a guarantee of {project.guaranteed}, and another project needs its own back."
+            return f"Preempted: {use} on a guarantee of {guaranteed}, and another project needs its own back."
         case PreemptionCause.SHARE:
-            return f"Preempted: {use} on a share of {project.share}, and another project is below its share."
+            return f"Preempted: {use} on a share of {share}, and another project is below its share."
         case PreemptionCause.UNCHARGED:
             return (
                 "Preempted: it is charged nothing, and the CPU or memory that it took kept GPUs from work within a "
@@ -88,7 +90,7 @@ class _Explainer:
         for name in set(nomination.nodes):
             stopping |= {key for key, allocation in self.pool.nodes[name].allocations.items() if allocation.stopping}
         charge = nomination.size.charge
-        room = f"Room for {format_count(charge, self.pool.shapes.unit)}" if charge else "Room"
+        room = f"Room for {self.pool.shapes.counted(charge)}" if charge else "Room"
         kept = f"{room} is kept for it on {format_node_names(nomination.nodes)}."
         if not stopping:
             return f"{kept} It starts when work that is stopping no longer counts against its limit."
@@ -113,7 +115,8 @@ class _Explainer:
             reason += f" {format_node_names(hold.nodes)} {_is_or_are(len(set(hold.nodes)))} being held for it."
         project = pool.branches[request.project]
         if project.unmanaged and size.charge:
-            reason += f" Pods that others started in its namespace count as {project.unmanaged} for {project.name}."
+            unmanaged = pool.shapes.shown(project.unmanaged)
+            reason += f" Pods that others started in its namespace count as {unmanaged} for {project.name}."
         return reason
 
     def _explain_unhealthy_devices(self, request: SchedulingRequest, size: Size) -> str | None:
@@ -135,11 +138,12 @@ class _Explainer:
             return None
         needed_nodes = [node for node in unhealthy if lost[node]]
         devices = sum((node.unhealthy for node in needed_nodes), NOTHING)
-        amounts = [format_count(devices.gpus, "GPU")] if devices.gpus else []
+        amounts = [format_count(devices.gpus, "GPU")] if devices.gpus and not pool.shapes.slices else []
         amounts += [format_extra(name, amount) for name, amount in devices.extras]
+        count = sum(devices.amounts) - (devices.gpus if pool.shapes.slices else 0)
         return (
             f"{' and '.join(amounts)} on {format_node_names(node.name for node in needed_nodes)} "
-            f"{_is_or_are(sum(devices.amounts))} unhealthy, and the rest of {pool.name} is too small for it. "
+            f"{_is_or_are(count)} unhealthy, and the rest of {pool.name} is too small for it. "
             "It keeps its place in the queue until that is mended."
         )
 
@@ -160,7 +164,7 @@ class _Explainer:
 
     def _mention_unhealthy_gpus(self) -> str:
         """A sentence to append to a reason, with a leading space."""
-        count = self.pool.unhealthy_gpus
+        count = self.pool.shapes.shown(self.pool.unhealthy_gpus)
         return f" {format_count(count, 'GPU')} in {self.pool.name} {_is_or_are(count)} unhealthy." if count else ""
 
     def _explain_held_room(self, request: SchedulingRequest, size: Size) -> str | None:
@@ -203,7 +207,10 @@ class _Explainer:
         free = f"{format_count(free_gpus, 'GPU')} {_is_or_are(free_gpus)} free in {pool.name}"
         slots = sum(worker.copies_in(node.room) for node in nodes) if free_gpus >= size.gpus else 0
         lack_of_extras = self._explain_lack_of_extras(size, nodes)
-        if free_gpus < size.gpus:
+        lack_of_slices = self._explain_lack_of_slices(size, nodes)
+        if lack_of_slices:
+            reason = lack_of_slices
+        elif free_gpus < size.gpus:
             reason = f"{free}; this needs {size.gpus}."
         elif lack_of_extras:
             reason = lack_of_extras
@@ -216,7 +223,7 @@ class _Explainer:
         else:
             reason = f"No node in {pool.name} has {worker} free."
 
-        nominated_gpus = sum(max(node.free.gpus, 0) for node in nodes) - free_gpus
+        nominated_gpus = pool.shapes.shown(sum(max(node.free.gpus, 0) for node in nodes) - free_gpus)
         if nominated_gpus:
             reason += f" {nominated_gpus} more {_is_or_are(nominated_gpus)} kept for work that is about to start."
         if size.gpus:
@@ -229,13 +236,29 @@ class _Explainer:
             reason += f" It may not use {avoided_count} of the pool's nodes."
         return reason
 
+    def _explain_lack_of_slices(self, size: Size, nodes: list[NodeState]) -> str | None:
+        """In a pool with slices, free GPUs are of no use to a request unless they are the devices that it needs."""
+        slices = self.pool.shapes.slices
+        if not slices:
+            return None
+        for kind, needed in slices.counts_in(size.per_worker).items():
+            counts = [slices.counts_in(node.room).get(kind, 0) for node in nodes]
+            free = f"{format_count(sum(counts), kind.noun)} {_is_or_are(sum(counts))} free in {self.pool.name}"
+            if sum(counts) < needed * size.workers:
+                return f"{free}; this needs {needed * size.workers}."
+            if max(counts) < needed:
+                return f"{free}, but no node has {needed}."
+        return None
+
     def _explain_lack_of_extras(self, size: Size, nodes: list[NodeState]) -> str | None:
         """The reason of a request whose workers would fit, but for their disk or their fabric's devices."""
         worker = size.per_worker
-        if not worker.extras or _count_slots(worker.without_extras, nodes) < size.workers:
+        rest = worker._replace(extras=tuple(extra for extra in worker.extras if is_device_extra(extra[0])))
+        extras = (worker - rest).extras
+        if not extras or _count_slots(rest, nodes) < size.workers:
             return None
-        for count, (name, amount) in enumerate(worker.extras, start=1):
-            slots = _count_slots(worker._replace(extras=worker.extras[:count]), nodes)
+        for count, (name, amount) in enumerate(extras, start=1):
+            slots = _count_slots(rest + Resources(extras=extras[:count]), nodes)
             if slots >= size.workers:
                 continue
             needs = format_extra(name, amount)
@@ -243,7 +266,7 @@ class _Explainer:
                 lack = f"It waits for {needs} for each of its {size.workers} workers."
                 lack += f" {self.pool.name} has that free for {slots}."
                 return f"{lack} A node serves one worker at a time." if name == FABRIC_CLAIM else lack
-            hosts = [node for node in nodes if worker.without_extras.fits_in(node.room)]
+            hosts = [node for node in nodes if rest.fits_in(node.room)]
             most = max(0, *(amount_of(node.room.extras, name) for node in hosts))
             free = format_extra(name, most)
             return f"It waits for {needs}. Nodes of {self.pool.name} with room for the rest have at most {free} free."
@@ -256,12 +279,14 @@ class _Explainer:
         if not size.charge or not pool.capacity:
             return ""
         if not project.has_guarantee_for(size.charge) and project.load + size.charge > project.share:
+            shown = pool.shapes.shown
             reason = (
-                f" {project.name} uses {project.load}, and {size.charge} more would pass its share of {project.share}, "
-                "so it waits for other work to end."
+                f" {project.name} uses {shown(project.load)}, and {shown(size.charge)} more would pass its share of "
+                f"{shown(project.share)}, so it waits for other work to end."
             )
-            if project.recent_borrowing >= _LEAST_BORROWING_MENTIONED:
-                reason += f" Of late it has borrowed {project.recent_borrowing:.1f} on average."
+            borrowed = project.recent_borrowing / pool.shapes.scale
+            if borrowed >= _LEAST_BORROWING_MENTIONED:
+                reason += f" Of late it has borrowed {borrowed:.1f} on average."
             if not project.load:
                 return f"{reason} To start sooner, ask for more quota."
             return (
@@ -283,5 +308,5 @@ def _count_slots(worker: Resources, nodes: Iterable[NodeState]) -> int:
     return sum(worker.copies_in(node.room) for node in nodes)
 
 
-def _is_or_are(count: int) -> str:
+def _is_or_are(count: float) -> str:
     return "is" if count == 1 else "are"

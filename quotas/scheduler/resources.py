@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from operator import add, sub
 from typing import NamedTuple
 
-from quotas.scheduler.extras import DISK, Extras, amount_of, combine_extras, extras_fit, format_extra
+from quotas.scheduler.extras import DISK, Extras, amount_of, combine_extras, extras_fit, format_extra, has_devices
 from turnwell.quantities import WHOLE_GPU, format_count, format_cpu, format_memory_rounded
 
 # A replay adds and subtracts resources millions of times. A NamedTuple's own constructor is twice as slow as this
@@ -53,7 +53,8 @@ class Resources(NamedTuple):
         """How many times this fits in `room`."""
         if not self.fits_in(room):
             return 0
-        copies = [room[index] // self[index] for index in (0, 1, 2) if self[index]]  # type: ignore[operator]
+        counted = (1, 2) if self[3] and has_devices(self[3]) else (0, 1, 2)
+        copies = [room[index] // self[index] for index in counted if self[index]]  # type: ignore[operator]
         for name, amount in self[3]:
             copies.append(amount_of(room[3], name) // amount)
         return min(copies)
@@ -61,14 +62,14 @@ class Resources(NamedTuple):
     def fits_in(self, room: "Resources") -> bool:
         """Work without GPUs also fits a node whose GPUs are overcommitted, and the same goes for every extra."""
         return (
-            (self[0] <= room[0] or not self[0])
+            (self[0] <= room[0] or not self[0] or (self[3] != () and has_devices(self[3])))
             and self[1] <= room[1]
             and self[2] <= room[2]
             and (not self[3] or extras_fit(self[3], room[3]))
         )
 
     def __str__(self) -> str:
-        parts = [format_count(self.gpus, "GPU")] if self.gpus else []
+        parts = [format_count(self.gpus, "GPU")] if self.gpus and not has_devices(self.extras) else []
         parts.append(f"{format_cpu(self.cpu)} CPU{'' if self.cpu == 1000 else 's'}")
         parts.append(f"{format_memory_rounded(self.memory)} of memory")
         parts += [format_extra(name, amount) for name, amount in self.extras]

@@ -5,10 +5,11 @@ from math import ceil
 
 from quotas.scheduler.extras import Extras, disk_extras, extras_fit
 from quotas.scheduler.resources import ResourceRequest, Resources, Size
-from turnwell.quantities import GIB, MIB, MIN_MEMORY
+from quotas.scheduler.slices import SliceLayout
+from turnwell.quantities import GIB, MIB, MIN_MEMORY, format_count, rounded_gpus
 
 USABLE_PERCENT = 90  # of a node; the rest is a margin for the node's own services
-_DEFAULT_WITHOUT_GPUS = Resources(cpu=1000, memory=2 * GIB)
+DEFAULT_WITHOUT_GPUS = Resources(cpu=1000, memory=2 * GIB)
 
 
 def declared_node(gpus: int | None, cpu: int | None, memory: int | None, disk: int | None = None) -> Resources | None:
@@ -22,6 +23,9 @@ def declared_node(gpus: int | None, cpu: int | None, memory: int | None, disk: i
 
 class NodeShapes:
     """The distinct sizes of a pool's nodes, and what follows from them for a request."""
+
+    slices: SliceLayout | None = None
+    scale = 1  # how many units make one GPU, which is more than 1 only in a pool with slices
 
     def __init__(self, capacities: Iterable[Resources], fabric: Extras = ()) -> None:
         """`fabric` is what every worker of a gang takes beside what it asks for."""
@@ -42,6 +46,14 @@ class NodeShapes:
     def units_in(self, resources: Resources) -> int:
         return resources.gpus if self.has_gpus else resources.cpu // 1000
 
+    def shown(self, units: int) -> int | float:
+        """An amount of the state, as a reason, a page or a reply gives it: in the pool's `unit`."""
+        return units if self.scale == 1 else rounded_gpus(units / self.scale)
+
+    def counted(self, units: int, noun: str = "") -> str:
+        """Such as `0.43 GPUs`."""
+        return format_count(self.shown(units), noun or self.unit)
+
     def size(self, wanted: ResourceRequest) -> Size:
         if wanted not in self._size_cache:
             launcher = self._with_defaults(wanted.launcher) if wanted.launcher else None
@@ -51,6 +63,10 @@ class NodeShapes:
             size = Size(per_worker, wanted.workers, charge=0, launcher=launcher)
             self._size_cache[wanted] = size._replace(charge=self._charge_for(size.total))
         return self._size_cache[wanted]
+
+    def usage_of(self, size: Size) -> float:
+        """The GPUs that usage, cost and budgets count."""
+        return size.charge
 
     def is_large(self, size: Size) -> bool:
         """Whether a request needs more room than the smallest charged work leaves behind, and so could starve."""
@@ -94,14 +110,14 @@ class NodeShapes:
         """The GPUs' part of the leanest node that could run them, so that a default never rules a node out."""
         hosts = [size for size in self.sizes if size.gpus >= gpus]
         if not hosts:
-            return _DEFAULT_WITHOUT_GPUS
+            return DEFAULT_WITHOUT_GPUS
         units_by_host = {host: self.units_in(host) for host in hosts if self.units_in(host)} or dict.fromkeys(hosts, 1)
         percent = max(gpus, 1) * USABLE_PERCENT
         cpu = min(host.cpu * percent // (100 * units) for host, units in units_by_host.items())
         memory = min(host.memory * percent // (100 * units) for host, units in units_by_host.items())
         if not gpus:
-            cpu = min(cpu, _DEFAULT_WITHOUT_GPUS.cpu)
-            memory = min(memory, _DEFAULT_WITHOUT_GPUS.memory)
+            cpu = min(cpu, DEFAULT_WITHOUT_GPUS.cpu)
+            memory = min(memory, DEFAULT_WITHOUT_GPUS.memory)
         return Resources(gpus, cpu=max(cpu, 1), memory=max(memory // MIB * MIB, MIN_MEMORY))
 
     def _charge_for(self, total: Resources) -> int:

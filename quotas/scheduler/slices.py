@@ -11,9 +11,9 @@ from functools import cached_property
 from math import lcm
 from typing import NamedTuple
 
-from quotas.scheduler.extras import as_extras, device_extra
+from quotas.scheduler.extras import amount_of, as_extras, device_extra
 from quotas.scheduler.resources import NOTHING, Resources, Size
-from turnwell.quantities import WHOLE_GPU, as_gpus
+from turnwell.quantities import WHOLE_GPU, as_gpus, format_count, rounded_gpus
 
 
 class DeviceKind(NamedTuple):
@@ -56,6 +56,23 @@ class DeviceKind(NamedTuple):
 NodeDevices = Mapping[str, DeviceKind]  # by resource
 
 
+class NodeSize(NamedTuple):
+    """A node's size for showing, with its slices as their part of a GPU."""
+
+    gpus: int | float
+    cpu: int
+    memory: int
+    disk: int | None = None
+
+
+class SliceCount(NamedTuple):
+    kind: DeviceKind
+    amount: int
+
+    def __str__(self) -> str:
+        return format_count(self.amount, self.kind.noun)
+
+
 @dataclass(frozen=True)
 class SliceLayout:
     """The devices of a pool in which some are slices."""
@@ -81,10 +98,14 @@ class SliceLayout:
             self._device_cache[kind] = Resources(int(kind.part * self.scale), extras=as_extras({extra: 1}))
         return self._device_cache[kind]
 
+    def counts_in(self, resources: Resources) -> dict[DeviceKind, int]:
+        """The devices of a worker, a node or a node's free room, the smallest first."""
+        counts = {kind: amount_of(resources.extras, self.device(kind).extras[0][0]) for kind in self.kinds}
+        return {kind: count for kind, count in counts.items() if count > 0}
+
     def kind_in(self, worker: Resources) -> DeviceKind | None:
         """The kind of a worker's devices."""
-        names = {name for name, _ in worker.extras}
-        return next((kind for kind in self.kinds if self.device(kind).extras[0][0] in names), None)
+        return next(iter(self.counts_in(worker)), None)
 
     def with_devices(self, resources: Resources, node: str, amounts: Mapping[str, int]) -> Resources:
         """`resources` with the node's devices among `amounts` in place of its GPUs."""
@@ -114,6 +135,16 @@ class SliceLayout:
         count = size.per_worker.gpus // device.gpus
         per_worker = (size.per_worker - device * count)._replace(gpus=count)
         return size._replace(per_worker=per_worker, charge=size.charge // device.gpus)
+
+
+def gpus_among(devices: NodeDevices, amounts: Mapping[str, int]) -> int | float:
+    """The GPUs that those amounts of a node's devices come to, for showing."""
+    return rounded_gpus(float(sum(kind.part * amounts.get(resource, 0) for resource, kind in devices.items())))
+
+
+def slices_in(kinds: Iterable[DeviceKind], amounts: Mapping[str, int]) -> list[SliceCount]:
+    offered = (kind for kind in _smallest_first(kinds) if kind.is_slice and amounts.get(kind.resource))
+    return [SliceCount(kind, amounts[kind.resource]) for kind in offered]
 
 
 def _smallest_first(kinds: Iterable[DeviceKind]) -> list[DeviceKind]:

@@ -12,6 +12,8 @@ from quotas.scheduler.nodes import NodeIndex, NodeState
 from quotas.scheduler.resources import NOTHING, ResourceRequest, Resources, Size
 from quotas.scheduler.shares import compute_fair_shares, fit_guarantees
 from quotas.scheduler.sizing import NodeShapes
+from quotas.scheduler.slice_sizing import SlicedShapes
+from quotas.scheduler.slices import SliceLayout
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import (
     NEW_NODE,
@@ -40,6 +42,7 @@ class SchedulingRules:
     half_life: float = 0  # of what branches have borrowed; with 0, the past does not count
     fabric: Extras = ()  # what every worker of a gang takes of its node
     topology: tuple[str, ...] = ()  # the label keys of the network's levels, the widest first
+    slices: SliceLayout | None = None  # with it, GPUs and quotas are in the units of that layout
 
 
 class PoolState:
@@ -63,7 +66,10 @@ class PoolState:
         capacities = [node.capacity for node in self.nodes.values()]
         if new_node:
             capacities.append(new_node)
-        self.shapes = NodeShapes(capacities, self.rules.fabric)
+        if self.rules.slices:
+            self.shapes: NodeShapes = SlicedShapes(capacities, self.rules.fabric, self.rules.slices)
+        else:
+            self.shapes = NodeShapes(capacities, self.rules.fabric)
         self.uncharged_cap = Resources(
             cpu=self.rules.uncharged_cpu or self.shapes.largest.cpu,
             memory=self.rules.uncharged_memory or self.shapes.largest.memory,

@@ -7,6 +7,8 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from copy import copy
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from django.conf import settings
@@ -22,6 +24,7 @@ from quotas.scheduler.resources import NOTHING, Resources
 from quotas.scheduler.shares import apportion
 from quotas.scheduler.state import PoolState, SchedulingRules
 from quotas.scheduler.tree import QuotaTreeNode
+from quotas.selectors.pool_slices import NodeSupply, ResourceCounter
 from quotas.selectors.unmanaged_pods import gpu_pods
 from quotas.specs.fabric import FabricSpec
 from turnwell.schema import MAX_COUNT
@@ -78,10 +81,8 @@ _ADJUSTMENTS_SQL = """
     WHERE pool_id = %s AND NOT is_cancelled AND starts_at <= %s AND (ends_at IS NULL OR ends_at > %s)
     ORDER BY 1
 """
-_NODE_OFFERS = Node.objects.values_list("name", "offered", "unhealthy")
-_NODE_ROWS = Node.objects.values_list(
-    "name", "offered", "unhealthy", "foreign", "foreign_pods", "ready", "cordoned", "taints"
-)
+_NODE_OFFERS = Node.objects.values_list(*NodeSupply._fields)
+_NODE_ROWS = Node.objects.values_list(*NodeSupply._fields, "foreign", "foreign_pods", "ready", "cordoned", "taints")
 
 
 def pool_outline(pool: Pool, lineage: Collection[int]) -> PoolState:
@@ -89,7 +90,7 @@ def pool_outline(pool: Pool, lineage: Collection[int]) -> PoolState:
     state = copy(_state_with_node_sizes(pool))
     standing = fetch_rows(f"{_QUOTAS_SQL} AND scope_id IN ({placeholders(lineage)})", pool.pk, *lineage)
     temporary_quotas, loans = _read_adjustments(pool)
-    state.branches = _build_tree(_with_temporary_quota(standing, temporary_quotas), loans)
+    state.branches = _build_tree(_with_temporary_quota(standing, temporary_quotas), loans, state.shapes.scale)
     return state
 
 
@@ -112,21 +113,25 @@ def empty_pool_state(
     for names in Window.objects.active().filter(pool__cluster=pool.cluster_id).values_list("nodes", flat=True):
         closed_nodes.update(names)
 
-    rules = _scheduling_rules(pool)
+    rows = list(_NODE_ROWS.filter(pool=pool.pk))
+    counter = ResourceCounter.for_nodes(pool, [NodeSupply._make(row[: len(NodeSupply._fields)]) for row in rows])
+    rules = _with_slices(_scheduling_rules(pool), counter)
     nodes = []
     unmanaged_pods = []
-    for name, amounts, faults, foreign, foreign_pods, ready, cordoned, taints in _NODE_ROWS.filter(pool=pool.pk):
-        capacity = _with_fabric_claim(pool.resources(installed_amounts(amounts, faults)), rules.fabric)
-        unhealthy = pool.resources(faults) if faults else NOTHING
+    for name, amounts, faults, _, foreign, foreign_pods, ready, cordoned, taints in rows:
+        capacity = _with_fabric_claim(counter.supply_of(name, installed_amounts(amounts, faults)), rules.fabric)
+        unhealthy = counter.supply_of(name, faults) if faults else NOTHING
         offered = capacity
         if faults or foreign or occupied:
-            offered = capacity - unhealthy - pool.resources(foreign) - (occupied or {}).get(name, NOTHING)
-        for pod in gpu_pods(pool, foreign_pods, project_by_namespace):
+            by_other_pools = counter.from_devices(name, (occupied or {}).get(name, NOTHING))
+            offered = capacity - unhealthy - counter.on_node(name, foreign) - by_other_pools
+        for pod in gpu_pods(partial(counter.on_node, name), foreign_pods, project_by_namespace):
             offered += pod.resources  # the pod is charged to a project, so its room is part of what is shared out
             unmanaged_pods.append((name, pod))
         is_usable = node_condition(pool, ready, cordoned, taints) == "ready" and name not in closed_nodes
         nodes.append(NodeState(name, capacity, offered, is_usable, unhealthy))
-    state = PoolState(pool.name, nodes, _build_tree(in_force, loans), rules)
+    scale = counter.layout.scale if counter.layout else 1
+    state = PoolState(pool.name, nodes, _build_tree(in_force, loans, scale), rules)
     for name, pod in unmanaged_pods:
         state.add_unmanaged_pod(project_by_namespace[pod.namespace], name, pod.resources)
     return state
@@ -139,11 +144,13 @@ def _state_with_node_sizes(pool: Pool) -> PoolState:
     cached = _outlines.get(pool.pk)
     if cached and cached.pool_settings == pool_settings and time.monotonic() <= cached.expires_at:
         return cached.state
+    supplies = [NodeSupply._make(row) for row in _NODE_OFFERS.filter(pool=pool.pk)]
+    counter = ResourceCounter.for_nodes(pool, supplies)
     nodes = []
-    for name, amounts, faults in _NODE_OFFERS.filter(pool=pool.pk):
-        capacity = _with_fabric_claim(pool.resources(installed_amounts(amounts, faults)), rules.fabric)
+    for name, amounts, faults, _ in supplies:
+        capacity = _with_fabric_claim(counter.supply_of(name, installed_amounts(amounts, faults)), rules.fabric)
         nodes.append(NodeState(name, capacity, capacity))
-    state = PoolState(pool.name, nodes, {}, rules)
+    state = PoolState(pool.name, nodes, {}, _with_slices(rules, counter))
     if len(nodes) >= _MIN_NODES_TO_CACHE:
         _outlines[pool.pk] = _CachedOutline(pool_settings, time.monotonic() + _OUTLINE_CACHE_SECONDS, state)
     return state
@@ -163,6 +170,10 @@ def _scheduling_rules(pool: Pool) -> SchedulingRules:
         half_life=pool.borrowing_half_life,
         fabric=fabric,
     )
+
+
+def _with_slices(rules: SchedulingRules, counter: ResourceCounter) -> SchedulingRules:
+    return replace(rules, node=counter.declared(rules.node), slices=counter.layout)
 
 
 def _with_fabric_claim(capacity: Resources, fabric: Extras) -> Resources:
@@ -196,8 +207,11 @@ def _with_temporary_quota(rows: Iterable[Iterable[object]], temporary_quotas: It
     return in_force
 
 
-def _build_tree(quotas: Collection[_QuotaRow], loans: Iterable[_Adjustment]) -> dict[int, QuotaTreeNode]:
-    """The scheduler's branches by scope id, with the loans that hold now moved between their guarantees."""
+def _build_tree(quotas: Collection[_QuotaRow], loans: Iterable[_Adjustment], scale: int) -> dict[int, QuotaTreeNode]:
+    """The scheduler's branches by scope id, with the loans that hold now moved between their guarantees.
+
+    Each GPU of quota is `scale` of the scheduler's units.
+    """
     not_lent = {quota.scope_id: quota.guaranteed for quota in quotas}
     received = Counter[int]()
     for borrower_id, lender_id, gpus, _ in loans:
@@ -214,11 +228,11 @@ def _build_tree(quotas: Collection[_QuotaRow], loans: Iterable[_Adjustment]) -> 
     for parent_id, children in children_by_parent.items():
         parent = branches.get(parent_id)
         guarantees = [not_lent[child.scope_id] + received[child.scope_id] for child in children]
-        if parent and sum(guarantees) > parent.promised:  # their department has lent some of its own
-            guarantees = apportion(parent.promised, guarantees)
+        if parent and sum(guarantees) * scale > parent.promised:  # their department has lent some of its own
+            guarantees = apportion(parent.promised // scale, guarantees)
         for child, promised in zip(children, guarantees, strict=True):
-            limit = None if child.limit is None else child.limit + received[child.scope_id]
+            limit = None if child.limit is None else (child.limit + received[child.scope_id]) * scale
             branches[child.scope_id] = QuotaTreeNode(
-                child.scope__name, parent, promised=promised, limit=limit, weight=child.weight, rank=child.rank
+                child.scope__name, parent, promised=promised * scale, limit=limit, weight=child.weight, rank=child.rank
             )
     return branches

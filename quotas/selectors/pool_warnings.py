@@ -27,14 +27,16 @@ def shortfall_warning(pool: Pool, state: PoolState, promised: int) -> str:
     if promised <= state.capacity:
         return ""
     installed = sum(state.shapes.units_in(node.capacity) for node in state.nodes.values())
-    size = format_count(installed, state.shapes.unit)
+    size = state.shapes.counted(installed)
     if state.rules.max_nodes:
         size += " at its largest"
     if state.capacity < installed:
-        size += f", of which {state.capacity} can take work now"
-    return (
-        f"Pool {pool.name} has {size}, but its departments are guaranteed {promised}. Guarantees shrink in proportion."
-    )
+        size += f", of which {state.shapes.shown(state.capacity)} can take work now"
+    if state.shapes.slices:
+        size += ", counting each slice as its part of a GPU"
+    guaranteed = state.shapes.shown(promised)
+    cause = f"Pool {pool.name} has {size}, but its departments are guaranteed {guaranteed}."
+    return f"{cause} Guarantees shrink in proportion."
 
 
 def selector_overlap_warnings() -> list[str]:

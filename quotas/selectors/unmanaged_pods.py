@@ -1,6 +1,6 @@
 """GPU pods that others have started in a project's bound namespace. They are charged to that project."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,7 +17,7 @@ class UnmanagedPod:
     project: Scope
     pool: Pool
     node: str
-    resources: Resources
+    gpus: int | float  # a slice counts as its part
 
 
 def unmanaged_pods_on(nodes: Iterable[Node], projects: Iterable[Scope]) -> Iterator[UnmanagedPod]:
@@ -25,9 +25,10 @@ def unmanaged_pods_on(nodes: Iterable[Node], projects: Iterable[Scope]) -> Itera
     if not by_namespace:
         return  # without reading the nodes
     for node in nodes:
-        if node.pool:
-            for pod in gpu_pods(node.pool, node.foreign_pods, by_namespace):
-                yield UnmanagedPod(pod.name, by_namespace[pod.namespace], node.pool, node.name, pod.resources)
+        for pod in node.foreign_pods:
+            gpus = node.gpus_among(pod["requests"]) if pod["namespace"] in by_namespace else 0
+            if gpus and node.pool:
+                yield UnmanagedPod(pod["name"], by_namespace[pod["namespace"]], node.pool, node.name, gpus)
 
 
 class GpuPod(NamedTuple):
@@ -36,11 +37,13 @@ class GpuPod(NamedTuple):
     resources: Resources
 
 
-def gpu_pods(pool: Pool, foreign_pods: list[dict[str, Any]], namespaces: Container[str]) -> Iterator[GpuPod]:
+def gpu_pods(
+    count: Callable[[Mapping[str, int]], Resources], foreign_pods: list[dict[str, Any]], namespaces: Container[str]
+) -> Iterator[GpuPod]:
     """Those of a node's foreign pods that are in one of the namespaces and use the pool's GPUs."""
     for pod in foreign_pods:
         if pod["namespace"] in namespaces:
-            resources = pool.resources(pod["requests"])
+            resources = count(pod["requests"])
             if resources.gpus:
                 yield GpuPod(pod["name"], pod["namespace"], resources)
 

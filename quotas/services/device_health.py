@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from quotas.models import Node, Pool
 from quotas.platforms.labels import NVIDIA_GPU
+from quotas.platforms.slice_labels import labelled_amount
 from quotas.specs.node_reports import NodeReport, devices_among
 
 MISSING_DEVICES_KEPT_FOR = timedelta(days=7)
@@ -50,6 +51,10 @@ def _missing_devices(node: Node, reported: Counter[str], labels: Mapping[str, st
     reconfigured = {_vendor(name) for name in reported if name not in known}
     if any(node.labels.get(key, labels[key]) != labels[key] for key in _LAYOUT_LABELS if key in labels):
         reconfigured.add(_vendor(NVIDIA_GPU))
+    # Slices that the labels no longer count were cut in another way.
+    for name in known if node.slices else ():
+        labelled = labelled_amount(name, labels)
+        known[name] = known[name] if labelled is None else min(known[name], labelled)
     return Counter({name: count for name, count in (known - reported).items() if _vendor(name) not in reconfigured})
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 from django.conf import settings
@@ -12,7 +12,9 @@ from django.utils import timezone
 from core.db import locks
 from quotas.models import Cluster, Node, Pool
 from quotas.models.clusters import JOBS_NOT_COMPARED_ERROR
+from quotas.models.nodes import installed_amounts
 from quotas.platforms.labels import GKE_ACCELERATOR
+from quotas.platforms.slice_labels import StoredSlices, slices_to_store
 from quotas.scheduler.extras import DISK
 from quotas.services.device_health import MISSING_DEVICES_KEPT_FOR, device_health
 from quotas.services.enqueueing import Change, enqueue_scheduling, record_changes, request_cycles
@@ -35,6 +37,7 @@ def record_nodes(cluster: Cluster, reports: Iterable[NodeReport]) -> set[str]:
     load_changes = set()
     new_nodes = []
     reports_by_pool: dict[int | None, list[NodeReport]] = defaultdict(list)
+    slices_by_pool: dict[int | None, list[StoredSlices | None]] = defaultdict(list)
     now = timezone.now()
     for report in reports:
         selecting = [pool for pool in pools if _selects(pool, report.labels)]
@@ -47,6 +50,9 @@ def record_nodes(cluster: Cluster, reports: Iterable[NodeReport]) -> set[str]:
         del values["devices"]
         if _DECLARED_BY_LABEL not in report.labels:  # a pretend node that shrinks has been declared smaller
             values |= device_health(report, node, selecting[0] if selecting else None, now)._asdict()
+            values["slices"] = _slices_of(report, values["unhealthy"], node)
+        if selecting and report.offered.get(selecting[0].counted_resource):
+            slices_by_pool[pool_id].append(values.get("slices"))
         if not node:
             new_nodes.append(Node(cluster=cluster, moved_at=None, **values))
             affected_pool_ids.add(pool_id)
@@ -62,6 +68,7 @@ def record_nodes(cluster: Cluster, reports: Iterable[NodeReport]) -> set[str]:
     Node.objects.bulk_create(new_nodes)
     for pool in pools:
         _copy_to_pool(pool, reports_by_pool[pool.pk])
+        _remember_slices(pool, slices_by_pool[pool.pk])
     Node.objects.filter(pk__in=[node.pk for node in unreported.values()]).delete()
     affected_pool_ids |= {node.pool_id for node in unreported.values()}
     enqueue_scheduling(filter(None, affected_pool_ids))
@@ -135,6 +142,17 @@ def _copy_to_pool(pool: Pool, reports: list[NodeReport]) -> None:
     }
     if reports and any(getattr(pool, field) != value for field, value in values.items()):
         Pool.objects.filter(pk=pool.pk).update(**values)
+
+
+def _slices_of(report: NodeReport, unhealthy: Mapping[str, int], node: Node | None) -> StoredSlices | None:
+    installed = replace(report, offered=dict(installed_amounts(report.offered, unhealthy)))
+    return slices_to_store(installed, node and node.slices, node.installed if node else {}) or None
+
+
+def _remember_slices(pool: Pool, of_nodes: list[StoredSlices | None]) -> None:
+    """A node that an autoscaler adds is taken to be like the pool's others, if those are all alike."""
+    if of_nodes and pool.node_slices != of_nodes[0] and all(slices == of_nodes[0] for slices in of_nodes):
+        Pool.objects.filter(pk=pool.pk).update(node_slices=of_nodes[0])
 
 
 def _unknown_load(cluster: Cluster) -> dict[str, dict[str, int]]:

@@ -31,6 +31,8 @@ class AggregatePoolSnapshot(PoolSnapshot):
     def _read_attempts(self) -> None:
         attempts = self.pool.attempts.filter(ended_at=None)
         is_steady = Q(outcome="") & (Q(adds_nodes=False) | Q(started_at__isnull=False))
+        if self.state.shapes.slices:  # The database cannot sum slices of several sizes, so every attempt is read.
+            is_steady = Q(pk=None)
         steady = attempts.filter(is_steady).order_by()
         sums = steady.values_list("project", "workload__preemptible").annotate(total=Sum("charge"))
         charges = [(project_id, charge, is_preemptible) for project_id, is_preemptible, charge in sums]

@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from django.db.models import Q
+from django.db.models import F, Q
 from django.utils import timezone
 
 from quotas.models import Pool
@@ -10,6 +10,7 @@ from quotas.scheduler.borrowing import UsageSpan, update_recent_borrowing
 from quotas.scheduler.state import PoolState
 from quotas.selectors.pool_state import empty_pool_state
 from workloads.models import Borrowing
+from workloads.models.attempts import USED_GPUS
 
 _HALF_LIVES_READ = 8  # Borrowing that is older than this many half-lives counts for under half a percent.
 _MAX_LOOK_BACK_SECONDS = 10**9  # keeps the date in range
@@ -26,11 +27,12 @@ def load_borrowing(pool: Pool, state: PoolState, now: datetime) -> None:
     if recorded:
         since = recorded.at
         for scope_id, branch in state.branches.items():
-            branch.recent_borrowing = recorded.recent.get(str(scope_id), 0)
+            branch.recent_borrowing = recorded.recent.get(str(scope_id), 0) * state.shapes.scale
     attempts = pool.attempts.filter(Q(ended_at=None) | Q(ended_at__gt=since), charge__gt=0).order_by()
-    rows = attempts.values_list("workload__project", "charge", "admitted_at", "ended_at")
+    charges = USED_GPUS * state.shapes.scale if state.shapes.slices else F("charge")
+    rows = attempts.values_list("workload__project", charges, "admitted_at", "ended_at")
     spans = (
-        UsageSpan(project_id, charge, admitted_at.timestamp(), (ended_at or now).timestamp())
+        UsageSpan(project_id, round(charge), admitted_at.timestamp(), (ended_at or now).timestamp())
         for project_id, charge, admitted_at, ended_at in rows
     )
     update_recent_borrowing(state, since.timestamp(), now.timestamp(), spans)
@@ -44,7 +46,7 @@ def record_borrowing() -> None:
         state = empty_pool_state(pool)
         load_borrowing(pool, state, now)
         recent = {
-            scope_id: branch.recent_borrowing
+            scope_id: branch.recent_borrowing / state.shapes.scale
             for scope_id, branch in state.branches.items()
             if branch.recent_borrowing > 1e-6
         }

@@ -7,6 +7,7 @@ out is skipped. Either way its workload is read again for the next cycle, so the
 from collections import Counter
 from collections.abc import Collection
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.db import transaction
 from django.db.models import Max
@@ -16,6 +17,8 @@ from core.db import locks
 from core.db.sql import fetch_related, insert_instances
 from quotas.scheduler.admission import Decisions
 from quotas.scheduler.reasons import BACKFILL_NOTICE, preemption_reason
+from quotas.scheduler.resources import Size
+from quotas.scheduler.sizing import NodeShapes
 from quotas.scheduler.work import NEW_NODE
 from quotas.services.enqueueing import Change, enqueue_scheduling, record_changes, request_cycles
 from quotas.services.prices import price_at
@@ -49,6 +52,8 @@ def status_message(attempt: Attempt, *, running: bool = False) -> str:
         message = f"Running on {attempt.where}."
     else:
         message = f"Starting on {attempt.where} in pool {attempt.pool.name}."
+    if attempt.gpu_slice:
+        message += f" {'Each worker' if attempt.size.workers > 1 else 'It'} has a {attempt.gpu_slice}."
     return f"{message} {BACKFILL_NOTICE}" if attempt.is_backfill else message
 
 
@@ -151,7 +156,7 @@ class DecisionWriter:
         attempts: list[Attempt] = []
         for workload_id in sorted(filter(self._may_go_ahead, starts)):
             workload = self.workloads[workload_id]
-            size = starts[workload_id].size
+            size, slice_columns = _as_stored(self.state.shapes, starts[workload_id].size)
             nodes = [name if self.state.nodes[name].exists else NEW_NODE for name in starts[workload_id].nodes]
             if workload.has_mounts and not self._attach_volumes(workload, nodes[0]):
                 request_cycles([self.pool.pk])
@@ -187,6 +192,7 @@ class DecisionWriter:
                 adds_nodes=NEW_NODE in nodes,
                 admitted_at=now,
                 check_at=now + _LAUNCH_TIMEOUT + (launches_ahead + len(attempts)) * _TIME_PER_LAUNCH,
+                **slice_columns,
             )
             attempts.append(attempt)
         insert_instances(attempts)
@@ -248,6 +254,20 @@ class DecisionWriter:
                 attempt.save(update_fields=["moves_to"])
             self.snapshot.returning.add(victim_id)
         preempt_attempts(reasons)
+
+
+def _as_stored(shapes: NodeShapes, size: Size) -> tuple[Size, dict[str, Any]]:
+    """In a pool with slices, an attempt's size counts devices, and further columns say which and how large they are."""
+    if not shapes.slices:
+        return size, {}
+    stored = shapes.slices.in_devices(size)
+    kind = shapes.slices.kind_in(size.per_worker)
+    usage = shapes.usage_of(size)
+    return stored, {
+        "gpu_resource": kind.resource if kind else "",
+        "gpu_slice": str(kind) if kind and kind.is_slice else "",
+        "usage_gpus": None if usage == stored.charge else usage,
+    }
 
 
 def _lock_workloads(workload_ids: Collection[int]) -> dict[int, Workload]:

@@ -82,9 +82,11 @@ class CauseFinder:
     def _explain_shrunk_guarantee(self, request: SchedulingRequest, maintenance: NodeConstraints) -> Cause:
         state = self.state
         project = state.branches[request.project]
+        shown = state.shapes.shown
         explanation = (
-            f"The pool can offer {state.capacity} of the {state.promised} {state.shapes.unit}s that are guaranteed in "
-            f"it, so this guarantee has shrunk from {project.promised} to {project.guaranteed}."
+            f"The pool can offer {shown(state.capacity)} of the {shown(state.promised)} {state.shapes.unit}s that are "
+            f"guaranteed in it, so this guarantee has shrunk from {shown(project.promised)} to "
+            f"{shown(project.guaranteed)}."
         )
         closed = [state.nodes[name] for name in maintenance.avoid & state.nodes.keys() if not state.nodes[name].usable]
         if state.capacity + sum(state.shapes.units_in(node.offered) for node in closed) >= state.promised:

@@ -17,6 +17,7 @@ from quotas.models import Pool
 from quotas.scheduler.borrowing import decay_recent_borrowing
 from quotas.scheduler.resources import NOTHING
 from quotas.scheduler.work import SchedulingRequest
+from quotas.selectors.pool_slices import ResourceCounter
 from workloads.models import DataSource
 from workloads.scheduling.journal import PoolChanges
 from workloads.scheduling.node_constraints import NodeConstraints
@@ -110,9 +111,11 @@ class LiveSnapshot(PoolSnapshot):
         known_names = [name for name in node_names if name in self.state.nodes]
         if not known_names:
             return
+        counter = ResourceCounter(self.pool, self.state.shapes.slices)
         for name, foreign in self.pool.nodes.filter(name__in=known_names).values_list("name", "foreign"):
             node = self.state.nodes[name]
-            offered = node.capacity - node.unhealthy - self.pool.resources(foreign) - self._occupied.get(name, NOTHING)
+            by_other_pools = counter.from_devices(name, self._occupied.get(name, NOTHING))
+            offered = node.capacity - node.unhealthy - counter.on_node(name, foreign) - by_other_pools
             for allocation in node.allocations.values():
                 if allocation.request.id < 0:  # an unmanaged pod, whose room is part of what is shared out
                     offered += allocation.size.per_worker

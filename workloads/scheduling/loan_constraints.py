@@ -35,7 +35,8 @@ class LoanConstraints:
         if not self.applies_to(request):
             return ""
         self.state.update_guarantees()
-        charge = self.state.shapes.size(request.wanted).charge
+        shapes = self.state.shapes
+        charge = shapes.size(request.wanted).charge
         ends_by = self.now + request.time_left
         affected_branches = []
         for branch in self.state.branches[request.project].chain:
@@ -44,13 +45,14 @@ class LoanConstraints:
                 continue
             first = outlasted[0]
             assert first.ends_at
-            own_gpus = max(0, branch.guaranteed - sum(loan.gpus for loan in outlasted))
+            own_gpus = max(0, branch.guaranteed - sum(loan.gpus for loan in outlasted) * shapes.scale)
             committed = self._running_beyond_first_loan(branch) + self._queued_beyond_loans[branch]
             if committed + charge > own_gpus:
                 return (
                     f"It cannot be preempted, and would outlast a loan that ends at {format_utc(first.ends_at)}. "
-                    f"Without what it has on loan, {branch.name} is guaranteed {own_gpus}, and has {committed} in such "
-                    f"work; this needs {charge}. Give it a time limit that ends before."
+                    f"Without what it has on loan, {branch.name} is guaranteed {shapes.shown(own_gpus)}, and has "
+                    f"{shapes.shown(committed)} in such work; this needs {shapes.shown(charge)}. "
+                    "Give it a time limit that ends before."
                 )
             affected_branches.append(branch)
         for branch in affected_branches:

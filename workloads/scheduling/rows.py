@@ -116,6 +116,7 @@ class AttemptRow(NamedTuple):
     outcome: str
     is_backfill: bool
     moves_to: list[str] | None
+    gpu_resource: str
     nodes: list[str]
     size: Size
     workload: WorkloadRow
@@ -149,7 +150,16 @@ class AttemptRow(NamedTuple):
 
 
 _WORKLOAD_COLUMNS = tuple(f"workload__{field}" for field in WorkloadRow._fields)
-_ATTEMPT_COLUMNS = "started_at", "decided_at", "grace_period", "outcome", "is_backfill", "moves_to", *SIZE_FIELDS
+_ATTEMPT_COLUMNS = (
+    "started_at",
+    "decided_at",
+    "grace_period",
+    "outcome",
+    "is_backfill",
+    "moves_to",
+    "gpu_resource",
+    *SIZE_FIELDS,
+)
 _QUEUE_COLUMNS = (  # in the order of `QueueRow`
     "pk",
     "position",

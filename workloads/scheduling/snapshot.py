@@ -10,6 +10,7 @@ from django.utils import timezone
 
 from quotas.models import Node, Pool
 from quotas.scheduler.estimates import estimate_starts
+from quotas.scheduler.extras import as_extras
 from quotas.scheduler.limits import unschedulable_reason
 from quotas.scheduler.placement import find_placement
 from quotas.scheduler.resources import NOTHING, ResourceRequest, Resources, Size
@@ -108,7 +109,14 @@ class PoolSnapshot:
             return {}
         live = Attempt.objects.filter(cluster=self.pool.cluster_id, check_at__isnull=False, ended_at=None)
         before_the_move = live.filter(admitted_at__lt=self._node_moved_at + MAX_CYCLE_DURATION)
-        return resources_by_node(before_the_move.exclude(pool=self.pool))
+        others = before_the_move.exclude(pool=self.pool)
+        own_resource = Q(gpu_resource__in=["", self.pool.counted_resource])
+        occupied = resources_by_node(others.filter(own_resource))
+        for resource in others.exclude(own_resource).order_by().values_list("gpu_resource", flat=True).distinct():
+            for name, taken in resources_by_node(others.filter(gpu_resource=resource)).items():
+                slices = Resources(extras=as_extras({resource: taken.gpus}))
+                occupied[name] = occupied.get(name, NOTHING) + taken._replace(gpus=0) + slices
+        return occupied
 
     def _abandoned_nodes(self) -> set[str]:
         """Lost nodes that may still run the pods of ended attempts. They take no work until those pods are gone."""
@@ -180,6 +188,9 @@ class PoolSnapshot:
         return constraints & self.windows.for_request(request, row.workload.grace_period, self.now)
 
     def _add_allocation(self, row: AttemptRow, request: SchedulingRequest) -> None:
+        slices = self.state.shapes.slices
+        if slices:
+            row = row._replace(size=slices.held_by(row.size, row.nodes, row.gpu_resource))
         self.state.add_allocation(row.to_allocation(request, self.now))
         if row.is_backfill:
             self.backfilled.add(request.id)
