@@ -24,6 +24,7 @@ from pydantic import (
     Field,
     GetJsonSchemaHandler,
     PlainSerializer,
+    PlainValidator,
     ValidationError,
     WithJsonSchema,
     model_validator,
@@ -34,6 +35,7 @@ from pydantic_core import CoreSchema, ErrorDetails, PydanticCustomError
 from turnwell import quantities
 from turnwell.ambiguous_numbers import refuse_ambiguous, refuse_ambiguous_decimal
 from turnwell.errors import FieldErrors, Invalid, quoted, suggest_names
+from turnwell.gpu_amounts import GPUS_PATTERN, MAX_GPUS, parse_gpus
 
 MAX_TEXT = 64 * 1024
 MAX_COUNT = 1_000_000
@@ -456,6 +458,7 @@ _BYTES_PATTERN = rf"\+?[0-9,]*{_NUMBER_PATTERN} ?([kMGTPE]|[KMGTPEkmgtpe][iI]|[K
 _CLOCK_PATTERN = r"[0-9]+:[0-9]+:[0-9]+|[0-9]+-[0-9]+(:[0-9]+){0,2}"
 _DURATION_PATTERN = rf"(([0-9]+(\.[0-9]+)?|\.[0-9]+) ?[wdhmsWDHMS][A-Za-z]*(,? and |, | )?)+|{_CLOCK_PATTERN}"
 _BYTE_BOUNDS = {"minimum": quantities.MIN_MEMORY, "maximum": quantities.MAX_MEMORY}
+_GPUS_SCHEMA = {"type": ["number", "string"], "minimum": 0, "maximum": MAX_GPUS, "pattern": f"^{GPUS_PATTERN}$"}
 
 _CPU = _quantity(quantities.parse_cpu, quantities.format_cpu, _CPU_PATTERN, "4 500m", exclusiveMinimum=0)
 _MEMORY = _quantity(
@@ -490,6 +493,7 @@ Count = Annotated[int, whole_number(0)]
 Flag = Annotated[
     bool, described_validator(parse_boolean, type=["boolean", "string"], pattern="^(?:true|false|yes|no|on|off)$")
 ]
+Gpus = Annotated[int | float, PlainValidator(parse_gpus), WithJsonSchema(_GPUS_SCHEMA)]
 Cpu = Annotated[int, *_CPU]
 Memory = Annotated[int, *_MEMORY]
 Size = Annotated[int, *_SIZE]

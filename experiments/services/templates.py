@@ -54,7 +54,8 @@ def build_template(
         is_spread = workers > 1 or config.entrypoint.starts_ranks or document.get("processes")
         shape = {"workers": workers, "framework": "torch" if is_spread else None}
         try:
-            workload = builder.build(apply_overlay(document, shape | {"resources": {"gpus": config.slots // workers}}))
+            resources = {"gpus": _gpus_per_worker(config, document, workers)}
+            workload = builder.build(apply_overlay(document, shape | {"resources": resources}))
         except Invalid as invalid:
             failure = failure or invalid
         else:
@@ -62,6 +63,14 @@ def build_template(
             return _template_of(workload)
     assert failure
     raise Invalid({_experiment_field_path(path, config): messages for path, messages in failure.errors.items()})
+
+
+def _gpus_per_worker(config: ExperimentConfig, document: dict[str, Any], workers: int) -> float | None:
+    """None leaves it to `gpu_memory`, for a file that names that and no slots."""
+    resources = config.file.resources
+    if "slots_per_trial" not in resources.model_fields_set and document.get("resources", {}).get("gpu_memory"):
+        return None
+    return config.slots // workers if workers > 1 else resources.slots_per_trial
 
 
 def _template_of(workload: Workload) -> dict[str, Any]:

@@ -170,7 +170,13 @@ class SiteExporter:
             sources = rows.select_related("cluster", "credential__scope")
             return [self._export_data_source(source) for source in sources if self._may_define(source)]
         no_scope = {"project": None, "department": None}
-        return [self._export_row(row, _CATALOG_SPECS[rows.model], no_scope | _scope_field(row.scope)) for row in rows]
+        entries = []
+        for row in rows:
+            computed: dict[str, Any] = no_scope | _scope_field(row.scope)
+            if isinstance(row, Preset):
+                computed["gpus"] = row.named_gpus
+            entries.append(self._export_row(row, _CATALOG_SPECS[rows.model], computed))
+        return entries
 
     def export_webhooks(self) -> list[Entry]:
         """An address may hold a secret, so it is written masked. This portal reads a masked address as unchanged."""

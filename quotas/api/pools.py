@@ -5,7 +5,7 @@ from typing import Any
 from django.db.models import Q
 from rest_framework import serializers
 
-from core.http.serializers import NamedSerializer, QuantityField
+from core.http.serializers import GpusField, NamedSerializer, QuantityField
 from quotas.api.filters import IN_CLUSTER, IS_ARCHIVED
 from quotas.api.renaming import RenamableViewSet
 from quotas.models import Pool, Quota
@@ -21,19 +21,10 @@ from turnwell.quantities import format_cpu, format_duration, format_memory
 
 
 class ResourcesSerializer(serializers.Serializer[Resources]):
-    gpus = serializers.IntegerField()
+    gpus = GpusField()
     cpu = QuantityField(format_cpu, allow_null=True)
     memory = QuantityField(format_memory, allow_null=True)
-    # The OpenAPI document lists a read-only field as always there, so only such a one is sent when null.
-    disk = QuantityField(
-        format_memory, read_only=False, required=False, allow_null=True, help_text="Left out where none is set."
-    )
-
-    def to_representation(self, instance: Any) -> dict[str, Any]:
-        data: dict[str, Any] = super().to_representation(instance)
-        if data["disk"] is None and not self.fields["disk"].read_only:
-            del data["disk"]
-        return data
+    disk = QuantityField(format_memory, allow_null=True)
 
 
 class UnchargedSerializer(serializers.Serializer[Pool]):
@@ -59,6 +50,7 @@ class PoolSerializer(NamedSerializer):
     cluster = serializers.CharField(source="cluster.name")
     selector = serializers.DictField(child=serializers.CharField())
     gpu_resource = serializers.CharField()
+    gpu_memory = QuantityField(format_memory, allow_null=True, help_text="Of each GPU, where its node does not say.")
     device_class = serializers.SerializerMethodField(help_text="Null unless the pool's GPUs come from DRA.")
     tolerations = serializers.ListField(child=serializers.DictField())
     runtime_class = serializers.SerializerMethodField()

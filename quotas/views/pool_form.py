@@ -83,6 +83,9 @@ class PoolForm(SpecForm):
     cpu = TextField("CPUs in a node", path="node.cpu", example="96")
     memory = TextField("Memory in a node", path="node.memory", example="768Gi")
     disk = TextField("Local disk in a node", path="node.disk", example="500Gi")
+    gpu_memory = TextField(
+        "Memory of a GPU", "Only where the nodes' labels do not say. Work can then ask by GPU memory.", example="80Gi"
+    )
     price = TextField(
         "Price", "Of one GPU for an hour, from now on. In a pool without GPUs, of one CPU.", example="none"
     )

@@ -248,4 +248,4 @@ def test_running_again_with_another_preset_clears_the_old_sizes_and_carries_on_w
     fill(page, "Submit", {"GPUs": "2"})
     expect(page.locator("#facts")).to_contain_text(f"Carries on from {first}")
     [again] = demo.admin.get("workloads/?limit=1")["results"]
-    assert again["resources"] == {"gpus": 2, "cpu": "1", "memory": None}
+    assert again["resources"] == {"gpus": 2, "gpu_memory": None, "cpu": "1", "memory": None, "disk": None}

@@ -74,7 +74,7 @@ def set_up(portal, storage):
 
     eventually(lambda: POOL in admin("suggest-pools"))
     [suggested] = [each for each in admin("suggest-pools --json") if each["pool"]["name"] == POOL]
-    assert (suggested["nodes"], suggested["node"]) == (5, {"gpus": 8, "cpu": "96", "memory": "768Gi"})
+    assert (suggested["nodes"], suggested["node"]) == (5, {"gpus": 8, "cpu": "96", "memory": "768Gi", "disk": None})
     admin("apply -f -", stdin=admin("suggest-pools"))
     [real] = [each["name"] for each in admin("pool list --json") if each["name"] != POOL]
     admin(f"pool set {real} grace_period=1s")

@@ -77,6 +77,11 @@ def test_public_scripts_read_as_slurm_reads_them_in_any_spelling():
         (["-N2-4 -G8 --mem-per-gpu=1g"], {"workers": 2, "resources": {"gpus": 4, "memory": "4096Mi"}}),
         (["-n8 --tasks-per-node=4 --gpus-per-task=1"], {"workers": 2, "resources": {"gpus": 4, "cpu": 4}}),
         (["--gres=gpu:a100", "--cpus-per-g=6 --tmp=1T"], {"resources": {"gpus": 1, "cpu": 6, "disk": "1048576Mi"}}),
+        (["--gres=mps:30"], {"resources": {"gpus": 0.3}}),
+        (["-N2 --gres=mps:30"], {"resources": {"gpus": 1}}),
+        (["--gres=shard:2"], {"resources": {"gpus": 1}}),
+        (["--gres=gpu:a100_1g.10gb:1"], {"resources": {"gpu_memory": "10GB"}}),
+        (["--gpus=2 --gres=gpumem:20g"], {"resources": {"gpus": 2, "gpu_memory": "20480Mi"}}),
         (["-d afterok:a1:b2,afterany:c3"], {"after": ["a1", "b2", "c3:ended"]}),
         (["--out='a #b' --export=ALL,LR=1 # it's"], {"env": {"SBATCH_OUTPUT": "a #b", "LR": "1"}}),
         (["-D ./runs/"], {"working_dir": "/code/runs"}),
@@ -160,6 +165,40 @@ spec:
     assert workload["resources"] == {"gpus": 2, "cpu": 0.5, "memory": "1024Mi"}
     assert (workload["array"], workload["time_limit"]) == ("0-9%2", "60s")
     assert all(word in " ".join(warnings) for word in ("KEY", "volumes"))
+
+
+@pytest.mark.parametrize(
+    ("annotations", "limits", "resources", "warning"),
+    [
+        ("gpu-fraction: '0.5'", "", {"gpus": 0.5}, ""),
+        ("gpu-fraction: '0.125'", "", {"gpus": 0.13}, "0.125 is rounded up to 0.13"),
+        ("gpu-fraction: '0.5', gpu-fraction-num-devices: '2'", "", {"gpus": 2}, "2 whole ones"),
+        ("gpu-memory: '4000'", "", {"gpu_memory": "4000Mi"}, ""),
+        ("", "nvidia.com/mig-3g.40gb: 1", {"gpu_memory": "40GB"}, ""),
+        ("", "nvidia.com/mig-1g.5gb: 2", {"gpus": 2, "gpu_memory": "5GB"}, "2 slices become 2 GPUs"),
+    ],
+)
+def test_a_pods_part_of_a_gpu_or_slice_is_kept(annotations, limits, resources, warning):
+    workload, warnings = convert(f"""
+kind: Pod
+metadata: {{annotations: {{{annotations}}}}}
+spec: {{containers: [{{image: ubuntu, resources: {{limits: {{{limits}}}}}}}]}}
+""")
+    assert workload["resources"] == resources
+    assert [warning in text for text in warnings] == [True] * bool(warning)
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "resources"),
+    [
+        ("gpu", "0.25", {"gpus": 0.25}),
+        ("gpuMemory", "8G", {"gpu_memory": "8G"}),
+        ("migProfile", "1g.5gb", {"gpu_memory": "5GB"}),
+    ],
+)
+def test_runais_part_of_a_gpu_or_slice_is_kept(field, value, resources):
+    workload, warnings = convert(f"kind: TrainingWorkload\nspec: {{{field}: {{value: '{value}'}}}}")
+    assert (workload["resources"], warnings) == (resources, [])
 
 
 def test_a_distributed_workload_of_runai_counts_its_master():

@@ -13,7 +13,9 @@ from turnwell.overlays import ALTERNATIVES
 _MAPPINGS_WITH_DOTTED_KEYS = "env", "selector", "labels", "pod_labels", "annotations"
 _DURATION_SUFFIXES = "_limit", "_timeout", "_period"
 # Setting one of these removes the others from the file, since they would be refused beside it or would override it.
-_REPLACED_BY = {field: [other] for field, other in ALTERNATIVES.items()} | {"preset": ["gpus", "cpu", "memory", "disk"]}
+_REPLACED_BY = {field: [other] for field, other in ALTERNATIVES.items()} | {
+    "preset": ["gpus", "gpu_memory", "cpu", "memory", "disk"]
+}
 
 
 class _Change(NamedTuple):

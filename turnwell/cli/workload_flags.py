@@ -30,12 +30,22 @@ class WorkloadFlag(NamedTuple):
 
 
 WORKLOAD_FLAGS = [
-    WorkloadFlag("--gpus", "resources.gpus", "The GPUs of each worker. Default: 0.", "N"),
+    WorkloadFlag(
+        "--gpus", "resources.gpus", "The GPUs of each worker, or a part of one such as 0.25. Default: 0.", "N"
+    ),
+    WorkloadFlag(
+        "--gpu-memory",
+        "resources.gpu_memory",
+        "The least memory of each GPU, such as 40GB. Without --gpus, it gets as little of one GPU as has that much.",
+        "SIZE",
+    ),
     WorkloadFlag("--cpu", "resources.cpu", "The CPUs of each worker, such as 4 or 500m.", "N"),
     WorkloadFlag("--memory", "resources.memory", "The memory of each worker, such as 16Gi.", "SIZE"),
     WorkloadFlag("--disk", "resources.disk", "The local disk of each worker, such as 100Gi.", "SIZE"),
     WorkloadFlag(
-        "--preset", "resources.preset", "A named size for each worker. --gpus, --cpu, --memory and --disk override it."
+        "--preset",
+        "resources.preset",
+        "A named size for each worker. The flags for single resources override it.",
     ),
     WorkloadFlag(
         "-p --project",
@@ -51,6 +61,9 @@ WORKLOAD_FLAGS = [
     WorkloadFlag("--image", "image", "A container image, in place of an environment."),
     WorkloadFlag("--name", "name", "The workload's name. Default: the command's first two words."),
     WorkloadFlag("--workers", "workers", "How many copies of the command start together. Default: 1.", "N"),
+    WorkloadFlag(
+        "--within", "within", "A level of the pool's topology. All workers lie in one of its domains.", "LEVEL"
+    ),
     WorkloadFlag(
         "--array",
         "array",

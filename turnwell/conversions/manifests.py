@@ -6,6 +6,7 @@ from collections.abc import Callable
 from math import ceil
 from typing import Any
 
+from turnwell.conversions.gpus import memory_of_slice, round_up_gpus
 from turnwell.conversions.result import Conversion
 from turnwell.errors import Invalid
 from turnwell.quantities import parse_quantity
@@ -13,6 +14,7 @@ from turnwell.quantities import parse_quantity
 Fields = dict[str, Any]
 
 _RUNAI_KINDS = ("TrainingWorkload", "InteractiveWorkload", "DistributedWorkload")
+_REQUIRED_TOPOLOGY = "kueue.x-k8s.io/podset-required-topology"
 _WITHOUT_EFFECT = {
     *("name", "restartPolicy", "imagePullPolicy", "ttlSecondsAfterFinished", "completionMode", "usage", "active"),
     *("largeShm", "autoDeletionTimeAfterCompletionSeconds"),
@@ -46,6 +48,7 @@ def convert_manifests(manifests: list[Fields]) -> Conversion:
             _read_pod(spec, metadata, result)
         else:
             _read_job(spec, result)
+        round_up_gpus(result)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise Invalid.at("", f"This is not laid out as a {kind} is, or has a wrong value: {error}") from None
     result.workload = {name: value for name, value in result.workload.items() if value not in (None, "", [], {})}
@@ -90,10 +93,13 @@ def _read_pod(pod: Fields, metadata: Fields, result: Conversion) -> None:
     resources = container.pop("resources", None) or {}
     requests = resources.get("requests") or {}
     amounts = requests | (resources.get("limits") or {})  # a worker is killed above its memory, so the limit counts
-    gpus = sum(int(amounts.pop(name)) for name in list(amounts) if name.endswith("/gpu"))
+    annotations = metadata.get("annotations") or {}
+    gpus, gpu_memory = _read_gpus(amounts, annotations, result)
+    workload["within"] = annotations.get(_REQUIRED_TOPOLOGY)
     cpu = amounts.pop("cpu", None)
     workload["resources"] = _resources(
-        gpus=(metadata.get("annotations") or {}).get("gpu-fraction", gpus),
+        gpus=gpus,
+        gpu_memory=gpu_memory,
         cpu=requests.get("cpu", cpu),
         memory=amounts.pop("memory", None),
         disk=amounts.pop("ephemeral-storage", None),
@@ -103,6 +109,25 @@ def _read_pod(pod: Fields, metadata: Fields, result: Conversion) -> None:
     if seconds := int(pod.pop("terminationGracePeriodSeconds", None) or 0):
         workload["grace_period"] = f"{seconds}s"
     _name_the_rest(amounts | container | pod, result)
+
+
+def _read_gpus(amounts: Fields, annotations: Fields, result: Conversion) -> tuple[object, str | None]:
+    """A pod's `gpus` and `gpu_memory`. What is read is taken out of `amounts`."""
+    gpus = sum(int(amounts.pop(name)) for name in list(amounts) if name.endswith(("/gpu", "/gpu.shared")))
+    devices = int(annotations.get("gpu-fraction-num-devices", 1))
+    if devices > 1:
+        result.warnings.append(f"Only one GPU can be split, so it gets {devices} whole ones.")
+    if "gpu-memory" in annotations:
+        return (devices if devices > 1 else None), f"{int(annotations['gpu-memory'])}Mi"
+    if "gpu-fraction" in annotations:
+        return (devices if devices > 1 else annotations["gpu-fraction"]), None
+    profile = next((name for name in amounts if memory_of_slice(name) and int(amounts[name])), None)
+    if gpus or not profile:
+        return gpus, None
+    slices = int(amounts.pop(profile))
+    if slices > 1:
+        result.warnings.append(f"Its {slices} slices become {slices} GPUs with at least that much memory each.")
+    return (slices if slices > 1 else None), memory_of_slice(profile)
 
 
 def _read_runai(kind: str, wrapped: Fields, master: object, result: Conversion) -> None:
@@ -119,8 +144,11 @@ def _read_runai(kind: str, wrapped: Fields, master: object, result: Conversion) 
             result.warnings.append(f"Variable {name} is left out. For a secret, use a credential.")
         else:
             workload["env"][name] = value or ""
+    gpu_memory = spec.pop("gpuMemory", None) or memory_of_slice(spec.pop("migProfile", None) or "")
+    devices = int(spec.pop("gpuDevices", None) or 0)
     workload["resources"] = _resources(
-        gpus=spec.pop("gpu", None) or spec.pop("gpuDevices", None) or 0,
+        gpus=spec.pop("gpu", None) or (None if gpu_memory and devices <= 1 else devices),
+        gpu_memory=gpu_memory,
         cpu=spec.pop("cpu", None),
         memory=spec.pop("memoryLimit", None) or spec.get("memory"),
     )
@@ -159,12 +187,13 @@ def _read_restarts(spec: Fields, workload: Fields) -> None:
         workload["max_restarts"] = min(int(limit), 100)
 
 
-def _resources(*, gpus: object, cpu: object, memory: object, disk: object = None) -> Fields:
+def _resources(*, gpus: object, gpu_memory: object, cpu: object, memory: object, disk: object = None) -> Fields:
     def mib(amount: object) -> str:
         return f"{ceil(parse_quantity(str(amount)) / 2**20)}Mi"
 
     readers: dict[str, tuple[object, Callable[[object], object]]] = {
         "gpus": (gpus, _number),
+        "gpu_memory": (gpu_memory, str),
         "cpu": (cpu, _number),
         "memory": (memory, mib),
         "disk": (disk, mib),

@@ -60,7 +60,8 @@ class ExperimentConfig:
 
     @property
     def slots(self) -> int:
-        return self.file.resources.slots_per_trial
+        """The GPUs that a trial sees, so 1 for a part of a GPU."""
+        return math.ceil(self.file.resources.slots_per_trial)
 
     @property
     def obstacles(self) -> dict[str, list[str]]:
@@ -80,7 +81,7 @@ class ExperimentConfig:
             "metric": method.metric,
             "trials": method.trials,
             "max_concurrent_trials": method.at_once,
-            "slots_per_trial": self.slots,
+            "slots_per_trial": self.file.resources.slots_per_trial,
             "pool": self.file.resources.resource_pool or None,
             "warnings": refusals + self.warnings,
         }

@@ -1,5 +1,6 @@
 """Resolves a file's `searcher` section, in any of its spellings, into the parameters of the search."""
 
+import math
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from turnwell.errors import FieldErrors, Invalid, errors_under, quoted
 from turnwell.experiments.brackets import Bracket, build_brackets, rung_counts
 from turnwell.experiments.sections import MAX_TRIALS, ExperimentFile, SearcherSection
 from turnwell.experiments.space import SearchSpace
+from turnwell.quantities import WHOLE_GPU
 
 MAX_AT_ONCE = 1000
 MAX_BAYESIAN_TRIALS = 2000  # Every suggestion looks at all earlier trials.
@@ -207,5 +209,7 @@ def _trials_within_max_slots(file: ExperimentFile) -> int:
     if max_slots is None or not slots:
         return MAX_AT_ONCE
     if max_slots < slots:
-        raise Invalid.at("resources.max_slots", f"One trial takes {slots}, so none could run. Give {slots} or more.")
-    return max_slots // slots
+        raise Invalid.at(
+            "resources.max_slots", f"One trial takes {slots}, so none could run. Give {math.ceil(slots)} or more."
+        )
+    return max_slots * WHOLE_GPU // round(slots * WHOLE_GPU)

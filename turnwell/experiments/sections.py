@@ -9,6 +9,7 @@ from turnwell.errors import closest_name, quoted
 from turnwell.schema import (
     DescribedValidator,
     Flag,
+    Gpus,
     JsonSchema,
     Spec,
     Text,
@@ -77,7 +78,7 @@ def _parse_by_device(value: object) -> object:
     return by_device
 
 
-def for_device(by_device: Mapping[Any, Any], slots: int) -> Any:
+def for_device(by_device: Mapping[Any, Any], slots: float) -> Any:
     """The setting that applies to a trial with this many GPUs."""
     return (by_device.get("cuda") or by_device.get("rocm")) if slots else by_device.get("cpu")
 
@@ -207,8 +208,9 @@ class SearcherSection(Section):
 
 
 class ResourcesSection(Section):
-    slots_per_trial: Annotated[int, whole_number(0, 100_000)] = Field(
-        default=1, description="The GPUs of each trial. More than a node has makes it a gang of workers."
+    slots_per_trial: Gpus = Field(
+        default=1,
+        description="The GPUs of each trial, or a part of one such as 0.25. More than a node has makes it a gang.",
     )
     max_slots: Annotated[int, whole_number(0)] | None = Field(
         default=None, description="The most GPUs of all trials together."

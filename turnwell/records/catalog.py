@@ -28,7 +28,8 @@ class Environment(Item):
 
 class Preset(Item):
     personal: bool
-    gpus: int
+    gpus: float | None
+    gpu_memory: str | None
     cpu: str | None
     memory: str | None
     disk: str | None

@@ -1,19 +1,20 @@
 """Records of departments, projects, clusters, pools, quotas and maintenance."""
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from turnwell.records.base import Record
 
 
 class Resources(Record):
-    gpus: int
+    gpus: float  # an int, unless it is a part of one GPU
     cpu: str | None
     memory: str | None
     disk: str | None
 
-    if not TYPE_CHECKING:  # The JSON has this field only where a disk is set.
-        disk = property(lambda self: self.get("disk"))
+
+class RequestedResources(Resources):
+    gpu_memory: str | None
 
 
 class Quota(Record):
@@ -69,6 +70,7 @@ class Pool(Record):
     cluster: str
     selector: dict[str, str]
     gpu_resource: str
+    gpu_memory: str | None
     device_class: str | None
     tolerations: list[dict[str, Any]]
     runtime_class: str | None

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import Any, TypedDict
 
 from turnwell.records.base import Record
-from turnwell.records.organisation import Project, Resources
+from turnwell.records.organisation import Project, RequestedResources, Resources
 
 
 class Attempt(Record):
@@ -126,8 +126,9 @@ class Workload(Work):
     args: list[str]
     env: dict[str, str]
     working_dir: str
-    resources: Resources
+    resources: RequestedResources
     workers: int
+    within: str
     framework: str
     processes: int | None
     launcher: dict[str, Any] | None
@@ -208,6 +209,7 @@ class WorkloadFields(TypedDict, total=False):
     working_dir: str
     resources: str | Mapping[str, Any] | Resources
     workers: int
+    within: str
     framework: str
     processes: int
     array: str | None

@@ -7,7 +7,9 @@ from math import ceil
 from typing import Any, TypeVar
 
 from turnwell.arrays import parse_array
+from turnwell.conversions.gpus import memory_of_slice, round_up_gpus
 from turnwell.conversions.result import Conversion
+from turnwell.quantities import WHOLE_GPU, as_gpus
 from turnwell.slurm.directives import Directive, read_header
 from turnwell.slurm.values import parse_count, parse_gpus, parse_mib, parse_signal, parse_time
 
@@ -31,6 +33,7 @@ _ADVICE = {
     **dict.fromkeys(("nodelist", "exclude", "constraint", "prefer"), " To choose the hardware, name a pool."),
     **dict.fromkeys(("qos", "nice", "priority"), " A workload has a `priority`."),
     "exclusive": " Each worker gets the GPUs and CPUs that the script asks for, and may share its node.",
+    "switches": " A gang spans as few racks as it can. To make that a rule, name a level with --within.",
     "container-mounts": " Mount data sources with `data`.",
 }
 _COMMAND_START = r"(?:^|[;&|(`]|\bthen\b|\bdo\b)\s*"
@@ -64,6 +67,9 @@ class _ScriptReader:
         self.unread = dict(header.directives)
         self.result = Conversion({}, warnings=header.warnings, problems=header.problems)
         self.env: dict[str, str] = {}
+        self.gpu_part = WHOLE_GPU
+        self.gpu_memory: str | None = None
+        self.is_slice = False
 
     def convert(self, file_name: str) -> Conversion:
         self._set("name", self._read("job-name", str) or file_name, "job-name")
@@ -86,6 +92,7 @@ class _ScriptReader:
         self._report_the_rest()
         self._report_unset_folders()
         self.result.warnings.sort(key=lambda warning: int(re.findall("[0-9]+", warning)[0]))
+        round_up_gpus(self.result)
         return self.result
 
     def _read(self, name: str, parse: Callable[[str], Value]) -> Value | None:
@@ -111,18 +118,39 @@ class _ScriptReader:
 
     def _read_gpus(self, name: str, parse: Callable[[str], tuple[str, int]] = parse_gpus) -> int:
         kind, count = self._read(name, parse) or ("", 0)
-        if kind:
+        if count and memory_of_slice(kind):
+            self.gpu_memory = memory_of_slice(kind)
+            self.is_slice = True
+        elif kind:
             self.result.wish("pool", [kind], self.given[name].remark(""), is_gpu_type=True)
         return count
 
     def _parse_gres(self, text: str) -> tuple[str, int]:
         resources = [resource.removeprefix("gres/").removeprefix("gres:") for resource in text.split(",")]
         gpus = [resource[4:] for resource in resources if resource.lower().partition(":")[0] == "gpu"]
-        if len(gpus) < len(resources) and text.lower() != "none":
+        others = [resource.lower() for resource in resources if resource.lower().partition(":")[0] != "gpu"]
+        unread = [resource for resource in others if not self._read_gpu_detail(resource)]
+        if unread and text.lower() != "none":
             self._warn("gres", "Only GPUs are read from this. For local disk, use --tmp.")
+        if not gpus and any(resource.partition(":")[0] in ("mps", "shard") for resource in others):
+            return "", 1
         if len(gpus) == 1 and ":" not in gpus[0] and re.fullmatch(r"|\w*[A-Za-z][\w.-]*", gpus[0]):
             return gpus[0], 1
         return parse_gpus(",".join(gpus)) if gpus else ("", 0)
+
+    def _read_gpu_detail(self, resource: str) -> bool:
+        """Returns whether the generic resource asks for a part of a GPU, or for its memory."""
+        name, _, amount = resource.partition(":")
+        amount = amount.rpartition(":")[2] or "1"  # a GPU's type can come before it
+        if name == "mps":  # Clusters usually give each GPU a count of 100.
+            self.gpu_part = min(parse_count(amount), WHOLE_GPU)
+        elif name == "shard":
+            self._warn(
+                "gres", "Each cluster sizes its own shards, so this gets a whole GPU. For a part, use --gpus 0.25."
+            )
+        elif name == "gpumem":
+            self.gpu_memory = f"{parse_mib(amount)}Mi"
+        return name in ("mps", "shard", "gpumem")
 
     def _read_size(self) -> None:
         nodes = self._read("nodes", lambda text: parse_count(text.partition("-")[0]))
@@ -152,7 +180,10 @@ class _ScriptReader:
             per_node = gpus // gpus_per_task
         self._set("workers", nodes, "nodes", "ntasks")
         self._set("processes", per_node or None, "ntasks-per-node", "ntasks")
-        self._set("resources.gpus", gpus, "gres", "gpus-per-node", "gpus", "gpus-per-task")
+        sources = "gres", "gpus-per-node", "gpus", "gpus-per-task"
+        if gpus != 1 or not self.is_slice:  # one slice is asked for by its memory alone
+            self._set("resources.gpus", as_gpus(self.gpu_part) if gpus == 1 else gpus, *sources)
+        self._set("resources.gpu_memory", self.gpu_memory if gpus else None, *sources)
         if tasks and tasks % nodes:
             self.env["SBATCH_NTASKS"] = str(tasks)
         if gpus_per_task:

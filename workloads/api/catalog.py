@@ -3,10 +3,11 @@
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from core.http.ordering import column_order
+from core.http.ordering import Order
 from tenants.api.personal import SHARED_OR_PERSONAL_FILTERS, SharedOrPersonalViewSet
 from workloads.api.serializers import EnvironmentSerializer, PresetSerializer, TemplateSerializer
 from workloads.models import Environment, Preset, Template
+from workloads.models.catalog import PRESET_GPUS
 from workloads.services.catalog import delete_item, lock_catalog, save_environment, save_preset, save_template
 from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
 
@@ -36,7 +37,7 @@ class PresetViewSet(CatalogViewSet):
     noun = "preset"
     spec_class = PresetSpec
     save = save_preset
-    filter_sets = {"list": SHARED_OR_PERSONAL_FILTERS.extended_with({"gpus": column_order("gpus")})}
+    filter_sets = {"list": SHARED_OR_PERSONAL_FILTERS.extended_with({"gpus": Order(PRESET_GPUS)})}
 
 
 class TemplateViewSet(CatalogViewSet):

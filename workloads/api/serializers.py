@@ -10,6 +10,7 @@ from rest_framework import serializers
 
 from core.http.serializers import (
     CachedFieldsSerializer,
+    GpusField,
     NamedSerializer,
     QuantityField,
     serialized_instances,
@@ -21,7 +22,7 @@ from quotas.models import Pool
 from tenants.api.serializers import ScopedSerializer
 from tenants.auth.callers import principal_of
 from tenants.auth.contents import HIDDEN, shows_contents, with_values_hidden
-from turnwell.quantities import format_duration, format_memory
+from turnwell.quantities import as_gpus, format_duration, format_memory
 from workloads.api.spec_fields import response_field
 from workloads.gateway.hosts import origin_of
 from workloads.lifecycle.warnings import warnings_for
@@ -63,8 +64,13 @@ class EnvironmentSerializer(_CatalogItemSerializer):
     use = string_list_field()
 
 
-class PresetSerializer(_CatalogItemSerializer, ResourcesSerializer):
-    disk = QuantityField(format_memory, allow_null=True)
+class RequestedResourcesSerializer(ResourcesSerializer):
+    gpus = GpusField(source="gpus_per_worker", help_text="With only `gpu_memory` named, what that takes in its `pool`.")
+    gpu_memory = QuantityField(format_memory, allow_null=True)
+
+
+class PresetSerializer(_CatalogItemSerializer, RequestedResourcesSerializer):
+    gpus = GpusField(source="named_gpus", allow_null=True, help_text="Null where `gpu_memory` decides it.")
 
 
 class TemplateSerializer(_CatalogItemSerializer):
@@ -107,6 +113,11 @@ class AttemptSerializer(serializers.Serializer[Attempt]):
     )
     reason = serializers.CharField()
     exit_code = serializers.IntegerField(allow_null=True)
+
+    def to_representation(self, attempt: Attempt) -> dict[str, Any]:
+        fields: dict[str, Any] = super().to_representation(attempt)
+        fields["resources"]["gpus"] = as_gpus(attempt.gpus * attempt.gpu_part)
+        return fields
 
     def get_moved_to(self, attempt: Attempt) -> list[str] | None:
         return attempt.moves_to if attempt.was_moved else None
@@ -223,7 +234,7 @@ class WorkloadSerializer(CachedFieldsSerializer):
     pools = serializers.SerializerMethodField()
     preset = serializers.CharField()
     env = serializers.DictField(child=serializers.CharField(), help_text=VARIABLES_HELP)
-    resources = ResourcesSerializer(source="wanted")
+    resources = RequestedResourcesSerializer(source="*")
     launcher = serializers.SerializerMethodField()
     code = serializers.CharField(source="code.key", allow_null=True)
     credentials = string_list_field()

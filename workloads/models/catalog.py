@@ -16,6 +16,7 @@ from tenants.models.personal import SharedOrPersonal, SharedOrPersonalQuerySet, 
 from tenants.models.quantities import CpuField, MemoryField
 from turnwell.quantities import WHOLE_GPU
 from workloads.models.code import CodeArchive
+from workloads.specs.gpus import GpuRequest
 
 Item = TypeVar("Item", bound=models.Model)
 
@@ -99,6 +100,9 @@ class Environment(CatalogItem):
         return sets_up_in_entrypoint(self.image) if self.keep_entrypoint is None else self.keep_entrypoint
 
 
+PRESET_GPUS = models.F("gpus") * models.F("gpu_part")  # in hundredths, to sort by
+
+
 class Preset(CatalogItem):
     scope = models.ForeignKey(Scope, models.PROTECT, related_name="presets")
     owner = models.ForeignKey(Account, models.CASCADE, null=True, related_name="presets")  # of a personal one
@@ -114,6 +118,10 @@ class Preset(CatalogItem):
 
     class Meta:
         constraints = unique_shared_and_personal_names("preset")
+
+    @property
+    def named_gpus(self) -> float | None:
+        return GpuRequest.of(self).named_gpus
 
 
 class Template(CatalogItem):

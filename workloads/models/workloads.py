@@ -530,6 +530,10 @@ class Workload(models.Model):
         return f"Worker {member}" if self.workers > 1 or self.launcher else "It"
 
     @property
+    def gpus_per_worker(self) -> int | float:
+        return as_gpus(self.gpus * self.gpu_part)
+
+    @property
     def total_gpus(self) -> int | float:
         return as_gpus(self.gpus * self.gpu_part * self.workers)
 

@@ -1,21 +1,10 @@
 """What a workload or a preset asks of GPUs: how many, or what part of one, and with how much memory."""
 
-from typing import Annotated, Any, NamedTuple, Self
-
-from pydantic import PlainValidator, WithJsonSchema
+from typing import Any, NamedTuple, Self
 
 from turnwell.errors import Invalid
-from turnwell.gpu_amounts import GPUS_PATTERN, MAX_GPUS, parse_gpus, split_gpus
+from turnwell.gpu_amounts import split_gpus
 from turnwell.quantities import WHOLE_GPU, as_gpus, format_memory
-
-_GPUS_SCHEMA = {
-    "type": ["number", "string"],
-    "minimum": 0,
-    "maximum": MAX_GPUS,
-    "pattern": f"^{GPUS_PATTERN}$",
-    "examples": [2, 0.25],
-}
-Gpus = Annotated[int | float, PlainValidator(parse_gpus), WithJsonSchema(_GPUS_SCHEMA)]
 
 
 class GpuRequest(NamedTuple):

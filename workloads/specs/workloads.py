@@ -30,6 +30,7 @@ from turnwell.schema import (
     Cpu,
     Duration,
     Flag,
+    Gpus,
     Memory,
     Name,
     Names,
@@ -49,7 +50,6 @@ from turnwell.schema import (
 )
 from turnwell.steps import MAX_AFTER
 from workloads.specs.arrays import ARRAY_VARIABLES, Indexes, ValueLists
-from workloads.specs.gpus import Gpus
 from workloads.specs.requirements import Requirements
 from workloads.specs.steps import MAX_INPUTS, InputText, PrerequisiteSpec, distinct_folders, entry_list
 

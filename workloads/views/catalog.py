@@ -23,7 +23,7 @@ from tenants.views.refusals import reporting_outcome
 from turnwell.schema import Spec
 from workloads.api.serializers import EnvironmentSerializer, PresetSerializer, TemplateSerializer
 from workloads.models import Environment, Preset, Template, Workload
-from workloads.models.catalog import CatalogItem, Use, every_use
+from workloads.models.catalog import PRESET_GPUS, CatalogItem, Use, every_use
 from workloads.selectors.catalog import may_start_from
 from workloads.selectors.earlier_requests import EarlierRequest
 from workloads.services.catalog import delete_item, save_environment, save_preset, save_template
@@ -79,7 +79,10 @@ class EnvironmentForm(PersonalOrSharedForm):
 
 
 class PresetForm(PersonalOrSharedForm):
-    gpus = TextField("GPUs", example="0")
+    gpus = TextField("GPUs", "A whole number, or a part of one such as 0.25.", example="0")
+    gpu_memory = TextField(
+        "GPU memory", "The least for each GPU. Without GPUs, it takes as little of one as has that much.", example="any"
+    )
     cpu = TextField("CPUs", "Empty: its GPUs' part of a node.", example="4")
     memory = TextField("Memory", "Empty: its GPUs' part of a node.", example="16Gi")
     disk = TextField("Local disk", "Empty: none is set aside.", example="100Gi")
@@ -112,7 +115,7 @@ _KINDS = {
 def item_list(request: HttpRequest, kind: str) -> HttpResponse:
     principal = principal_of(request)
     items = _KINDS[kind].model.objects.visible_to(principal).select_related("scope")
-    sorts = NAME_AND_SCOPE_SORTS | ({"gpus": ["gpus"]} if kind == "preset" else {})
+    sorts = NAME_AND_SCOPE_SORTS | ({"gpus": [PRESET_GPUS.asc()]} if kind == "preset" else {})
     page = sorted_page(request, apply_search(request, items, "name", "title"), sorts, "name")
     may_share = principal.can_somewhere(Permission.MANAGE_CATALOG)
     context = page | {

@@ -33,7 +33,7 @@ def test_what_is_left_out_stays_null_clears_and_a_list_is_replaced(cast):
     )
     pool, llm = cast.admin.get("pools/h100/"), cast.admin.get("projects/llm/")
     assert (pool["name"], pool["title"], pool["tolerations"], pool["grace_period"]) == ("h100", "Big", [exists], "30s")
-    assert pool["node"] == {"gpus": 8, "cpu": "128", "memory": "768Gi"}
+    assert pool["node"] == {"gpus": 8, "cpu": "128", "memory": "768Gi", "disk": None}
     assert (llm["department"], llm["approval"]) == ("research", {"above_gpus": 4})
     assert llm["quota"] == {"h100": {"guaranteed": 8, "limit": None, "weight": 0.5, "rank": 0}}
     assert list(cast.admin.get("projects/vision/")["quota"]) == ["h100"]

@@ -80,7 +80,10 @@ def test_null_takes_away_what_the_environment_gave(cast):
 def test_another_preset_brings_its_own_sizes(cast, before):
     key = cast.owner.submit(resources=before)
     for again in ways_to_change(cast, key, {"resources": "large"}, {"preset": "large"}):
-        assert (again["preset"], again["resources"]) == ("large", {"gpus": 4, "cpu": None, "memory": "9Gi"})
+        assert (again["preset"], again["resources"]) == (
+            "large",
+            {"gpus": 4, "gpu_memory": None, "cpu": None, "memory": "9Gi", "disk": None},
+        )
 
 
 def test_a_size_that_is_typed_after_choosing_a_preset_counts(cast):

@@ -21,7 +21,7 @@ REQUEST = {"project": "llm", "command": SLEEP}
         ({"resources": {"gpu": 1}}, "resources.gpu", "Did you mean 'gpus'?"),
         ({"resources": "h100-8"}, "resources", "Did you mean 'h100-8g'?"),
         ({"resources": {"gpus": 9}}, "resources.gpus", "at most 8 GPUs, not 9"),
-        ({"resources": {"gpus": 1.5}}, "resources.gpus", "whole number"),
+        ({"resources": {"gpus": 1.5}}, "resources.gpus", "Ask for 1 or 2"),
         ({"resources": {"gpus": True}}, "resources.gpus", "whole number"),
         ({"resources": {"cpu": 97}}, "resources.cpu", "at most 96 CPUs"),
         ({"resources": {"memory": "1Ti"}}, "resources.memory", "at most 768Gi"),
@@ -76,7 +76,7 @@ def test_an_environment_and_a_preset_are_copied_in(cast):
         assert workload["image"] == "nvcr.io/nvidia/nemo:25.02"
         assert (workload["command"], workload["args"]) == (["echo", "default"], ["-b", "1G"])
         assert workload["env"] == {"A": "own", "B": "kept"}
-        assert workload["resources"] == {"gpus": 8, "cpu": "90", "memory": "700Gi"}
+        assert workload["resources"] == {"gpus": 8, "gpu_memory": None, "cpu": "90", "memory": "700Gi", "disk": None}
 
 
 def test_an_environment_serves_only_its_scope_and_its_uses(cast):

@@ -152,7 +152,7 @@ def test_a_template_fills_in_what_a_request_leaves_out(cast):
         201, "POST", "workloads/", {"Template": "tune", "env": {"A": "b"}, "resources": {"gpus": 1}}
     )
     assert (made["project"], made["env"], made["time_limit"]) == ("llm", {"LR": "1e-5", "A": "b", "B": "kept"}, "4h")
-    assert made["resources"] == {"gpus": 1, "cpu": "4", "memory": None}
+    assert made["resources"] == {"gpus": 1, "gpu_memory": None, "cpu": "4", "memory": None, "disk": None}
     assert (
         "is for project llm"
         in cast.owner.expect(400, "POST", "workloads/", {"template": "tune", "project": "vision"})["detail"]

@@ -252,7 +252,8 @@ def _summary(workload: Workload, approval: Approval) -> dict[str, str | None]:
     resources = workload.resources
     cpus = f"{resources.cpu} CPUs" if resources.cpu else None
     disk = f"{resources.disk} of disk" if resources.disk else None
-    size = ", ".join(filter(None, [format_count(resources.gpus, "GPU"), cpus, resources.memory, disk]))
+    gpu_memory = f"{resources.gpu_memory} of GPU memory" if resources.get("gpu_memory") else None
+    size = ", ".join(filter(None, [format_count(resources.gpus, "GPU"), gpu_memory, cpus, resources.memory, disk]))
     return {
         "name": f"{workload.name} ({workload.kind}, {workload.id})",
         "requester": f"{workload.requester}, in project {workload.project}",

@@ -21,7 +21,7 @@ CrudCommands(
 preset = click.Group("preset", help="Manage presets: named sizes for a worker.")
 CrudCommands(
     preset, "preset", "presets", is_owned=True, may_be_personal=True, example="small --personal gpus=1 memory=16GB"
-).add_all({"IN": format_owner, **field_columns("gpus", "cpu", "memory", "disk")})
+).add_all({"IN": format_owner, **field_columns("gpus", "gpu_memory", "cpu", "memory", "disk")})
 
 template = click.Group("template", help="Manage templates: requests to start from.")
 CrudCommands(

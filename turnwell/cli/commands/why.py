@@ -141,7 +141,7 @@ def _changes_for_safe_size(workload: Workload) -> list[str]:
     changes = []
     if safe.safe_workers != workload.workers:
         changes.append(f"workers={safe.safe_workers}")
-    if safe.safe_gpus != workload.resources.gpus:
+    if safe.safe_gpus < workload.resources.gpus:
         changes.append(f"resources.gpus={safe.safe_gpus}")
         # The CPU and memory of the larger worker would be charged as GPUs. A change without a value removes them.
         changes += [f"resources.{name}" for name in ("cpu", "memory") if workload.resources[name]]

@@ -71,7 +71,7 @@ def describe_pending_change(approval: Approval) -> Iterator[str]:
         yield f"It expires at {local_time(approval['expires_at'])}."
 
 
-def total_gpus(workload: Workload) -> int:
+def total_gpus(workload: Workload) -> float:
     return workload.resources.gpus * workload.workers
 
 
@@ -147,6 +147,8 @@ def _summary(workload: Workload) -> dict[str, object]:
         "image": workload.image,
         "args" if workload.script else "command": shlex.join(workload.command + workload.args),
         "gpus": str(total_gpus(workload)),
+        "gpu memory": workload.resources.get("gpu_memory"),
+        "within": workload.get("within"),
         "priority": workload.priority,
         "preemptions": workload.preemptions,
         "moves": workload.moves,
