@@ -33,7 +33,8 @@ class Driver:
         node = self.pretend.add(**{GPU: None})
         published = slice_of(node, [*gpus(count), mig_device("mig-0")], driver=self.name)
         self.api.create(RESOURCE_SLICES_PATH, published | {"metadata": {"name": node}})
-        eventually(lambda: Node.objects.get(name=node, ready=True, taints=[]).offered[self.resource] == count)
+        offers = Node.objects.filter(name=node, ready=True, taints=[]).values_list("offered", flat=True)
+        eventually(lambda: (offers.first() or {}).get(self.resource) == count)
         return node
 
     def close(self):
@@ -55,7 +56,9 @@ class Driver:
 
     def devices_of(self, pod):
         [claim] = [
-            claim for claim in self.claims(pod["metadata"]["namespace"]) if claim["metadata"]["name"] in claim_names(pod)
+            claim
+            for claim in self.claims(pod["metadata"]["namespace"])
+            if claim["metadata"]["name"] in claim_names(pod)
         ]
         return {(each["pool"], each["device"]) for each in claim["status"]["allocation"]["devices"]["results"]}
 
@@ -137,7 +140,7 @@ def test_a_gang_and_then_a_workspace_get_the_same_gpus(cast, driver):
     gang = cast.owner.submit(2, workers=2, image=IMAGE)
     pods = driver.bound_pods(gang, 2)
     assert driver.devices_of(pods[0]) | driver.devices_of(pods[1]) == {(n, f"gpu-{i}") for n in nodes for i in (0, 1)}
-    workspace = cast.owner.submit(2, kind="workspace", image=IMAGE, home=False)
+    workspace = cast.owner.submit(2, kind="workspace", image=IMAGE)
     driver.pretend.end(pods[0], 0, "Completed")
     driver.finish(gang, pods[1])
     assert len(driver.devices_of(*driver.bound_pods(workspace))) == 2

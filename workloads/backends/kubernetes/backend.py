@@ -35,6 +35,7 @@ from workloads.backends.kubernetes.pod_fields import node_placement
 from workloads.backends.kubernetes.refusals import refusal_from
 from workloads.backends.kubernetes.reservations import Reservations, uses_reservation
 from workloads.backends.kubernetes.service_accounts import ServiceAccounts
+from workloads.backends.kubernetes.shared_claims import SharedClaims
 from workloads.backends.kubernetes.short_names import with_full_names
 from workloads.backends.kubernetes.viewers import Viewers
 from workloads.backends.kubernetes.volumes import KubernetesVolumes
@@ -75,6 +76,7 @@ class KubernetesBackend:
         self.service_accounts = ServiceAccounts(api, installation)
         self.viewers = Viewers(api, installation)
         self.reservations = Reservations(api, installation, self._review_refusal)
+        self.shared_claims = SharedClaims(api, installation)
 
     def launch(self, plan: AttemptPlan) -> bool:
         try:
@@ -180,10 +182,11 @@ class KubernetesBackend:
             ):
                 return False
         self.reservations.release(namespace, key)
+        self.shared_claims.release(namespace, key)
         return True
 
     def shared_gpus(self) -> set[tuple[str, str]]:
-        return self.reservations.keys()
+        return self.reservations.keys() | self.shared_claims.keys()
 
     def watch(self, listener: WatchListener, stopping: threading.Event) -> None:
         Watch(self.api, self.installation, stopping).run(listener)
@@ -199,6 +202,8 @@ class KubernetesBackend:
         plan, manifest, launcher_manifest, reservation = self.admission.jobs_for(plan)
         if reservation:
             self.reservations.ensure(plan, reservation, manifest)
+        elif plan.shared_gpu:
+            self.shared_claims.ensure(plan)
         for volume in plan.inputs.volumes:
             self.volumes.share(volume, plan.namespace)
             if volume.access == READ_WRITE_ONCE:

@@ -12,13 +12,15 @@ GPU_CLAIM = "gpu"  # the claim's name within a pod, and its request's within the
 
 def needs_template(plan: AttemptPlan) -> bool:
     """Whether each worker gets a claim of its own, which Kubernetes makes from a template and deletes with the pod."""
-    return bool(plan.device_class and plan.resources.gpus)
+    return bool(plan.device_class and plan.resources.gpus and not plan.shared_gpu)
 
 
 def pod_claims(installation: str, plan: AttemptPlan) -> list[Json]:
     """The entry for its GPUs in a worker's `resourceClaims`, if it needs one."""
     if needs_template(plan):
         return [{"name": GPU_CLAIM, "resourceClaimTemplateName": job_name(installation, plan.key)}]
+    if plan.device_class and plan.shared_gpu:
+        return [{"name": GPU_CLAIM, "resourceClaimName": job_name(installation, plan.shared_gpu)}]
     return []
 
 

@@ -1,7 +1,7 @@
 """The names, labels and API paths of what Turnwell makes in a cluster. Every object carries the installation's key."""
 
-from workloads.backends.kubernetes.api import Json
-from workloads.backends.plans import AttemptPlan, VolumePlan
+from workloads.backends.kubernetes.api import Json, KubernetesApi
+from workloads.backends.plans import AttemptPlan, VolumePlan, is_shared_gpu_key
 
 INSTALLATION_LABEL = "turnwell/installation"
 WORKLOAD_LABEL = "turnwell/workload"
@@ -124,6 +124,14 @@ def _network_labels(installation: str, plan: AttemptPlan) -> dict[str, str]:
 
 def attempt_selector(installation: str, key: str) -> str:
     return f"{INSTALLATION_LABEL}={installation},{ATTEMPT_LABEL}={key}"
+
+
+def shared_gpus_among(api: KubernetesApi, installation: str, path: str) -> set[tuple[str, str]]:
+    """The namespaces and keys of the shared GPUs that have an object in this cluster-wide collection."""
+    selector = f"{INSTALLATION_LABEL}={installation},{ATTEMPT_LABEL},!{WORKLOAD_LABEL}"
+    items = api.iter_items(path, labelSelector=selector)
+    found = {(item["metadata"]["namespace"], item["metadata"]["labels"][ATTEMPT_LABEL]) for item in items}
+    return {(namespace, key) for namespace, key in found if is_shared_gpu_key(key)}
 
 
 def collection_path(resource: str, namespace: str) -> str:

@@ -16,7 +16,7 @@ from workloads.backends.kubernetes.names import collection_path, object_path
 from workloads.backends.kubernetes.pod_fields import node_placement
 from workloads.backends.kubernetes.reservation_manifests import GPU_ID, helper_logins, placeholder_job
 from workloads.backends.kubernetes.short_names import with_full_names
-from workloads.backends.plans import AttemptPlan, is_shared_gpu_key
+from workloads.backends.plans import AttemptPlan
 from workloads.backends.protocol import FailureReason, Observation, Phase, WorkerStatus
 
 _SUBJECT = "the pod that reserves its shared GPU"
@@ -123,13 +123,8 @@ class Reservations:
         self._delete(self._list("jobs", namespace, key), self._list("pods", namespace, key))
 
     def keys(self) -> set[tuple[str, str]]:
-        selector = f"{names.INSTALLATION_LABEL}={self.installation},{names.ATTEMPT_LABEL},!{names.WORKLOAD_LABEL}"
-        found = {
-            (item["metadata"]["namespace"], item["metadata"]["labels"][names.ATTEMPT_LABEL])
-            for path in (names.ALL_JOBS_PATH, names.ALL_PODS_PATH)
-            for item in self.api.iter_items(path, labelSelector=selector)
-        }
-        return {(namespace, key) for namespace, key in found if is_shared_gpu_key(key)}
+        paths = names.ALL_JOBS_PATH, names.ALL_PODS_PATH
+        return {found for path in paths for found in names.shared_gpus_among(self.api, self.installation, path)}
 
     def _status_of(self, job: _Job) -> WorkerStatus:
         """The status of a sharer that waits for this Job's pod."""
