@@ -134,6 +134,8 @@ class _SchedulingCycle:
         needs = [(pool.nodes[name], size.on_node(nomination.nodes, name)) for name in set(nomination.nodes)]
         if not all(node.admits(request) and needed.fits_in(node.free_later) for node, needed in needs):
             return
+        if not pool.topology.lie_within(pool.topology.rule_for(request, size), nomination.nodes):
+            return  # a node's labels have changed
         if fits_limits(project, size):
             is_free = all(needed.fits_in(node.free) for node, needed in needs)
             nodes = nomination.nodes if is_free else find_placement(pool, request, size)

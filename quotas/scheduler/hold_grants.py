@@ -3,6 +3,7 @@
 from itertools import islice
 from math import inf
 
+from quotas.scheduler.domain_holds import HoldSlot, choose_held_nodes
 from quotas.scheduler.holds import held_room, node_clears_at, room_without_backfill, running_backfill
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
@@ -72,6 +73,8 @@ def _might_find_better_nodes(pool: PoolState, hold: Hold) -> bool:
     needs = held_room(pool, hold)
     if not all(node.admits(hold.request) and needed.fits_in(node.offered) for node, needed in needs):
         return True
+    if not pool.topology.lie_within(pool.topology.rule_for(hold.request, hold.size), hold.nodes):
+        return True
     units_in = pool.shapes.units_in
     most_unheld = next((units_in(node.room) for node in pool.nodes.emptiest_first() if not node.hold), 0)
     return most_unheld > 0 and any(
@@ -103,7 +106,8 @@ def _choose_nodes(pool: PoolState, request: SchedulingRequest, current: Hold | N
     has_time_limits = pool.running_with_time_limit > 0
     unheld = (node for node in pool.nodes.emptiest_first() if not node.hold)
     suitable = (node for node in unheld if node.admits(request) and size.per_worker.fits_in(node.offered))
-    nodes = list(suitable if has_time_limits else islice(suitable, size.workers + _EXTRA_NODES_COMPARED))
+    has_domains = pool.topology.applies_to(size)
+    nodes = list(suitable if has_time_limits or has_domains else islice(suitable, size.workers + _EXTRA_NODES_COMPARED))
     if current:
         nodes += [node for node, _ in held_room(pool, current) if node.admits(request)]
     slots = []  # one for every worker that a node could take, ending in the node's name
@@ -117,10 +121,12 @@ def _choose_nodes(pool: PoolState, request: SchedulingRequest, current: Hold | N
     if len(slots) < size.workers:
         return None
     slots.sort()
+    if has_domains:
+        return tuple(sorted(choose_held_nodes(pool, request, size, list(map(HoldSlot._make, slots))))) or None
     return tuple(sorted(slot[-1] for slot in slots[: size.workers]))
 
 
 def _fits_the_empty_pool(pool: PoolState, request: SchedulingRequest) -> bool:
     size = pool.shapes.size(request.wanted)
     nodes = (node for node in pool.nodes.values() if node.exists and node.admits(request))
-    return sum(size.per_worker.copies_in(node.offered) for node in nodes) >= size.workers
+    return pool.topology.holds_workers(request, size, {node: node.offered for node in nodes})

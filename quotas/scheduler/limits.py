@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from quotas.scheduler.domain_reasons import never_within_reason
 from quotas.scheduler.extras import DISK, amount_of, extras_fit, format_extra, is_device_extra
 from quotas.scheduler.pinned_work import is_pinned
 from quotas.scheduler.resources import Resources, Size
@@ -77,6 +78,7 @@ def unschedulable_reason(pool: PoolState, request: SchedulingRequest) -> Unsched
         or _unschedulable_by_size(pool, size)
         or unschedulable_by_quota(pool, project, request, size)
         or _unschedulable_as_pinned(pool, request, size)
+        or _unschedulable_by_topology(pool, request, size)
     )
 
 
@@ -208,6 +210,11 @@ def _unschedulable_as_pinned(pool: PoolState, request: SchedulingRequest, size: 
         f"{MUST_STRAND_NO_GPU} In all of {pool.name} that holds {most_workers} workers of this size, not "
         f"{size.workers}. Make it preemptible, or ask for less.",
     )
+
+
+def _unschedulable_by_topology(pool: PoolState, request: SchedulingRequest, size: Size) -> Unschedulable | None:
+    reason = request.wanted.within and never_within_reason(pool, request, size)
+    return Unschedulable("within", reason) if reason else None
 
 
 def _most_workers(pool: PoolState, size: Size) -> int:

@@ -9,11 +9,11 @@ from quotas.scheduler.resources import Resources, Size
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import Allocation
 
-MoveShape = tuple[Size, frozenset[str]]  # what decides where work can go: its size, and the nodes that it avoids
+MoveShape = tuple[Size, tuple[frozenset[str], str]]  # what decides where work can go: its size and its `node_rules`
 
 
 def shape_of(allocation: Allocation) -> MoveShape:
-    return allocation.size, allocation.request.avoid
+    return allocation.size, allocation.request.node_rules
 
 
 class _NodeWork(NamedTuple):

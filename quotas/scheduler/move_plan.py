@@ -37,6 +37,8 @@ def may_be_moved(pool: PoolState, allocation: Allocation, now: float) -> bool:
     project = pool.branches.get(allocation.request.project)
     if not project or not allocation.request.preemptible:
         return False
+    if not pool.topology.knows(allocation.request.wanted.within):  # the pool has lost that level since
+        return False
     if now < allocation.movable_at or now - allocation.started_at < pool.rules.min_runtime:
         return False
     if not allocation.size.charge:

@@ -1,9 +1,8 @@
 """Why a request that fits its project's guarantee is not starting. A sentence names no other project or work."""
 
-from collections import Counter
 from collections.abc import Hashable
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from quotas.scheduler.holds import HoldAccess, HoldRules
@@ -82,7 +81,7 @@ class ObstacleFinder:
         if find_placement(pool, request, size):
             return None
         closed_holds = rules.closed_holds(request, size).barred
-        key = size, request.avoid, closed_holds
+        key = size, request.node_rules, closed_holds
         if key not in self._causes:
             self._causes[key] = self._find_cause(request, size, closed_holds)
         return self._describe(self._causes[key])
@@ -92,20 +91,21 @@ class ObstacleFinder:
 
     def _find_cause(self, request: SchedulingRequest, size: Size, closed_holds: frozenset[int]) -> ObstacleCause:
         """Begins with an empty pool and puts back one obstacle after another, until the request does not fit."""
+        holds_workers = partial(self.pool.topology.holds_workers, request, size)
         rooms = {node: node.offered for node in self.pool.nodes.values() if node.usable}
-        if not _holds_workers(rooms, size):
+        if not holds_workers(rooms):
             return ObstacleCause.NODES_UNAVAILABLE
         rooms = {node: room for node, room in rooms.items() if node.admits(request)}
-        if not _holds_workers(rooms, size):
+        if not holds_workers(rooms):
             return ObstacleCause.NODES_AVOIDED
         for cause in _PROTECTIONS:
             rooms = _without(rooms, self._protected[cause])
-            if not _holds_workers(rooms, size):
+            if not holds_workers(rooms):
                 return cause
         rooms = {node: room for node, room in rooms.items() if not (node.hold and node.hold.request.id in closed_holds)}
-        if not _holds_workers(rooms, size):
+        if not holds_workers(rooms):
             return ObstacleCause.HOLD
-        if not _holds_workers(_without(rooms, self._kept), size):
+        if not holds_workers(_without(rooms, self._kept)):
             return ObstacleCause.KEPT_FOR_OTHERS
         return ObstacleCause.MIN_RUNTIME if self._has_fresh_borrowers else ObstacleCause.NO_ROOM_TO_MOVE
 
@@ -160,8 +160,3 @@ def _add_members(taken: dict[str, Resources], size: Size, nodes: tuple[str, ...]
 
 def _without(rooms: dict[NodeState, Resources], taken: dict[str, Resources]) -> dict[NodeState, Resources]:
     return {node: room - taken[node.name] if node.name in taken else room for node, room in rooms.items()}
-
-
-def _holds_workers(rooms: dict[NodeState, Resources], size: Size) -> bool:
-    slots = sum(size.per_worker.copies_in(room) * count for room, count in Counter(rooms.values()).items())
-    return slots >= size.workers

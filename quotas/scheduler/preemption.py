@@ -3,6 +3,8 @@
 from collections.abc import Hashable
 from dataclasses import replace
 
+from quotas.scheduler.domain_moves import find_moves_by_domain
+from quotas.scheduler.domain_victims import find_victims_by_domain
 from quotas.scheduler.move_candidates import MoveIndex
 from quotas.scheduler.moves import MoveSearch, OffLimits
 from quotas.scheduler.preemption_candidates import CandidateIndex
@@ -49,7 +51,7 @@ class PreemptionPlanner:
             search_key = (
                 rights,
                 size,
-                request.avoid,
+                request.node_rules,
                 request.often_preempted,
                 size.charge or request.preemptible,
                 is_guaranteed,
@@ -59,7 +61,10 @@ class PreemptionPlanner:
             if search_key in self._failed_searches:
                 continue
             plan = PreemptionPlan(pool, self.now, request, size, rights)
-            result = VictimSearch(plan, self.candidates, closed_holds).run()
+            if pool.topology.applies_to(size):
+                result = find_victims_by_domain(plan, self.candidates, closed_holds)
+            else:
+                result = VictimSearch(plan, self.candidates, closed_holds).run()
             if result:
                 return replace(result, backfill=backfill)
             self._failed_searches.add(search_key)
@@ -74,10 +79,13 @@ class PreemptionPlanner:
         # Reaches without borrowers make no difference, and without them the searches of many projects are the same.
         reaches = tuple(filter(self.candidates.has_borrowers, rights.reaches))
         is_at_limit = pool.branches[request.project].would_pass_limit(size.charge)
-        search_key = reaches, rights.unprotected, size, request.avoid, holds, is_at_limit and request.project
+        search_key = reaches, rights.unprotected, size, request.node_rules, holds, is_at_limit and request.project
         if search_key in self._failed_searches:
             return None
-        result = MoveSearch(self.move_index, request, size, rights, holds).run()
+        if pool.topology:
+            result = find_moves_by_domain(self.move_index, request, size, rights, holds)
+        else:
+            result = MoveSearch(self.move_index, request, size, rights, holds).run()
         if result:
             return replace(result, backfill=backfill)
         self._failed_searches.add(search_key)

@@ -80,6 +80,9 @@ class PreemptionPlan:
                 return cost + _WITHIN_SHARE_PENALTY
         return cost
 
+    def is_within_share(self, allocation: Allocation) -> bool:
+        return self.cost(allocation) >= _WITHIN_SHARE_PENALTY
+
     def rank_candidates(self, allocations: Iterable[Allocation]) -> _RankedCandidates:
         """Those of the allocations that could become victims. Of two that cost the same, the newer comes first."""
         ranked = [

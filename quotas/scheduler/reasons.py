@@ -4,6 +4,7 @@ from collections.abc import Collection, Hashable, Iterable
 from math import inf
 
 from quotas.scheduler.admission import Preemption, PreemptionCause
+from quotas.scheduler.domain_reasons import lack_of_domain_reason
 from quotas.scheduler.extras import FABRIC_CLAIM, amount_of, format_extra, is_device_extra
 from quotas.scheduler.holds import HoldAccess, HoldRules
 from quotas.scheduler.limits import MUST_STRAND_NO_GPU, fits_limits, over_quota_reason
@@ -106,7 +107,7 @@ class _Explainer:
             or self._explain_lack_of_spare_room(request, size)
         )
         if not reason:
-            key = size, request.avoid
+            key = size, request.node_rules
             if key not in self._lack_of_room:
                 self._lack_of_room[key] = self._explain_lack_of_room(request, size)
             reason = self._lack_of_room[key] + self._explain_lack_of_victims(request, size)
@@ -171,7 +172,7 @@ class _Explainer:
         """The reason of a request that would fit, but for holds that bar it."""
         pool = self.pool
         rules = self.hold_rules
-        key = size, request.avoid, is_pinned(request, size)
+        key = size, request.node_rules, is_pinned(request, size)
         if key not in self._fits_held_room:
             self._fits_held_room[key] = bool(pool.holds and find_placement(pool, request, size, pool.holds))
         if not self._fits_held_room[key]:
@@ -208,7 +209,10 @@ class _Explainer:
         slots = sum(worker.copies_in(node.room) for node in nodes) if free_gpus >= size.gpus else 0
         lack_of_extras = self._explain_lack_of_extras(size, nodes)
         lack_of_slices = self._explain_lack_of_slices(size, nodes)
-        if lack_of_slices:
+        lack_of_domain = lack_of_domain_reason(pool, request, size, nodes)
+        if lack_of_domain:
+            reason = lack_of_domain
+        elif lack_of_slices:
             reason = lack_of_slices
         elif free_gpus < size.gpus:
             reason = f"{free}; this needs {size.gpus}."

@@ -14,6 +14,7 @@ from quotas.scheduler.shares import compute_fair_shares, fit_guarantees
 from quotas.scheduler.sizing import NodeShapes
 from quotas.scheduler.slice_sizing import SlicedShapes
 from quotas.scheduler.slices import SliceLayout
+from quotas.scheduler.topology import Topology
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import (
     NEW_NODE,
@@ -62,6 +63,7 @@ class PoolState:
         existing = list(nodes)
         new_node = _size_of_new_nodes(existing, self.rules)
         self.nodes = NodeIndex(_with_nodes_to_come(existing, new_node, self.rules.max_nodes))
+        self.topology = Topology(self.rules.topology, self.nodes)
         self.unhealthy_nodes = [node for node in self.nodes.values() if node.usable and node.unhealthy != NOTHING]
         capacities = [node.capacity for node in self.nodes.values()]
         if new_node:
@@ -175,6 +177,8 @@ class PoolState:
         # Demand is what runs plus what waits, so a start leaves the shares as they are. Only a guest was no demand yet.
         shares_are_stale = self._shares_are_stale or request.guest
         self.dequeue(request.id)
+        if self.topology.applies_to(size):
+            nodes = self.topology.in_network_order(nodes, size)
         allocation = Allocation(request, size, nodes, now, now + request.time_left)
         self.add_allocation(allocation)
         self.last_started[request.project, request.person] = now

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from heapq import heappop, heappush
 
 from quotas.scheduler.nodes import NodeState
-from quotas.scheduler.preemption_candidates import CandidateIndex
+from quotas.scheduler.preemption_candidates import CandidateIndex, CandidateNode
 from quotas.scheduler.preemption_plan import PreemptionPlan
 from quotas.scheduler.resources import Resources
 from quotas.scheduler.tree import QuotaTreeNode
@@ -74,13 +74,19 @@ class VictimSearch:
                 self.slots[node] = slots
         return gained
 
+    def _has_enough_slots(self) -> bool:
+        return sum(self.slots.values()) >= self.workers
+
+    def _candidate_nodes(self) -> list[CandidateNode]:
+        return self.candidates.cheapest_nodes(self.plan)
+
     def _clear_nodes(self) -> bool:
         """Makes room for one worker after another, always on the node where that costs least."""
         plan = self.plan
         missing = self.workers - sum(self.slots.values())
         if missing <= 0:
             return True
-        heap = self.candidates.cheapest_nodes(plan)
+        heap = self._candidate_nodes()
         if self.workers > 1:
             heap = list(heap)  # a gang's victims change what other nodes cost, so it must not touch the shared heap
             if missing > sum(self.per_worker.copies_in(node.offered) for _, _, node in heap):
@@ -132,7 +138,7 @@ class VictimSearch:
 
         def is_enough() -> bool:
             self._recount_slots(nodes)
-            return sum(self.slots.values()) >= self.workers and plan.is_within_bounds()
+            return self._has_enough_slots() and plan.is_within_bounds()
 
         kinds: list[Hashable] = [(one.request.project, one.size, one.nodes) for _, one in ranked]
         cheapest = plan.cheapest_subset(ranked, kinds, is_enough=is_enough, could_be_enough=lambda index: True)
@@ -144,14 +150,13 @@ class VictimSearch:
     def _reprieve_victims(self) -> None:
         """Drops every victim without which the preemptor still fits, the dearest first."""
         plan = self.plan
-        spare_slots = sum(self.slots.values()) - self.workers
         for victim in sorted(plan.victims.values(), key=lambda victim: (-plan.cost(victim), victim.request.id)):
             nodes = self.pool.nodes.hosting([victim])
             plan.count_victim(victim, -1)
-            spare_slots += self._recount_slots(nodes)
-            if spare_slots < 0 or not plan.is_within_bounds():
+            self._recount_slots(nodes)
+            if not (self._has_enough_slots() and plan.is_within_bounds()):
                 plan.count_victim(victim, 1)
-                spare_slots += self._recount_slots(nodes)
+                self._recount_slots(nodes)
 
     def _choose_worker_nodes(self) -> tuple[str, ...]:
         """Nodes without a hold come first, and of those the fullest."""

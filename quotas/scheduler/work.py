@@ -44,6 +44,11 @@ class SchedulingRequest(NamedTuple):
     arrived_after: int = 0  # for a step that has waited for other work: the newest id at the end of that wait
 
     @property
+    def node_rules(self) -> tuple[frozenset[str], str]:
+        """What decides, beside its size, on which nodes it can run."""
+        return self.avoid, self.wanted.within
+
+    @property
     def arrival(self) -> Arrival:
         """A lower id is older, except that a step gains no age while it waits for other work."""
         return (self.arrived_after, self.id) if self.arrived_after else (self.id, 0)
