@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from quotas.models import Node, Pool
+from quotas.platforms.device_classes import vendor_of
 from quotas.platforms.labels import NVIDIA_GPU
 from quotas.platforms.slice_labels import labelled_amount
 from quotas.specs.node_reports import NodeReport, devices_among
@@ -48,23 +49,19 @@ def _missing_devices(node: Node, reported: Counter[str], labels: Mapping[str, st
     if node.missing_since and now - node.missing_since >= MISSING_DEVICES_KEPT_FOR:
         known -= Counter(node.missing)
     # A vendor's devices that come back under another name or in another layout, as with MIG, were reconfigured.
-    reconfigured = {_vendor(name) for name in reported if name not in known}
+    reconfigured = {vendor_of(name) for name in reported if name not in known}
     if any(node.labels.get(key, labels[key]) != labels[key] for key in _LAYOUT_LABELS if key in labels):
-        reconfigured.add(_vendor(NVIDIA_GPU))
+        reconfigured.add(vendor_of(NVIDIA_GPU))
     # Slices that the labels no longer count were cut in another way.
     for name in known if node.slices else ():
         labelled = labelled_amount(name, labels)
         known[name] = known[name] if labelled is None else min(known[name], labelled)
-    return Counter({name: count for name, count in (known - reported).items() if _vendor(name) not in reconfigured})
+    return Counter({name: count for name, count in (known - reported).items() if vendor_of(name) not in reconfigured})
 
 
 def _gpus_only_in_labels(labels: Mapping[str, str], devices: Counter[str]) -> Counter[str]:
     """The GPUs of a node whose device plugin has not been seen to work yet."""
     count = labels.get(_GPU_COUNT_LABEL, "")
-    if not count.isdecimal() or any(_vendor(name) == _vendor(NVIDIA_GPU) for name in devices):
+    if not count.isdecimal() or any(vendor_of(name) == vendor_of(NVIDIA_GPU) for name in devices):
         return Counter()
     return Counter({NVIDIA_GPU: int(count)})
-
-
-def _vendor(resource: str) -> str:
-    return resource.partition("/")[0]

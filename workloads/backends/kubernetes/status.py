@@ -375,6 +375,8 @@ def _diagnose_claims(pod: Json, events_of: EventLister, copies: int) -> _Diagnos
         return None
     if node_of(pod):
         events = [] if has_started(container_state(pod, RESTORE_CONTAINER)) else events_of(pod)
+        # kube-scheduler's times are finer than the kubelet's, so its events can seem to be the later ones.
+        events = [event for event in events if event.get("reason") not in ("Scheduled", "FailedScheduling")]
         if not events or events[-1].get("reason") != "FailedPrepareDynamicResources":
             return None
         # A fabric's claim is not prepared until the whole gang has arrived, which is no failure.
