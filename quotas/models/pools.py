@@ -7,6 +7,7 @@ from django.db import models
 from django.urls import reverse
 
 from quotas.models.clusters import Cluster
+from quotas.platforms.gpu_memory import labelled_gpu_memory
 from quotas.scheduler.extras import DISK, as_extras
 from quotas.scheduler.resources import Resources
 from quotas.scheduler.sizing import declared_node
@@ -116,6 +117,11 @@ class Pool(Renamable):
     def counted_resource(self) -> str:
         """The key of the pool's GPUs among a node's amounts."""
         return class_resource(self.device_class) if self.device_class else self.gpu_resource
+
+    @property
+    def default_gpu_memory(self) -> int | None:
+        """For a node that does not say, or does not exist yet. Every node has the labels of the selector."""
+        return labelled_gpu_memory(self.selector) or self.gpu_memory
 
     @property
     def longest_grace_period(self) -> int:

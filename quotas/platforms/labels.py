@@ -21,7 +21,7 @@ NODE_POOL_LABELS = KARPENTER_POOL, EKS_NODE_GROUP, GKE_POOL, AKS_POOL, COREWEAVE
 NVIDIA_GPU = "nvidia.com/gpu"
 GPU_RESOURCE = re.compile(r"(nvidia|amd)\.com/(gpu|gpu\.shared|mig-.+)|habana\.ai/gaudi|gpu\.intel\.com/(i915|xe)")
 
-_GPU_MODEL_LABELS = (  # the most telling first
+GPU_MODEL_LABELS = (  # the most telling first
     "gpu.nvidia.com/class",
     "nvidia.com/gpu.product",
     "amd.com/gpu.product-name",
@@ -63,7 +63,7 @@ def has_gpu_hardware(node: NodeReport) -> bool:
 
 def telling_label(node: NodeReport) -> str:
     """The label that best says what the node is. Empty if it has none."""
-    for label in _GPU_MODEL_LABELS if gpu_resource_of(node) else ():
+    for label in GPU_MODEL_LABELS if gpu_resource_of(node) else ():
         if node.labels.get(label) and node.labels[label].lower() not in _VENDORS:
             return label
     if node.labels.get(INSTANCE_TYPE):

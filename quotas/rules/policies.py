@@ -8,7 +8,7 @@ from quotas.specs.image_names import spellings
 from tenants.models import Scope
 from tenants.models.scopes import lineage_of
 from turnwell.errors import FieldErrors
-from turnwell.quantities import format_count, format_duration
+from turnwell.quantities import format_count, format_duration, rounded_gpus
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Policy:
             if priority and scope.policy_priorities and priority not in scope.policy_priorities:
                 errors.add("priority", f"{_policy_name(scope)} allows only {' and '.join(scope.policy_priorities)}.")
 
-    def check_program(self, errors: FieldErrors, image: str, gpus: int) -> None:
+    def check_program(self, errors: FieldErrors, image: str, gpus: float) -> None:
         for scope in reversed(self.scopes):
             prefixes = scope.policy_image_prefixes
             if image and prefixes and not any(has_allowed_prefix(name, prefixes) for name in spellings(image)):
@@ -62,7 +62,7 @@ class Policy:
             most_gpus = scope.policy_gpus_per_person
             if most_gpus is not None and gpus > most_gpus:
                 allows = f"{_policy_name(scope)} allows a person {format_count(most_gpus, 'GPU')} at a time"
-                errors.add("resources.gpus", f"{allows}; this needs {gpus}.")
+                errors.add("resources.gpus", f"{allows}; this needs {rounded_gpus(gpus)}.")
 
 
 def has_allowed_prefix(image: str, prefixes: Iterable[str]) -> bool:

@@ -1,4 +1,4 @@
-"""Whether a pool has the kind of GPU that a request names, and which of its nodes do."""
+"""Whether a pool has the GPU memory that a request names, and which of its nodes do."""
 
 from quotas.scheduler.gpu_memory import format_gpu_memory, has_memory, nominal_memory
 from quotas.scheduler.resources import ResourceRequest
@@ -7,23 +7,12 @@ from quotas.scheduler.work import NEW_NODE
 from turnwell.quantities import WHOLE_GPU, as_gpus, format_count, format_memory
 
 
-def gpu_mismatch(pool: PoolState, wanted: ResourceRequest) -> tuple[str, str] | None:
-    """The field of the workload file that the pool's GPUs cannot satisfy, and why."""
-    shapes = pool.shapes
-    if not shapes.has_gpus:
-        return None  # The count of GPUs is what is wrong.
-    if wanted.gpu_part < WHOLE_GPU and not shapes.shares_gpus:
-        return "resources.gpus", f"Pool {pool.name} does not share GPUs. Ask for a whole one."
-    reason = wanted.gpu_memory and _lack_of_memory(pool, wanted, wanted.gpu_memory)
-    return ("resources.gpu_memory", reason) if reason else None
-
-
 def nodes_short_of_memory(pool: PoolState, wanted: ResourceRequest) -> frozenset[str]:
     """For a request's `avoid`."""
     needed = wanted.gpu_memory
-    if not needed:
+    if not needed or pool.shapes.slice_for(wanted):
         return frozenset()
-    enough = {size for size in pool.shapes.gpu_memories if has_memory(size, needed, wanted.gpu_part)}
+    enough = {size for size in pool.shapes.gpu_memories if has_memory(size, needed, _named_part(pool, wanted))}
     return frozenset(
         node.name if node.exists else NEW_NODE
         for node in pool.nodes.values()
@@ -31,7 +20,11 @@ def nodes_short_of_memory(pool: PoolState, wanted: ResourceRequest) -> frozenset
     )
 
 
-def _lack_of_memory(pool: PoolState, wanted: ResourceRequest, needed: int) -> str:
+def lack_of_gpu_memory(pool: PoolState, wanted: ResourceRequest) -> str:
+    """Why the pool could never give the request its GPU memory, with what would work. A slice is chosen to have it."""
+    needed = wanted.gpu_memory
+    if not needed or pool.shapes.slice_for(wanted):
+        return ""
     if not pool.shapes.gpu_memories:
         return (
             f"Pool {pool.name} does not say how much memory its GPUs have. Ask for a number of GPUs instead, or have "
@@ -41,7 +34,7 @@ def _lack_of_memory(pool: PoolState, wanted: ResourceRequest, needed: int) -> st
     offer = f"GPUs in {pool.name} have at most {format_gpu_memory(largest)} of memory"
     if not has_memory(largest, needed):
         return f"{offer}, not {format_memory(needed)}. Ask for that or less."
-    if not has_memory(largest, needed, wanted.gpu_part):
+    if not has_memory(largest, needed, _named_part(pool, wanted)):
         enough = as_gpus(-(-needed * WHOLE_GPU // nominal_memory(largest)))
         return (
             f"{offer}, so {as_gpus(wanted.gpu_part)} of one has less than {format_memory(needed)}. "
@@ -59,3 +52,8 @@ def _lack_of_memory(pool: PoolState, wanted: ResourceRequest, needed: int) -> st
         f"The nodes in {pool.name} with that much GPU memory hold {format_count(most_workers, 'worker')} of this size, "
         f"not {wanted.workers}. Ask for less GPU memory, or for fewer or smaller workers."
     )
+
+
+def _named_part(pool: PoolState, wanted: ResourceRequest) -> int:
+    """In a pool with slices, a request that gets no slice gets a whole GPU."""
+    return WHOLE_GPU if pool.shapes.slices else wanted.gpu_part

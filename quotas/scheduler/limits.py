@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from quotas.scheduler.domain_reasons import never_within_reason
 from quotas.scheduler.extras import DISK, amount_of, extras_fit, format_extra, is_device_extra
+from quotas.scheduler.gpu_limits import lack_of_gpu_memory
 from quotas.scheduler.pinned_work import is_pinned
 from quotas.scheduler.resources import Resources, Size
 from quotas.scheduler.slice_sizing import SlicedShapes
@@ -76,6 +77,7 @@ def unschedulable_reason(pool: PoolState, request: SchedulingRequest) -> Unsched
     return (
         _unschedulable_by_slices(pool, request)
         or _unschedulable_by_size(pool, size)
+        or _unschedulable_by_gpu_memory(pool, request)
         or unschedulable_by_quota(pool, project, request, size)
         or _unschedulable_as_pinned(pool, request, size)
         or _unschedulable_by_topology(pool, request, size)
@@ -110,6 +112,11 @@ def unschedulable_by_quota(
 def _unschedulable_by_slices(pool: PoolState, request: SchedulingRequest) -> Unschedulable | None:
     refusal = pool.shapes.refusal(request.wanted, pool.name) if isinstance(pool.shapes, SlicedShapes) else None
     return Unschedulable(*refusal) if refusal else None
+
+
+def _unschedulable_by_gpu_memory(pool: PoolState, request: SchedulingRequest) -> Unschedulable | None:
+    reason = lack_of_gpu_memory(pool, request.wanted)
+    return Unschedulable("resources.gpu_memory", reason) if reason else None
 
 
 def _unschedulable_by_size(pool: PoolState, size: Size) -> Unschedulable | None:

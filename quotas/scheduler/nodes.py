@@ -20,6 +20,7 @@ class NodeState:
     usable: bool = True
     unhealthy: Resources = NOTHING
     domains: tuple[str, ...] = field(default=(), kw_only=True)  # its label for each level of the topology, or ""
+    gpu_memory: int = field(default=0, kw_only=True)  # of each of its GPUs; 0 if unknown
 
     exists: bool = field(init=False)  # False for a node that an autoscaler could add
     number: int = field(default=0, init=False)  # breaks ties

@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from math import ceil
 
 from quotas.scheduler.extras import Extras, disk_extras, extras_fit
+from quotas.scheduler.gpu_memory import has_memory, part_with_memory
 from quotas.scheduler.resources import ResourceRequest, Resources, Size
-from quotas.scheduler.slices import SliceLayout
-from turnwell.quantities import GIB, MIB, MIN_MEMORY, format_count, rounded_gpus
+from quotas.scheduler.slices import DeviceKind, SliceLayout
+from turnwell.quantities import GIB, MIB, MIN_MEMORY, WHOLE_GPU, format_count, rounded_gpus
 
 USABLE_PERCENT = 90  # of a node; the rest is a margin for the node's own services
 DEFAULT_WITHOUT_GPUS = Resources(cpu=1000, memory=2 * GIB)
@@ -27,11 +28,13 @@ class NodeShapes:
     slices: SliceLayout | None = None
     scale = 1  # how many units make one GPU, which is more than 1 only in a pool with slices
 
-    def __init__(self, capacities: Iterable[Resources], fabric: Extras = ()) -> None:
+    def __init__(self, capacities: Iterable[Resources], fabric: Extras = (), *, shares_gpus: bool = False) -> None:
         """`fabric` is what every worker of a gang takes beside what it asks for."""
         self._fabric = Resources(extras=fabric)
         self.sizes = sorted({size for size in capacities if size.cpu > 0 and size.memory > 0}, reverse=True)
         self.has_gpus = any(size.gpus for size in self.sizes) or not self.sizes
+        self.gpu_memories: list[int] = []  # the distinct sizes of its GPUs that are known, the smallest first
+        self.shares_gpus = shares_gpus
         self._size_cache: dict[ResourceRequest, Size] = {}
 
     @property
@@ -54,7 +57,22 @@ class NodeShapes:
         """Such as `0.43 GPUs`."""
         return format_count(self.shown(units), noun or self.unit)
 
+    def smallest_gpu_for(self, wanted: ResourceRequest) -> int | None:
+        """The memory of the smallest GPU that has the request's `gpu_memory`."""
+        fitting = (size for size in self.gpu_memories if has_memory(size, wanted.gpu_memory or 0, wanted.gpu_part))
+        return next(fitting, None)
+
+    def resolve(self, wanted: ResourceRequest) -> ResourceRequest:
+        """Names the part for a request that is sized by memory. It is enough on every GPU that the request may use."""
+        if not (wanted.is_sized_by_memory and wanted.gpu_memory):
+            return wanted
+        installed = self.smallest_gpu_for(wanted) if self.shares_gpus else None
+        part = part_with_memory(installed, wanted.gpu_memory) if installed else wanted.gpu_part
+        return wanted._replace(gpu_part=part, is_sized_by_memory=False)
+
     def size(self, wanted: ResourceRequest) -> Size:
+        if wanted.is_sized_by_memory:
+            wanted = self.resolve(wanted)
         if wanted not in self._size_cache:
             launcher = self._with_defaults(wanted.launcher) if wanted.launcher else None
             per_worker = self._with_defaults(wanted)
@@ -63,6 +81,18 @@ class NodeShapes:
             size = Size(per_worker, wanted.workers, charge=0, launcher=launcher)
             self._size_cache[wanted] = size._replace(charge=self._charge_for(size.total))
         return self._size_cache[wanted]
+
+    def slice_for(self, wanted: ResourceRequest) -> DeviceKind | None:
+        """The MIG slice or the replica that the request gets, if any."""
+        kind = self.slices.kind_in(self.size(wanted).per_worker) if self.slices else None
+        return kind if kind and kind.is_slice else None
+
+    def part_for(self, wanted: ResourceRequest) -> int:
+        """The hundredths of each GPU that the request gets."""
+        gpu_slice = self.slice_for(wanted)
+        if gpu_slice:
+            return max(1, round(gpu_slice.part * WHOLE_GPU))
+        return WHOLE_GPU if self.slices else self.resolve(wanted).gpu_part
 
     def usage_of(self, size: Size) -> float:
         """The GPUs that usage, cost and budgets count."""

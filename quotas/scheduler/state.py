@@ -3,7 +3,7 @@
 Where a private method takes a `sign`, 1 adds something to the totals and -1 takes it out again.
 """
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from math import inf
 
@@ -42,6 +42,8 @@ class SchedulingRules:
     hold_after: float = DEFAULT_HOLD_AFTER_SECONDS
     half_life: float = 0  # of what branches have borrowed; with 0, the past does not count
     fabric: Extras = ()  # what every worker of a gang takes of its node
+    gpu_sharing: bool = False
+    gpu_memory: int = 0  # of each GPU, where its node does not say; 0 if unknown
     topology: tuple[str, ...] = ()  # the label keys of the network's levels, the widest first
     slices: SliceLayout | None = None  # with it, GPUs and quotas are in the units of that layout
 
@@ -71,7 +73,8 @@ class PoolState:
         if self.rules.slices:
             self.shapes: NodeShapes = SlicedShapes(capacities, self.rules.fabric, self.rules.slices)
         else:
-            self.shapes = NodeShapes(capacities, self.rules.fabric)
+            self.shapes = NodeShapes(capacities, self.rules.fabric, shares_gpus=self.rules.gpu_sharing)
+        self.shapes.gpu_memories = _fill_in_gpu_memory(self.nodes.values(), self.rules.gpu_memory)
         self.uncharged_cap = Resources(
             cpu=self.rules.uncharged_cpu or self.shapes.largest.cpu,
             memory=self.rules.uncharged_memory or self.shapes.largest.memory,
@@ -414,6 +417,15 @@ def _add_to_count(counts: dict[int, int], key: int, change: int) -> None:
     count = counts.pop(key, 0) + change
     if count:
         counts[key] = count
+
+
+def _fill_in_gpu_memory(nodes: Collection[NodeState], default: int) -> list[int]:
+    """Returns the sizes that the pool has. Without a default, a node to come is like the least of the others."""
+    with_gpus = [node for node in nodes if node.capacity.gpus]
+    for_new_nodes = default or min((node.gpu_memory for node in with_gpus if node.exists), default=0)
+    for node in with_gpus:
+        node.gpu_memory = node.gpu_memory or (default if node.exists else for_new_nodes)
+    return sorted(({node.gpu_memory for node in with_gpus} or {default}) - {0})
 
 
 def _size_of_new_nodes(nodes: list[NodeState], rules: SchedulingRules) -> Resources | None:

@@ -21,6 +21,7 @@ class NodeSupply(NamedTuple):
     offered: Mapping[str, int]
     unhealthy: Mapping[str, int]
     slices: StoredSlices | None
+    gpu_memory: int | None = None
 
 
 @dataclass(frozen=True)

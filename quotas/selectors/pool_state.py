@@ -118,7 +118,7 @@ def empty_pool_state(
     rules = _with_slices(_scheduling_rules(pool), counter)
     nodes = []
     unmanaged_pods = []
-    for name, amounts, faults, _, foreign, foreign_pods, ready, cordoned, taints in rows:
+    for name, amounts, faults, _, gpu_memory, foreign, foreign_pods, ready, cordoned, taints in rows:
         capacity = _with_fabric_claim(counter.supply_of(name, installed_amounts(amounts, faults)), rules.fabric)
         unhealthy = counter.supply_of(name, faults) if faults else NOTHING
         offered = capacity
@@ -129,7 +129,7 @@ def empty_pool_state(
             offered += pod.resources  # the pod is charged to a project, so its room is part of what is shared out
             unmanaged_pods.append((name, pod))
         is_usable = node_condition(pool, ready, cordoned, taints) == "ready" and name not in closed_nodes
-        nodes.append(NodeState(name, capacity, offered, is_usable, unhealthy))
+        nodes.append(NodeState(name, capacity, offered, is_usable, unhealthy, gpu_memory=gpu_memory or 0))
     scale = counter.layout.scale if counter.layout else 1
     state = PoolState(pool.name, nodes, _build_tree(in_force, loans, scale), rules)
     for name, pod in unmanaged_pods:
@@ -147,9 +147,9 @@ def _state_with_node_sizes(pool: Pool) -> PoolState:
     supplies = [NodeSupply._make(row) for row in _NODE_OFFERS.filter(pool=pool.pk)]
     counter = ResourceCounter.for_nodes(pool, supplies)
     nodes = []
-    for name, amounts, faults, _ in supplies:
+    for name, amounts, faults, _, gpu_memory in supplies:
         capacity = _with_fabric_claim(counter.supply_of(name, installed_amounts(amounts, faults)), rules.fabric)
-        nodes.append(NodeState(name, capacity, capacity))
+        nodes.append(NodeState(name, capacity, capacity, gpu_memory=gpu_memory or 0))
     state = PoolState(pool.name, nodes, {}, _with_slices(rules, counter))
     if len(nodes) >= _MIN_NODES_TO_CACHE:
         _outlines[pool.pk] = _CachedOutline(pool_settings, time.monotonic() + _OUTLINE_CACHE_SECONDS, state)
@@ -169,6 +169,8 @@ def _scheduling_rules(pool: Pool) -> SchedulingRules:
         hold_after=pool.hold_after,
         half_life=pool.borrowing_half_life,
         fabric=fabric,
+        gpu_sharing=pool.gpu_sharing,
+        gpu_memory=pool.default_gpu_memory or 0,
     )
 
 

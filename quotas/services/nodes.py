@@ -13,6 +13,7 @@ from core.db import locks
 from quotas.models import Cluster, Node, Pool
 from quotas.models.clusters import JOBS_NOT_COMPARED_ERROR
 from quotas.models.nodes import installed_amounts
+from quotas.platforms.gpu_memory import labelled_gpu_memory
 from quotas.platforms.labels import GKE_ACCELERATOR
 from quotas.platforms.slice_labels import StoredSlices, slices_to_store
 from quotas.scheduler.extras import DISK
@@ -44,6 +45,7 @@ def record_nodes(cluster: Cluster, reports: Iterable[NodeReport]) -> set[str]:
         pool_id = selecting[0].pk if selecting else None  # the oldest pool keeps the node
         reports_by_pool[pool_id].append(report)
         values = asdict(report) | {"pool_id": pool_id, "also_selected_by": [pool.name for pool in selecting[1:]]}
+        values["gpu_memory"] = _gpu_memory(report, selecting[0] if selecting else None)
         if report.name in unknown_load:
             values["foreign"] = dict(Counter(report.foreign) + Counter(unknown_load[report.name]))
         node = unreported.pop(report.name, None)
@@ -153,6 +155,12 @@ def _remember_slices(pool: Pool, of_nodes: list[StoredSlices | None]) -> None:
     """A node that an autoscaler adds is taken to be like the pool's others, if those are all alike."""
     if of_nodes and pool.node_slices != of_nodes[0] and all(slices == of_nodes[0] for slices in of_nodes):
         Pool.objects.filter(pk=pool.pk).update(node_slices=of_nodes[0])
+
+
+def _gpu_memory(report: NodeReport, pool: Pool | None) -> int | None:
+    """Under DRA the devices tell their own."""
+    devices = report.device_classes.get(pool.device_class, {}) if pool else {}
+    return devices.get("memory") or labelled_gpu_memory(report.labels)
 
 
 def _unknown_load(cluster: Cluster) -> dict[str, dict[str, int]]:

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from quotas.models import Pool
 from tenants.models import Scope
-from turnwell.quantities import format_count, format_duration
+from turnwell.quantities import format_count, format_duration, rounded_gpus
 from workloads.models import Workload
 
 DEFAULT_EXPIRY_SECONDS = 7 * 86400
@@ -68,10 +68,12 @@ def _subject(workload: Workload) -> str:
 def _too_many_gpus(scope: Scope, workload: Workload) -> str:
     """An experiment's first trial asks for all the trials that run at a time, and an array likewise for its tasks."""
     limit = scope.approval_above_gpus
-    peak_gpus = workload.counted_gpus * (workload.group.parallelism if workload.group else 1)
+    peak_gpus = rounded_gpus(workload.counted_usage * (workload.group.parallelism if workload.group else 1))
     if limit is None or peak_gpus <= limit:
         return ""
-    verb = "asks for" if workload.counted_gpus == workload.total_gpus else "takes the CPU or memory of"
+    verb = "asks for"
+    if workload.counted_usage != workload.total_gpus:
+        verb = "takes the CPU or memory of" if workload.counted_gpus > workload.gpus * workload.workers else "counts as"
     demand = f"{_subject(workload)} {verb} {peak_gpus}{' at its peak' if workload.group else ''}"
     return f"work above {format_count(limit, 'GPU')} needs it, and {demand}"
 
@@ -83,8 +85,8 @@ def _too_many_gpu_hours(scope: Scope, workload: Workload) -> str:
         return ""
     demand = "has no time limit"
     if workload.time_limit:
-        gpu_hours = workload.counted_gpus * (workload.group.size if workload.group else 1) * workload.time_limit / 3600
-        if gpu_hours <= limit:
+        gpu_hours = workload.counted_usage * (workload.group.size if workload.group else 1) * workload.time_limit / 3600
+        if round(gpu_hours, 9) <= limit:
             return ""
         demand = f"could take {gpu_hours:,.1f}".removesuffix(".0")
     return f"work above {format_count(limit, 'GPU-hour')} needs it, and {_subject(workload)} {demand}"

@@ -93,6 +93,8 @@ def resource_request(
     within: str,
 ) -> ResourceRequest:
     """Takes a workload's `REQUEST_FIELDS`."""
+    if is_sized_by_memory:
+        gpu_part = WHOLE_GPU  # The column has the part in one pool, and each pool works out its own.
     return ResourceRequest(
         gpus, cpu, memory, workers, launcher_request(launcher), disk, gpu_part, gpu_memory, is_sized_by_memory, within
     )
@@ -251,7 +253,6 @@ class Workload(models.Model):
 
     approval_scope = models.ForeignKey(Scope, models.PROTECT, null=True, related_name="+")  # whose rule applies
     counted_gpus = models.PositiveIntegerField(default=0)  # the most that any of its pools would charge
-    counted_part = models.FloatField(null=True, default=None)  # in GPUs: what it counts as, where that is not whole
     usage_gpus = models.FloatField(null=True, default=None)  # the most that usage would count, where that differs
     approval_path = models.TextField(blank=True)  # where its project was when the rules were read
     approval_reason = models.TextField(blank=True)

@@ -162,6 +162,8 @@ class DecisionWriter:
                 request_cycles([self.pool.pk])
                 continue
             workload.pool = self.pool
+            if workload.is_sized_by_memory:
+                _record_part(workload, self.state.shapes.part_for(workload.wanted))
             number = last_numbers.get(workload_id, 0) + 1
             attempt = Attempt(
                 workload=workload,
@@ -268,6 +270,13 @@ def _as_stored(shapes: NodeShapes, size: Size) -> tuple[Size, dict[str, Any]]:
         "gpu_slice": str(kind) if kind and kind.is_slice else "",
         "usage_gpus": None if usage == stored.charge else usage,
     }
+
+
+def _record_part(workload: Workload, gpu_part: int) -> None:
+    """A workload that is sized by memory shows the part that it has in its `pool`."""
+    if workload.gpu_part != gpu_part:
+        workload.gpu_part = gpu_part
+        workload.save(update_fields=["gpu_part"])
 
 
 def _lock_workloads(workload_ids: Collection[int]) -> dict[int, Workload]:

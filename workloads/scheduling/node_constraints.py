@@ -7,7 +7,11 @@ from math import inf
 from typing import Any
 
 from quotas.models import Pool
+from quotas.scheduler.gpu_limits import nodes_short_of_memory
+from quotas.scheduler.resources import ResourceRequest
+from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import NEW_NODE, format_node_names
+from turnwell.quantities import format_memory
 from workloads.backends.plans import REGION_LABEL
 from workloads.models import DataSource, Workload
 from workloads.scheduling.rows import WorkloadRow
@@ -41,6 +45,13 @@ class NodeConstraints:
 
 
 UNCONSTRAINED = NodeConstraints()
+
+
+def constraints_of_gpu_memory(state: PoolState, wanted: ResourceRequest) -> NodeConstraints:
+    avoid = nodes_short_of_memory(state, wanted)
+    if not (avoid and wanted.gpu_memory):
+        return UNCONSTRAINED
+    return NodeConstraints(avoid, f"Only some nodes give it {format_memory(wanted.gpu_memory)} of GPU memory.")
 
 
 class NodeConstraintResolver:

@@ -27,6 +27,7 @@ from workloads.scheduling.node_constraints import (
     UNCONSTRAINED,
     NodeConstraintResolver,
     NodeConstraints,
+    constraints_of_gpu_memory,
     volumes_by_workload,
 )
 from workloads.scheduling.ordered_limit import Candidate
@@ -64,6 +65,7 @@ class PoolSnapshot:
         self._unbound: dict[int, AttemptRow] = {}  # the attempts that wait for a node to be added
         self._attachers = defaultdict[int, set[int]](set)  # by single-node volume, the running workloads that mount it
         self._unschedulable_reasons: dict[tuple[int, ResourceRequest, bool], str] = {}
+        self._gpu_memory_constraints: dict[ResourceRequest, NodeConstraints] = {}
         load_borrowing(pool, self.state, self.at)
         self._read_work()
         self.state.update_shares()
@@ -88,6 +90,13 @@ class PoolSnapshot:
 
     def blocking_reason(self, workload_id: int) -> str:
         return self._without_nodes.get(workload_id) or self.admission_checks.blocking_reason(workload_id)
+
+    def for_gpu_memory(self, wanted: ResourceRequest) -> NodeConstraints:
+        if not wanted.gpu_memory:
+            return UNCONSTRAINED
+        if wanted not in self._gpu_memory_constraints:
+            self._gpu_memory_constraints[wanted] = constraints_of_gpu_memory(self.state, wanted)
+        return self._gpu_memory_constraints[wanted]
 
     def estimate_starts(self, returning: Collection[int]) -> dict[int, float]:
         """Plays the state forward, which uses it up.
@@ -185,6 +194,7 @@ class PoolSnapshot:
             return NodeConstraints(must_wait=True)  # Other work keeps its volume on the node that it is on.
         constraints = self.volume_constraints.for_volumes(volumes, request.project, is_detached=True)
         constraints &= self.volume_constraints.for_only_nodes(row.workload.only_nodes)
+        constraints &= self.for_gpu_memory(request.wanted)
         return constraints & self.windows.for_request(request, row.workload.grace_period, self.now)
 
     def _add_allocation(self, row: AttemptRow, request: SchedulingRequest) -> None:
@@ -229,6 +239,7 @@ class PoolSnapshot:
             self._note_dependencies(request.id, volumes, constraints)
             return
         constraints &= self.volume_constraints.for_only_nodes(row.workload.only_nodes)
+        constraints &= self.for_gpu_memory(request.wanted)
         constraints &= misplaced & self.windows.for_request(request, row.workload.grace_period, self.now)
         if row.retry_at:
             constrained = request._replace(avoid=constraints.avoid)

@@ -93,7 +93,7 @@ def _policy_problems(proposed: Workload, policy: Policy) -> dict[str, list[str]]
         policy.check(problems, proposed.pending_change.get("time_limit", 1), proposed.pending_change.get("priority"))
     else:
         policy.check(problems, proposed.time_limit, proposed.priority)
-        policy.check_program(problems, proposed.image, proposed.counted_gpus)
+        policy.check_program(problems, proposed.image, proposed.counted_usage)
         if proposed.launcher:
             policy.check_program(problems, proposed.launcher["image"], 0)
     return problems.errors

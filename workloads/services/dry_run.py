@@ -23,7 +23,8 @@ from workloads.scheduling.ordered_limit import Candidate
 from workloads.scheduling.queue_positions import QueuePosition, from_timestamp
 from workloads.scheduling.snapshot import DRY_RUN_ID
 from workloads.selectors.reviews import review_of
-from workloads.services.workload_builder import WorkloadBuilder
+from workloads.services.gpu_offers import GpuOffer
+from workloads.services.workload_builder import ProjectWorkloadBuilder, WorkloadBuilder
 
 
 class ForecastOutcome(StrEnum):
@@ -45,9 +46,13 @@ class Forecast:
 
 
 def dry_run(principal: Principal, document: object) -> Forecast:
-    workload = WorkloadBuilder(principal).build(document)
+    builder = WorkloadBuilder(principal)
+    workload = builder.build(document)
     warnings = (*workload.notices, *warnings_for(workload))
     forecast = replace(forecast_in_best_pool(workload), project=workload.project.name, warnings=warnings)
+    if workload.gpu_memory:
+        offers = _describe_offers(builder.for_project(workload.project.name), workload)
+        forecast = replace(forecast, reason=f"{forecast.reason} {offers}")
     if workload.is_array and workload.group:
         tasks = f"It has {format_count(workload.group.size, 'task')}, up to {workload.group.parallelism:,} at a time."
         forecast = replace(forecast, reason=f"{tasks} The first: {forecast.reason}")
@@ -60,6 +65,13 @@ def dry_run(principal: Principal, document: object) -> Forecast:
     )
     warnings = (*warnings, *review.warnings)
     return replace(forecast, would=ForecastOutcome.WAIT, reason=reason, needs_approval=True, warnings=warnings)
+
+
+def _describe_offers(builder: ProjectWorkloadBuilder, workload: Workload) -> str:
+    by_id = {pool.pk: pool for pool in builder.pools.values()}
+    pools = [by_id[pool_id] for pool_id in workload.pool_ids]
+    offers = [str(GpuOffer(pool, builder.state(pool).shapes, workload.wanted)) for pool in pools]
+    return f"{'Each worker' if workload.workers > 1 else 'It'} gets {', or else '.join(offers)}."
 
 
 def forecast_in_best_pool(workload: Workload) -> Forecast:
@@ -107,6 +119,7 @@ def _forecast_in(pool: Pool, workload: Workload, rules: LimitRules, *, guest: bo
         return Forecast(ForecastOutcome.WAIT, f"It would wait. {unschedulable.reason}", pool.name)
     snapshot.admission_checks.remove(workload.pk)  # a queued workload with a change must not wait behind itself
     constraints = snapshot.volume_constraints.for_volumes(volumes_of(workload), workload.project_id)
+    constraints &= snapshot.for_gpu_memory(request.wanted)
     constraints &= snapshot.windows.for_request(request, workload.grace_period, snapshot.now)
     request = request._replace(avoid=constraints.avoid)
     candidate = Candidate.of(

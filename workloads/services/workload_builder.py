@@ -2,11 +2,14 @@
 
 import os
 import re
+from dataclasses import replace
+from math import ceil
 
 from core.db.sql import fetch_instances, fetch_rows
 from quotas.models import Pool
 from quotas.rules.policies import Policy
-from quotas.scheduler.limits import unschedulable_reason
+from quotas.scheduler.limits import Unschedulable, unschedulable_reason
+from quotas.scheduler.sizing import NodeShapes
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import SchedulingRequest
 from quotas.selectors.pool_state import pool_outline
@@ -15,7 +18,7 @@ from tenants.auth.roles import Permission
 from tenants.models import Scope
 from turnwell.errors import Conflict, FieldErrors, Invalid, NotFound, closest_name
 from turnwell.overlays import apply_overlay, lowercase_keys
-from turnwell.quantities import format_duration
+from turnwell.quantities import WHOLE_GPU, format_duration
 from turnwell.schema import Name, Spec
 from workloads.approvals.rules import apply_approval_rules
 from workloads.models import Template, Workload
@@ -25,6 +28,7 @@ from workloads.selectors.catalog import Choice, choose_item, choose_template_wit
 from workloads.selectors.environments import PORTAL
 from workloads.services.array_builder import fill_in_array
 from workloads.services.container_resolver import ContainerSpecResolver
+from workloads.services.gpu_offers import GpuOffer
 from workloads.services.mount_resolver import MountResolver
 from workloads.services.requirements import RequirementsChecker
 from workloads.services.resuming import workload_to_resume
@@ -188,16 +192,19 @@ class ProjectWorkloadBuilder:
                 self.policy.check_program(launcher_errors, workload.launcher["image"], gpus=0)
                 launcher_errors.raise_if_any()
         self.policy.check(errors, workload.time_limit, workload.priority)
-        self.policy.check_program(errors, workload.image, workload.counted_gpus)
+        self.policy.check_program(errors, workload.image, workload.counted_usage)
 
     def _choose_pools(self, workload: Workload, spec: WorkloadSpec, volumes_cluster_id: int | None) -> None:
-        pools = self._possible_pools(workload, self._candidate_pools(workload, spec), volumes_cluster_id)
+        candidates = self._candidate_pools(workload, spec)
+        pools, refusals = self._check_pools(workload, candidates, volumes_cluster_id)
+        if not pools:
+            self._refuse(workload, refusals, volumes_cluster_id)
         if not spec.pool:  # a pool that needs approval must be asked for by name, as long as another will do
             guarded = {name for scope in self.policy.scopes for name in scope.approval_pools}
             pools = [pool for pool in pools if pool.name not in guarded] or pools
-        all_shapes = [self.state(pool).shapes for pool in pools]
-        gpu_charges = [shapes.size(workload.wanted).charge for shapes in all_shapes if shapes.has_gpus]
-        workload.counted_gpus = max(gpu_charges, default=0)
+            if workload.gpu_memory:
+                pools.sort(key=lambda pool: GpuOffer(pool, self.state(pool).shapes, workload.wanted).rank)
+        _count_gpus(workload, [self.state(pool).shapes for pool in pools])
         workload.pool = pools[0]
         workload.pool_ids = [pool.pk for pool in pools]
 
@@ -209,26 +216,57 @@ class ProjectWorkloadBuilder:
         # Work without GPUs prefers a pool without them, if the project has one.
         return sorted(self.pools.values(), key=lambda pool: not workload.gpus and self.state(pool).shapes.has_gpus)
 
-    def _possible_pools(self, workload: Workload, candidates: list[Pool], volumes_cluster_id: int | None) -> list[Pool]:
-        """The candidates in which the workload could ever run. If there is none, it raises the reason of each."""
+    def _check_pools(
+        self, workload: Workload, candidates: list[Pool], volumes_cluster_id: int | None
+    ) -> tuple[list[Pool], dict[Pool, Unschedulable]]:
+        """The candidates in which the workload could ever run, and why it could not in each of the others."""
         request = SchedulingRequest(0, self.project.pk, workload.wanted, preemptible=workload.preemptible)
-        errors = FieldErrors()
-        possible = []
+        refusals = {}
         for pool in candidates:
             unschedulable = unschedulable_reason(self.state(pool), request)
             if unschedulable:
-                errors.add(unschedulable.field, unschedulable.reason)
+                refusals[pool] = unschedulable
             elif volumes_cluster_id not in (None, pool.cluster_id):
-                errors.add("data", f"Its volumes are in another cluster than pool {pool.name}.")
+                refusals[pool] = Unschedulable("data", f"Its volumes are in another cluster than pool {pool.name}.")
             elif pool.idle_timeout and (workload.idle_timeout or 0) > pool.idle_timeout:
-                errors.add("idle_timeout", _too_long_for(pool, pool.idle_timeout))
+                refusals[pool] = Unschedulable("idle_timeout", _too_long_for(pool, pool.idle_timeout))
             elif (workload.grace_period or 0) > pool.longest_grace_period:
-                errors.add("grace_period", _too_long_for(pool, pool.longest_grace_period))
-            else:
-                possible.append(pool)
-        if not possible:
-            errors.raise_if_any()
-        return possible
+                refusals[pool] = Unschedulable("grace_period", _too_long_for(pool, pool.longest_grace_period))
+        return [pool for pool in candidates if pool not in refusals], refusals
+
+    def _refuse(self, workload: Workload, refusals: dict[Pool, Unschedulable], volumes_cluster_id: int | None) -> None:
+        """Gives each pool's reason. Where only some pools have what it asks of a GPU, it also names those."""
+        reasons = list(refusals.values())
+        if workload.gpu_memory or workload.gpu_part < WHOLE_GPU:
+            reasons = self._telling_reasons(refusals)
+            others = [pool for pool in self.pools.values() if pool not in refusals]
+            suitable, _ = self._check_pools(workload, others, volumes_cluster_id)
+            if suitable:
+                names = " or ".join(pool.name for pool in suitable)
+                reasons[-1] = replace(reasons[-1], reason=f"{reasons[-1].reason} It could run as it is in {names}.")
+        errors = FieldErrors()
+        for unschedulable in reasons:
+            errors.add(unschedulable.field, unschedulable.reason)
+        errors.raise_if_any()
+
+    def _telling_reasons(self, refusals: dict[Pool, Unschedulable]) -> list[Unschedulable]:
+        """Leaves out the pools without GPUs. Of those with too little GPU memory, the one with the most says enough."""
+        shapes = {pool: self.state(pool).shapes for pool in refusals}
+        pools = [pool for pool in refusals if shapes[pool].has_gpus] or list(refusals)
+        short = [pool for pool in pools if refusals[pool].field == "resources.gpu_memory" and not shapes[pool].slices]
+        largest = max(short, key=lambda pool: shapes[pool].gpu_memories[-1:], default=None)
+        return [refusals[pool] for pool in pools if pool is largest or pool not in short]
+
+
+def _count_gpus(workload: Workload, all_shapes: list[NodeShapes]) -> None:
+    """Sets the most that any of its pools would count. `all_shapes` are theirs, in order."""
+    wanted = workload.wanted
+    sizes = [(shapes, shapes.size(wanted)) for shapes in all_shapes if shapes.has_gpus]
+    workload.counted_gpus = max((ceil(size.charge / shapes.scale) for shapes, size in sizes), default=0)
+    usage = max((shapes.usage_of(size) for shapes, size in sizes), default=0)
+    workload.usage_gpus = None if usage == workload.counted_gpus else usage
+    if workload.is_sized_by_memory:
+        workload.gpu_part = all_shapes[0].part_for(wanted)
 
 
 def _too_long_for(pool: Pool, limit_seconds: int) -> str:

@@ -1,8 +1,15 @@
 """Asking for a part of a GPU, for GPU memory, and for a gang within one domain."""
 
+import pytest
+
+from portal.sitefile.export import export_site
+from quotas.models import Node, Pool
 from tests.support.cast import SLEEP
-from turnwell.quantities import GIB
-from workloads.models import Workload
+from turnwell.quantities import GIB, MIB
+from workloads.models import Attempt, Workload
+from workloads.scheduling.cycle import run_scheduling_cycle
+from workloads.selectors.gpu_memory import gpu_memory_of
+from workloads.services.dry_run import dry_run
 from workloads.specs.gpus import GpuRequest
 
 
@@ -29,3 +36,84 @@ def test_a_presets_gpus_and_gpu_memory_are_overridden_one_by_one(cast):
     ]
     for resources, asked in expected:
         assert asked_by(cast.owner.expect(201, "POST", "workloads/", request(**resources))) == asked
+
+
+def refusal(cast, document):
+    return cast.owner.expect(400, "POST", "workloads/", document)["errors"]
+
+
+@pytest.fixture
+def pools(cast):
+    """The H100s are shared, and the A40s are not."""
+    cast.admin.apply(
+        pools=[{"name": "h100", "gpu_sharing": True, "gpu_memory": "81559Mi"}, {"name": "a40", "gpu_memory": "46068Mi"}]
+    )
+
+
+@pytest.mark.usefixtures("pools")
+def test_gpu_memory_takes_the_cheapest_pool_or_else_the_smallest_gpu(cast):
+    def choice(memory, **fields):
+        reply = cast.owner.expect(201, "POST", "workloads/", request(gpu_memory=memory) | fields)
+        return reply["pools"], reply["resources"]["gpus"]
+
+    assert choice("10Gi") == (["a40", "h100"], 1)
+    assert choice("10Gi", pool=["h100", "a40"]) == (["h100", "a40"], 0.13)
+    assert choice("80GB") == (["h100"], 1)
+    cast.admin.apply(pools=[{"name": "h100", "price": 4}, {"name": "a40", "price": 1}])
+    assert choice("10Gi") == (["h100", "a40"], 0.13)
+    assert choice("40GB") == (["a40", "h100"], 1)
+    assert choice("10Gi", workers=2) == (["a40", "h100"], 1)
+    forecast = dry_run(cast.owner.principal, request(gpu_memory="10Gi"))
+    assert forecast.reason.endswith("It gets 0.13 of a GPU with 80Gi in h100, or else 1 GPU with 48Gi in a40.")
+
+
+@pytest.mark.usefixtures("pools")
+def test_what_no_pool_gives_is_refused_with_what_would_work(cast):
+    assert refusal(cast, request(gpu_memory="96GB")) == {
+        "resources.gpu_memory": ["GPUs in h100 have at most 80Gi of memory, not 96G. Ask for that or less."]
+    }
+    expected = [
+        (request(gpu_memory="80GB") | {"pool": "a40"}, "resources.gpu_memory", "It could run as it is in h100."),
+        (request(gpus=0.25, gpu_memory="40Gi"), "resources.gpu_memory", "Ask for 0.5, or leave out `gpus`."),
+        (request(gpus=0.25) | {"workers": 2}, "resources.gpus", "Ask for 1 GPU each, or use one worker."),
+        (request(gpus=0, gpu_memory="8Gi"), "resources.gpus", "GPU memory needs a GPU."),
+    ]
+    for document, field, advice in expected:
+        assert advice in refusal(cast, document)[field][0]
+    cast.admin.apply(pools=[{"name": "a40", "gpu_memory": None}])
+    assert "does not say" in refusal(cast, request(gpu_memory="8Gi") | {"pool": "a40"})["resources.gpu_memory"][0]
+
+
+def test_only_the_nodes_with_enough_gpu_memory_are_used(cast):
+    for name, mib in ("h100-1", 40960), ("h100-2", 81920):
+        Node.objects.filter(name=name).update(gpu_memory=mib * MIB)
+    document = request(gpus=8, gpu_memory="80GB") | {"project": "llm", "pool": "h100"}
+    assert "hold 1 worker of this size, not 2" in refusal(cast, document | {"workers": 2})["resources.gpu_memory"][0]
+    document["resources"]["gpus"] = 1
+    assert "start now on h100-2" in dry_run(cast.owner.principal, document).reason
+    key = cast.owner.expect(201, "POST", "workloads/", document)["id"]
+    run_scheduling_cycle(Pool.objects.get(name="h100").pk)
+    attempt = Attempt.objects.get(workload__key=key)
+    assert (attempt.nodes, gpu_memory_of(attempt)) == (["h100-2"], 80 * GIB)
+
+
+@pytest.mark.usefixtures("pools")
+def test_a_rerun_asks_by_gpu_memory_again(cast):
+    first = cast.owner.expect(201, "POST", "workloads/", request(gpu_memory="10Gi") | {"pool": "h100"})
+    assert cast.owner.get(f"workloads/{first['id']}/document/")["resources"] == {"gpu_memory": "10Gi"}
+    again = cast.owner.act("rerun", first["id"], 201, resources={"gpu_memory": "20Gi"})
+    assert again["resources"]["gpus"] == 0.26
+
+
+def test_a_presets_gpus_survive_a_change_of_one_field_and_an_export(cast):
+    def change(**fields):
+        preset = cast.admin.expect(200, "PATCH", "presets/small/", fields)
+        [exported] = [entry for entry in export_site(cast.admin.principal)["presets"] if entry["name"] == "small"]
+        assert (exported.get("gpus"), exported.get("gpu_memory")) == (preset["gpus"] or None, preset["gpu_memory"])
+        return preset["gpus"], preset["gpu_memory"]
+
+    cast.admin.apply(presets=[{"name": "small", "gpus": "25%"}])
+    assert change(gpu_memory="8Gi") == (0.25, "8Gi")
+    assert change(gpus=None) == (None, "8Gi")
+    assert change(cpu=2) == (None, "8Gi")
+    assert change(gpu_memory=None) == (0, None)
