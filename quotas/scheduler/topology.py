@@ -13,7 +13,8 @@ from typing import TypedDict, TypeVar
 
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.resources import Resources, Size
-from quotas.scheduler.work import SchedulingRequest
+from quotas.scheduler.work import SchedulingRequest, format_node_names
+from turnwell.quantities import format_count
 
 ZONE_LABEL = "topology.kubernetes.io/zone"
 REGION_LABEL = "topology.kubernetes.io/region"
@@ -61,6 +62,14 @@ def level_spans(levels: Sequence[str], nodes: Iterable[Sequence[str]]) -> list[L
         unlabelled_nodes = len(ordered) - len(names)
         spans.append(LevelSpan(level=level, names=list(dict.fromkeys(names)), unlabelled_nodes=unlabelled_nodes))
     return spans
+
+
+def format_span(span: LevelSpan) -> str:
+    """Such as `rack: block-1/rack-1, block-1/rack-2`."""
+    parts = [format_node_names(span["names"])] if span["names"] else []
+    if span["unlabelled_nodes"]:
+        parts.append(f"{format_count(span['unlabelled_nodes'], 'node')} without the label")
+    return f"{level_name(span['level'])}: {', and '.join(parts)}"
 
 
 @dataclass(slots=True, eq=False)
@@ -159,6 +168,15 @@ class Topology:
             nodes = (node for node in nodes if self.lie_within(within, [anchor, node.name]))
         near = {domain for name in to for domain in self.paths[self._nodes[name]]}
         return sorted(nodes, key=lambda node: (not node.exists, -len(near.intersection(self.paths[node]))))
+
+    def as_pods_are_bound(self, request: SchedulingRequest, names: Iterable[str]) -> SchedulingRequest:
+        """The request for a gang's pods that have no node yet. They go into the domain of those that have, `names`."""
+        within = request.wanted.within
+        if within not in self.levels:
+            return request._replace(wanted=request.wanted._replace(within=""))
+        bound = [name for name in names if name in self._nodes][:1]
+        outside = [name for name in self._nodes if bound and not self.lie_within(within, [*bound, name])]
+        return request._replace(avoid=request.avoid.union(outside))
 
     def in_network_order(self, names: tuple[str, ...], size: Size) -> tuple[str, ...]:
         """A gang's nodes, such that neighbouring ranks are neighbours in the network. The launcher's stays last."""
