@@ -12,6 +12,7 @@ REPLAYED_FIELDS = {
     "pools": {
         "name",
         "nodes",
+        "nodes_per_domain",
         "node",
         "max_nodes",
         "uncharged",

@@ -11,6 +11,7 @@ from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.resources import Resources
 from quotas.scheduler.sizing import declared_node
 from quotas.scheduler.state import DEFAULT_HOLD_AFTER_SECONDS, PoolState, SchedulingRules
+from quotas.scheduler.topology import numbered_domains
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.specs.branches import DepartmentSpec
 from tenants.specs.accounts import DEFAULT_DEPARTMENT
@@ -186,7 +187,10 @@ def _declared_nodes(entry: _Entry, size: Resources | None, layout: Sequence[tupl
     if not size:
         advice = "A replay needs `nodes`, and their size, such as {gpus: 8, cpu: 96, memory: 768Gi}."
         raise Invalid.at(f"{entry['path']}node", f"{advice} Or list the pool's nodes in a file, for --nodes.")
-    layout = layout or [("",) * len(entry.get("topology") or ())]
+    levels = entry.get("topology") or ()
+    if entry.get("nodes_per_domain") or not layout:
+        labels = (numbered_domains(levels, entry.get("nodes_per_domain") or (), index) for index in range(count))
+        layout = [tuple(one.get(level, "") for level in levels) for one in labels]
     nodes = []
     for index in range(count):
         copy, place = divmod(index, len(layout))

@@ -7,6 +7,7 @@ from quotas.models.clusters import Platform
 from quotas.platforms.labels import gpu_resource_of, has_gpu_hardware, telling_label
 from quotas.platforms.node_groups import gpu_instance_types, has_member, has_pool, is_for_system
 from quotas.platforms.pool_settings import nvidia_runtime_class
+from quotas.platforms.topology_labels import suggest_levels
 from quotas.specs.cluster_facts import ClusterFacts, NodeGroup, Notice
 from quotas.specs.node_reports import NodeReport
 from turnwell.quantities import GIB
@@ -45,6 +46,7 @@ def find_notices(
     platform: str, facts: ClusterFacts, nodes: Sequence[NodeReport], pools: Sequence[Pool]
 ) -> list[Notice]:
     notices = [*_check_storage(platform, facts), *_check_gpus(platform, facts, nodes)]
+    notices += _check_topologies(nodes, pools)
     empty_groups = [group.name for group in facts.node_groups if _needs_pool_by_hand(group, nodes, pools)]
     if empty_groups:
         detail = (
@@ -101,6 +103,15 @@ def _check_gpus(platform: str, facts: ClusterFacts, nodes: Sequence[NodeReport])
     if platform == Platform.K3S and has_nvidia_gpus and lacks_runtime:
         detail = "It has no runtime class for NVIDIA's runtime, so pods see no GPU unless that is the default runtime."
         yield Notice(detail, "Make a RuntimeClass with the handler nvidia, and name it in the pool's runtime_class.")
+
+
+def _check_topologies(nodes: Sequence[NodeReport], pools: Sequence[Pool]) -> Iterator[Notice]:
+    for pool in pools:
+        labels = [] if pool.topology else [node.labels for node in nodes if pool.selects(node.labels)]
+        levels = suggest_levels(labels)
+        if len({tuple(map(one.get, levels)) for one in labels}) > 1:
+            detail = f"Pool {pool.name} spreads gangs without regard to the network, though its nodes' labels show it."
+            yield Notice(detail, f"Give the pool topology: [{', '.join(levels)}].", is_warning=False)
 
 
 def _needs_pool_by_hand(group: NodeGroup, nodes: Sequence[NodeReport], pools: Sequence[Pool]) -> bool:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from quotas.models.clusters import Platform
 from quotas.platforms.labels import GPU_RESOURCE, SYSTEM_TAINTS, gpu_resource_of, has_labels
+from quotas.platforms.topology_labels import suggest_levels
 from quotas.specs.cluster_facts import ClusterFacts
 from quotas.specs.node_reports import NodeReport
 from turnwell.quantities import MIB, format_memory
@@ -43,7 +44,7 @@ class Setting(NamedTuple):
 
 def pool_settings(platform: str, facts: ClusterFacts, nodes: Sequence[NodeReport]) -> list[Setting]:
     """`nodes` are alike, and there is at least one."""
-    return [*_runtime_class(platform, facts, nodes), *_tolerations(nodes), *_fabric(platform, nodes)]
+    return [*_runtime_class(platform, facts, nodes), *_tolerations(nodes), *_fabric(platform, nodes), *_topology(nodes)]
 
 
 def nvidia_runtime_class(facts: ClusterFacts, nodes: Sequence[NodeReport]) -> str:
@@ -65,6 +66,12 @@ def _runtime_class(platform: str, facts: ClusterFacts, nodes: Sequence[NodeRepor
         yield Setting("runtime_class", name, "Without it, pods see no GPU unless NVIDIA's runtime is the default.")
     elif platform == Platform.K3S and facts.runtime_classes is None:
         yield Setting("runtime_class", "nvidia", "On k3s, pods see no GPU without it.")
+
+
+def _topology(nodes: Sequence[NodeReport]) -> Iterator[Setting]:
+    levels = suggest_levels([node.labels for node in nodes])
+    if levels:
+        yield Setting("topology", levels, f"Gangs are kept together by the nodes' labels {', '.join(levels)}.")
 
 
 def _tolerations(nodes: Sequence[NodeReport]) -> Iterator[Setting]:

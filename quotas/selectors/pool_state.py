@@ -24,6 +24,7 @@ from quotas.scheduler.resources import NOTHING, Resources
 from quotas.scheduler.shares import apportion
 from quotas.scheduler.state import PoolState, SchedulingRules
 from quotas.scheduler.tree import QuotaTreeNode
+from quotas.selectors.node_domains import domains_by_node
 from quotas.selectors.pool_slices import NodeSupply, ResourceCounter
 from quotas.selectors.unmanaged_pods import gpu_pods
 from quotas.specs.fabric import FabricSpec
@@ -116,6 +117,7 @@ def empty_pool_state(
     rows = list(_NODE_ROWS.filter(pool=pool.pk))
     counter = ResourceCounter.for_nodes(pool, [NodeSupply._make(row[: len(NodeSupply._fields)]) for row in rows])
     rules = _with_slices(_scheduling_rules(pool), counter)
+    domains = _domains_in(pool)
     nodes = []
     unmanaged_pods = []
     for name, amounts, faults, _, gpu_memory, foreign, foreign_pods, ready, cordoned, taints in rows:
@@ -129,7 +131,11 @@ def empty_pool_state(
             offered += pod.resources  # the pod is charged to a project, so its room is part of what is shared out
             unmanaged_pods.append((name, pod))
         is_usable = node_condition(pool, ready, cordoned, taints) == "ready" and name not in closed_nodes
-        nodes.append(NodeState(name, capacity, offered, is_usable, unhealthy, gpu_memory=gpu_memory or 0))
+        nodes.append(
+            NodeState(
+                name, capacity, offered, is_usable, unhealthy, gpu_memory=gpu_memory or 0, domains=domains.get(name, ())
+            )
+        )
     scale = counter.layout.scale if counter.layout else 1
     state = PoolState(pool.name, nodes, _build_tree(in_force, loans, scale), rules)
     for name, pod in unmanaged_pods:
@@ -140,20 +146,25 @@ def empty_pool_state(
 def _state_with_node_sizes(pool: Pool) -> PoolState:
     """A large pool's is cached for a moment, so that a burst of requests does not read all its nodes for each."""
     rules = _scheduling_rules(pool)
-    pool_settings = pool.created_at, pool.selector, pool.counted_resource, pool.node_count, rules
+    pool_settings = pool.created_at, pool.selector, pool.counted_resource, pool.node_count, pool.nodes_per_domain, rules
     cached = _outlines.get(pool.pk)
     if cached and cached.pool_settings == pool_settings and time.monotonic() <= cached.expires_at:
         return cached.state
     supplies = [NodeSupply._make(row) for row in _NODE_OFFERS.filter(pool=pool.pk)]
     counter = ResourceCounter.for_nodes(pool, supplies)
+    domains = _domains_in(pool)
     nodes = []
     for name, amounts, faults, _, gpu_memory in supplies:
         capacity = _with_fabric_claim(counter.supply_of(name, installed_amounts(amounts, faults)), rules.fabric)
-        nodes.append(NodeState(name, capacity, capacity, gpu_memory=gpu_memory or 0))
+        nodes.append(NodeState(name, capacity, capacity, gpu_memory=gpu_memory or 0, domains=domains.get(name, ())))
     state = PoolState(pool.name, nodes, {}, _with_slices(rules, counter))
     if len(nodes) >= _MIN_NODES_TO_CACHE:
         _outlines[pool.pk] = _CachedOutline(pool_settings, time.monotonic() + _OUTLINE_CACHE_SECONDS, state)
     return state
+
+
+def _domains_in(pool: Pool) -> dict[str, tuple[str, ...]]:
+    return domains_by_node(pool.nodes.all(), pool.topology) if pool.topology else {}
 
 
 def _scheduling_rules(pool: Pool) -> SchedulingRules:
@@ -169,6 +180,7 @@ def _scheduling_rules(pool: Pool) -> SchedulingRules:
         hold_after=pool.hold_after,
         half_life=pool.borrowing_half_life,
         fabric=fabric,
+        topology=tuple(pool.topology),
         gpu_sharing=pool.gpu_sharing,
         gpu_memory=pool.default_gpu_memory or 0,
     )

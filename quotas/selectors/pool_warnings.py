@@ -17,6 +17,7 @@ def pool_warnings() -> list[str]:
         warning = shortfall_warning(pool, state, state.promised)
         if warning:
             warnings.append(warning)
+        warnings += _unlabelled_level_warnings(pool, state)
     return warnings + selector_overlap_warnings()
 
 
@@ -49,6 +50,17 @@ def selector_overlap_warnings() -> list[str]:
         nodes = f"{format_count(len(names), 'node')} of {owner}, such as {min(names)}"
         warnings.append(f"The selector of {others} also matches {nodes}. The older pool, {owner}, keeps them.")
     return warnings
+
+
+def _unlabelled_level_warnings(pool: Pool, state: PoolState) -> list[str]:
+    """A level that no node has is probably misspelt."""
+    nodes = [node.domains for node in state.nodes.values() if node.domains]
+    fix = "On the local backend, `nodes_per_domain` gives it." if settings.LOCAL_BACKEND else "Check its spelling."
+    return [
+        f"No node of pool {pool.name} has the label {level}, which is a level of its topology. {fix}"
+        for index, level in enumerate(pool.topology)
+        if nodes and not any(domains[index] for domains in nodes)
+    ]
 
 
 def _advice_for_no_nodes(pool: Pool) -> str:

@@ -17,6 +17,7 @@ from quotas.platforms.gpu_memory import labelled_gpu_memory
 from quotas.platforms.labels import GKE_ACCELERATOR
 from quotas.platforms.slice_labels import StoredSlices, slices_to_store
 from quotas.scheduler.extras import DISK
+from quotas.scheduler.topology import numbered_domains
 from quotas.services.device_health import MISSING_DEVICES_KEPT_FOR, device_health
 from quotas.services.enqueueing import Change, enqueue_scheduling, record_changes, request_cycles
 from quotas.specs.node_reports import HOSTNAME_LABEL, NodeReport, devices_among
@@ -183,7 +184,8 @@ def _declared_reports(cluster: Cluster) -> list[NodeReport]:
         offered[DISK] = size.disk or _PRETEND_DISK_PER_GPU * (size.gpus or 1)
         for number in range(1, 1 + (pool.max_nodes or node_count)):
             name = declared_node_name(pool.name, number)
-            reports.append(NodeReport(name, labels={_DECLARED_BY_LABEL: pool.name}, offered=offered))
+            domains = numbered_domains(pool.topology, pool.nodes_per_domain, number - 1)
+            reports.append(NodeReport(name, labels=domains | {_DECLARED_BY_LABEL: pool.name}, offered=offered))
     return reports
 
 

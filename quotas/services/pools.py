@@ -24,6 +24,7 @@ from tenants.models import Scope
 from tenants.services.saving import SaveMode, find_existing, save_changes
 from tenants.services.secrets import resolve_secret
 from turnwell.errors import Invalid
+from turnwell.quantities import format_count
 
 
 @transaction.atomic
@@ -80,7 +81,7 @@ def _pool_values(spec: PoolSpec) -> dict[str, Any]:
     """The columns that the spec sets, but for the cluster."""
     values = {
         **spec.given("title", "selector", "gpu_resource", "archived"),
-        **spec.given("device_class", "gpu_sharing", "gpu_memory", "topology"),
+        **spec.given("device_class", "gpu_sharing", "gpu_memory", "topology", "nodes_per_domain"),
         **spec.given("runtime_class", "env", "annotations", "pod_patch"),
         **spec.given("start_timeout", "pull_timeout", "node_lost_timeout", "grace_period", "max_grace_period"),
         **spec.given("min_runtime", "hold_after", "max_nodes", "scale_up_timeout"),
@@ -111,6 +112,9 @@ def _pod_settings(pool: Pool) -> tuple[object, ...]:
 def _check_pool(pool: Pool) -> None:
     if (pool.max_nodes or (settings.LOCAL_BACKEND and pool.node_count)) and not pool.declared_node:
         raise Invalid.at("node", "Give the nodes' size, such as {gpus: 8, cpu: 96, memory: 768Gi}.")
+    if settings.LOCAL_BACKEND and len(pool.nodes_per_domain) not in (0, len(pool.topology)):
+        levels = format_count(len(pool.topology), "level")
+        raise Invalid.at("nodes_per_domain", f"The pool's `topology` has {levels}. Give one count for each, or none.")
     stop_after = pool.idle_gpus_stop_after
     if stop_after and stop_after <= (pool.idle_gpus_warn_after or stop_after):
         raise Invalid.at("idle_gpus.stop_after", "Owners are warned first. Give a `warn_after` that is shorter.")

@@ -1,5 +1,6 @@
 """A pool, as the site file and the API describe it."""
 
+from itertools import pairwise
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
@@ -22,9 +23,39 @@ from turnwell.schema import (
     Title,
     any_case,
     whole_number,
+    word_list_up_to,
 )
 
 MAX_NODES = 10_000
+MAX_LEVELS = 8
+
+
+def _check_levels(levels: list[str]) -> list[str]:
+    for level in levels:
+        if levels.count(level) > 1:
+            raise ValueError(f"{level} is there twice. Name each level once, the widest first.")
+    return levels
+
+
+def _check_domains_nest(counts: list[int]) -> list[int]:
+    for wider, narrower in pairwise(counts):
+        if wider % narrower:
+            raise ValueError(
+                f"A domain of {wider} nodes cannot be divided into domains of {narrower}. Give the widest level first, "
+                "and make each count a multiple of the next, such as [8, 4]."
+            )
+    return counts
+
+
+_Levels = Annotated[
+    list[LabelKey], word_list_up_to(MAX_LEVELS), Field(max_length=MAX_LEVELS), AfterValidator(_check_levels)
+]
+_NodeCounts = Annotated[
+    list[Annotated[int, whole_number(1, MAX_NODES)]],
+    word_list_up_to(MAX_LEVELS),
+    Field(max_length=MAX_LEVELS),
+    AfterValidator(_check_domains_nest),
+]
 MAX_NODE_GPUS = 1024
 
 
@@ -136,7 +167,7 @@ class PoolSpec(Spec):
     gpu_memory: Memory | None = Field(
         default=None, description="The memory of each GPU, such as 80Gi, where the nodes' labels do not say."
     )
-    topology: Annotated[list[LabelKey], Field(max_length=8)] | None = Field(
+    topology: _Levels | None = Field(
         default=None,
         description="Up to 8 node label keys, the widest first, such as those of a block and a rack. A gang spans as "
         "few of their domains as it can. Default: none.",
@@ -164,6 +195,11 @@ class PoolSpec(Spec):
         default=None,
         description="On the local backend and in a replay, how many nodes the pool has, up to 10,000. Default: 1, "
         "if node is given.",
+    )
+    nodes_per_domain: _NodeCounts | None = Field(
+        default=None,
+        description="On the local backend and in a replay, how many nodes make a domain of each level of topology: "
+        "[8, 4] for blocks of two racks. Default: the nodes are in no domain.",
     )
     node: NodeSpec | None = Field(
         default=None,

@@ -6,7 +6,7 @@ from django.conf import settings
 from django.forms import BoundField
 from django.http import HttpRequest
 
-from core.http.form_fields import KeyValueField, SelectField, TextField, YamlField, YesNoField
+from core.http.form_fields import KeyValueField, SelectField, TextField, WordListField, YamlField, YesNoField
 from quotas.api.pools import PoolSerializer
 from quotas.models import Cluster, Pool
 from quotas.views.form_sections import FormSection
@@ -17,6 +17,7 @@ _FIELDS_BY_SECTION = {
     "Sharing": ["min_runtime", "hold_after", "borrowing_half_life", "uncharged_cpu", "uncharged_memory"],
     "Starting and stopping": ["start_timeout", "pull_timeout", "gang_timeout", "grace_period", "max_grace_period"],
     "Failures": ["node_lost_timeout", "retry_backoff", "set_aside_after"],
+    "Topology": ["topology", "nodes_per_domain"],
     "Workspaces": ["idle_timeout", "home_storage_class", "home_size"],
     "Every pod": ["runtime_class", "env", "annotations", "pod_patch"],
     "In the cluster": [
@@ -40,7 +41,7 @@ _KUBERNETES_ONLY = [
     "home_storage_class",
     "home_size",
 ]
-_LOCAL_BACKEND_ONLY = ["nodes"]
+_LOCAL_BACKEND_ONLY = ["nodes", "nodes_per_domain"]
 
 
 class PoolForm(SpecForm):
@@ -78,6 +79,14 @@ class PoolForm(SpecForm):
         example="spec:\n  dnsConfig:\n    options: [{name: ndots, value: 2}]",
     )
     nodes = TextField("Nodes", "How many pretend nodes the local backend has.", example="1")
+    topology = WordListField(
+        "Levels",
+        "Node label keys, one to a line, the widest first. A gang spans as few of their domains as it can.",
+        example="example.com/block\nexample.com/rack",
+    )
+    nodes_per_domain = WordListField(
+        "Nodes in a domain", "For each level, how many pretend nodes make one domain.", example="8\n4"
+    )
     max_nodes = TextField("Most nodes", "Only where an autoscaler adds nodes, of the size given here.", example="fixed")
     gpus = TextField("GPUs in a node", path="node.gpus", example="8")
     cpu = TextField("CPUs in a node", path="node.cpu", example="96")

@@ -8,11 +8,18 @@ from turnwell.records.base import Record
 from turnwell.records.organisation import Project, RequestedResources, Resources
 
 
+class LevelSpan(Record):
+    level: str
+    names: list[str]
+    unlabelled_nodes: int
+
+
 class Attempt(Record):
     number: int
     pool: str
     nodes: list[str]
     launcher_node: str | None
+    domains: list[LevelSpan] | None
     resources: Resources
     charge: int
     lent: bool

@@ -89,11 +89,22 @@ class MountSerializer(serializers.Serializer[DataMount]):
         }
 
 
+class LevelSpanSerializer(serializers.Serializer[Any]):
+    level = serializers.CharField(help_text="A label key of the pool's topology.")
+    names = serializers.ListField(
+        child=serializers.CharField(), help_text="Each domain with the wider ones before it, as in block-1/rack-2."
+    )
+    unlabelled_nodes = serializers.IntegerField(help_text="How many of the nodes lack the label.")
+
+
 class AttemptSerializer(serializers.Serializer[Attempt]):
     number = serializers.IntegerField()
     pool = serializers.CharField(source="pool.name")
     nodes = serializers.ListField(child=serializers.CharField(), source="worker_nodes")
     launcher_node = serializers.CharField(allow_null=True)
+    domains = LevelSpanSerializer(
+        many=True, allow_null=True, help_text="Those that it spans, the widest first. Null without a topology."
+    )
     resources = ResourcesSerializer()
     charge = serializers.IntegerField()
     lent = serializers.BooleanField(source="is_backfill")

@@ -20,7 +20,9 @@ from core.db.sql import fetch_by_ids, fetch_related, fetch_rows
 from core.log_context import log_fields
 from quotas.models import Window
 from quotas.models.windows import windows_affecting
+from quotas.scheduler.topology import level_spans
 from quotas.scheduler.work import NEW_NODE
+from quotas.selectors.node_domains import domains_by_node
 from quotas.services.enqueueing import Change, enqueue_scheduling, record_changes, request_cycles
 from tenants.auth.principal import Principal
 from turnwell.quantities import format_duration
@@ -200,7 +202,11 @@ class AttemptReconciler:
         nodes = [bound.get(index, name) if name == NEW_NODE else name for index, name in enumerate(attempt.nodes)]
         if nodes != attempt.nodes:
             attempt.nodes = nodes
-            self._update(nodes=nodes)
+            if attempt.domains:
+                levels = [span["level"] for span in attempt.domains]
+                labels = domains_by_node(attempt.cluster.nodes.filter(name__in=nodes), levels)
+                attempt.domains = level_spans(levels, labels.values())
+            self._update(nodes=nodes, domains=attempt.domains)
             enqueue_scheduling([attempt.pool_id], workload_id=attempt.workload_id)
 
     def _read_node_conditions(self) -> None:

@@ -11,6 +11,7 @@ from django.utils import timezone
 from quotas.models import Cluster, Pool
 from quotas.scheduler.extras import as_extras
 from quotas.scheduler.resources import Resources, Size
+from quotas.scheduler.topology import format_span
 from quotas.scheduler.work import format_node_names
 from tenants.models import Account, Scope
 from turnwell.quantities import WHOLE_GPU
@@ -189,6 +190,11 @@ class Attempt(models.Model):
     @property
     def where(self) -> str:
         return format_node_names(self.nodes)
+
+    @property
+    def spans(self) -> list[str]:
+        """A phrase for each level of its pool's topology."""
+        return [format_span(span) for span in self.domains or () if span["names"] or span["unlabelled_nodes"]]
 
     @property
     def was_moved(self) -> bool:

@@ -191,6 +191,7 @@ class DecisionWriter:
                 waited=max(0, (now - self.snapshot.queued[workload_id].since).total_seconds()),
                 guaranteed_wait=guaranteed_waits.get(workload_id),
                 is_backfill=workload_id in self.backfilled,
+                domains=self.state.topology.spans_of(starts[workload_id].nodes) if self.state.topology else None,
                 adds_nodes=NEW_NODE in nodes,
                 admitted_at=now,
                 check_at=now + _LAUNCH_TIMEOUT + (launches_ahead + len(attempts)) * _TIME_PER_LAUNCH,

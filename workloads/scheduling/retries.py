@@ -54,14 +54,14 @@ def constraints_after_failure(
     if now < retry_at:
         reason = f"After its failure it backs off until {retry_at:%H:%M:%S} UTC."
         return NodeConstraints(reason=reason, must_wait=True, until=retry_at.timestamp())
-    per_worker = state.shapes.size(request.wanted).per_worker
-    slots = {name: per_worker.copies_in(node.offered) for name, node in state.nodes.items() if node.admits(request)}
-    spare_slots = sum(slots.values()) - request.wanted.workers
+    size = state.shapes.size(request.wanted)
+    rooms = {node: node.offered for node in state.nodes.values() if node.admits(request)}
     avoid = []
     for name in failed_on:
-        if name in slots and slots[name] <= spare_slots:
+        others = {node: room for node, room in rooms.items() if node.name != name}
+        if len(others) < len(rooms) and state.topology.holds_workers(request, size, others):
             avoid.append(name)
-            spare_slots -= slots[name]
+            rooms = others
     if not avoid:
         return UNCONSTRAINED
     names = format_node_names(avoid)

@@ -221,6 +221,7 @@ class PoolSnapshot:
             unbound = Size(unbound_launcher or NOTHING, workers=1, charge=0)
         # Kubernetes knows nothing of the nodes that it should avoid, or of where work that cannot be preempted may go.
         request = allocation.request._replace(avoid=frozenset(), preemptible=True)
+        request = state.topology.as_pods_are_bound(request, allocation.nodes)
         placement = iter(find_placement(state, request, unbound) or ())
         state.release(allocation.request.id)
         allocation.nodes = tuple(next(placement, name) if name == NEW_NODE else name for name in allocation.nodes)
