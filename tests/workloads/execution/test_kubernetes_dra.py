@@ -1,6 +1,9 @@
 """GPUs under DRA, against the real control plane and its scheduler. The nodes and their ResourceSlices are made up."""
 
 import secrets
+from collections import defaultdict
+from dataclasses import replace
+from unittest.mock import patch
 
 import pytest
 
@@ -13,9 +16,13 @@ from tests.support.devices import gpus, mig_device, nvidia_class, slice_of
 from tests.support.waiting import eventually
 from workloads.backends.kubernetes.gpu_claims import claim_names, claim_spec
 from workloads.backends.kubernetes.names import DEVICE_CLASSES_PATH, RESOURCE_SLICES_PATH, collection_path, object_path
+from workloads.backends.kubernetes.shared_claims import SharedClaims
+from workloads.backends.kubernetes.status import is_being_deleted
 from workloads.backends.kubernetes.unknown_attempts import list_unknown_attempts
-from workloads.lifecycle.dispatch import installation_key, namespace_of
+from workloads.backends.plans import shared_gpu_key
+from workloads.lifecycle.dispatch import installation_key, namespace_of, plan_of
 from workloads.models import Attempt
+from workloads.periodic.garbage_collection import collect_garbage
 
 pytestmark = pytest.mark.cluster
 
@@ -167,3 +174,52 @@ def test_a_quota_on_devices_and_a_driver_that_fails_are_named(cast, cluster, wor
     too_large, waiting = (cast.owner.submit(count, image=IMAGE) for count in (4, 2))
     workers.until(too_large, reason=f"ResourceQuota devices in namespace {namespace} limits {driver.resource} to 3")
     workers.until(waiting, reason=f"has 2 of 3 {driver.resource} in use, and it needs 2 more")
+
+
+def test_four_quarters_share_a_device_and_each_claim_goes_with_its_last_sharer(cast, cluster, workers, driver):
+    cast.admin.apply(pools=[{"name": "h100", "gpu_sharing": True}])
+    driver.add_node(2)
+    keys = [cast.owner.submit(0.25, image=IMAGE) for _ in range(5)]
+    pods = {key: driver.bound_pods(key)[0] for key in keys}
+    sharers = defaultdict(list)
+    for key, pod in pods.items():
+        [device] = driver.devices_of(pod)
+        sharers[device].append(key)
+    [alone], [*others, last] = sorted(sharers.values(), key=len)
+    assert (len(others), cast.owner.used("llm")) == (3, 2)
+    namespace = pods[last]["metadata"]["namespace"]
+
+    def live_claims():
+        return {each["metadata"]["name"] for each in driver.claims(namespace) if not is_being_deleted(each)}
+
+    whole = cast.owner.submit(1, image=IMAGE)
+    for key in others:
+        driver.finish(key, pods[key])
+    assert live_claims() == claim_names(pods[last]) | claim_names(pods[alone])
+    workers.until(whole, "queued")
+    freed = driver.devices_of(pods[last])
+    driver.finish(last, pods[last])
+    assert not live_claims() & claim_names(pods[last])
+    assert driver.devices_of(*driver.bound_pods(whole)) == freed
+
+    # The process dies as it is about to release the other GPU, and the next one does it.
+    driver.pretend.end(pods[alone], 0, "Completed")
+    with patch.object(SharedClaims, "release", side_effect=SystemExit), pytest.raises(SystemExit):
+        workers.until(alone, "succeeded")
+    assert claim_names(pods[alone]) <= live_claims()
+    workers.until(alone, "succeeded")
+    assert not live_claims() & claim_names(pods[alone])
+
+
+@pytest.mark.exhaustive
+def test_the_sweep_deletes_a_shared_claim_that_no_attempt_holds(cast, cluster, workers, driver):
+    cast.admin.apply(pools=[{"name": "h100", "gpu_sharing": True}])
+    driver.add_node(1)
+    [pod] = driver.bound_pods(cast.owner.submit(0.5, image=IMAGE))
+    plan = replace(plan_of(Attempt.objects.get()), shared_gpu=shared_gpu_key("crashed-1"))
+    SharedClaims(cluster.api, installation_key()).ensure(plan)
+    assert len(driver.claims(plan.namespace)) == 2
+    collect_garbage()
+    workers.deliver()
+    [claim] = driver.claims(plan.namespace)
+    assert ({claim["metadata"]["name"]}, is_being_deleted(claim)) == (claim_names(pod), False)
