@@ -69,6 +69,11 @@ class Driver:
         ]
         return {(each["pool"], each["device"]) for each in claim["status"]["allocation"]["devices"]["results"]}
 
+    def limit_devices(self, namespace, count):
+        quota = {"metadata": {"name": "devices"}, "spec": {"hard": {self.resource: str(count)}}}
+        quota = self.api.create(collection_path("resourcequotas", namespace), quota)
+        eventually(lambda: self.api.call("GET", object_path("resourcequotas", quota))["status"].get("used"))
+
     def finish(self, key, pod):
         self.pretend.end(pod, 0, "Completed")
         self.workers.until(key, "succeeded")
@@ -168,9 +173,7 @@ def test_a_quota_on_devices_and_a_driver_that_fails_are_named(cast, cluster, wor
     cluster.api.create(collection_path("events", namespace), event)
     workers.until(first, "starting", "the DRA driver has not prepared its devices: driver is not registered")
 
-    quota = {"metadata": {"name": "devices"}, "spec": {"hard": {driver.resource: "3"}}}
-    quota = cluster.api.create(collection_path("resourcequotas", namespace), quota)
-    eventually(lambda: cluster.api.call("GET", object_path("resourcequotas", quota))["status"]["used"])
+    driver.limit_devices(namespace, 3)
     too_large, waiting = (cast.owner.submit(count, image=IMAGE) for count in (4, 2))
     workers.until(too_large, reason=f"ResourceQuota devices in namespace {namespace} limits {driver.resource} to 3")
     workers.until(waiting, reason=f"has 2 of 3 {driver.resource} in use, and it needs 2 more")
@@ -209,6 +212,17 @@ def test_four_quarters_share_a_device_and_each_claim_goes_with_its_last_sharer(c
     assert claim_names(pods[alone]) <= live_claims()
     workers.until(alone, "succeeded")
     assert not live_claims() & claim_names(pods[alone])
+
+
+@pytest.mark.exhaustive
+def test_a_second_sharer_needs_no_room_in_a_quota_on_devices(cast, workers, driver):
+    cast.admin.apply(pools=[{"name": "h100", "gpu_sharing": True}])
+    driver.add_node(2)
+    [first] = driver.bound_pods(cast.owner.submit(0.5, image=IMAGE))
+    driver.limit_devices(first["metadata"]["namespace"], 1)
+    [second] = driver.bound_pods(cast.owner.submit(0.5, image=IMAGE))
+    assert driver.devices_of(second) == driver.devices_of(first)
+    workers.until(cast.owner.submit(0.5, image=IMAGE), reason=f"has 1 of 1 {driver.resource} in use")
 
 
 @pytest.mark.exhaustive

@@ -21,12 +21,12 @@ class SharedClaims:
         self.installation = installation
 
     def ensure(self, plan: AttemptPlan) -> None:
-        metadata = {
-            "name": names.job_name(self.installation, plan.shared_gpu),
-            "labels": names.shared_gpu_labels(self.installation, plan),
-        }
-        claim = {"metadata": metadata, "spec": claim_spec(plan.device_class, 1)}
-        self.api.create(names.collection_path("resourceclaims", plan.namespace), claim)
+        """Looks first, since a ResourceQuota that the claim has filled would refuse it before its name is compared."""
+        path = names.collection_path("resourceclaims", plan.namespace)
+        name = names.job_name(self.installation, plan.shared_gpu)
+        if not self.api.items(path, fieldSelector=f"metadata.name={name}"):
+            metadata = {"name": name, "labels": names.shared_gpu_labels(self.installation, plan)}
+            self.api.create(path, {"metadata": metadata, "spec": claim_spec(plan.device_class, 1)})
 
     def release(self, namespace: str, key: str) -> None:
         path = names.collection_path("resourceclaims", namespace)
