@@ -12,7 +12,7 @@ from quotas.selectors.approvers import deciders_by_request
 from tenants.auth.principal import Principal
 from tenants.models import Installation, Scope
 from tenants.selectors.approvers import Deciders
-from turnwell.quantities import format_count
+from turnwell.quantities import format_count, rounded_gpus
 from workloads.approvals.subjects import Subject, subject_of
 from workloads.models import Workload
 from workloads.selectors.approval_costs import describe_approval_costs, describe_hours
@@ -175,7 +175,8 @@ def _quota_effects(request: QuotaRequest, usage: PoolUsage, left: int | None, cu
         guaranteed = branch.guaranteed + branch.temporary
         limit = "" if branch.limit is None else f", and its limit from {branch.limit} to {branch.limit + request.more}"
         yield f"The guarantee of {name} would go from {guaranteed} to {guaranteed + request.more}{limit}."
-        yield f"It uses {format_count(branch.used, usage.unit)} now, and has {branch.queued + branch.held} queued."
+        queued = rounded_gpus(branch.queued + branch.held)
+        yield f"It uses {format_count(branch.used, usage.unit)} now, and has {queued} queued."
     else:
         yield f"{name} has no quota in {usage.pool.name} yet, and would be guaranteed {request.more}."
     if left is not None and left >= request.more:

@@ -68,7 +68,8 @@ class QuotaForm(SpecForm):
             source = f"{self.parent.name} is guaranteed {total}"
             spare_temporary = self._spare_temporary_quota()
         else:
-            total = empty_pool_state(self.pool).healthy_capacity
+            state = empty_pool_state(self.pool)
+            total = state.healthy_capacity // state.shapes.scale  # a guarantee is whole GPUs
             source = f"Pool {self.pool.name} has {total}"
             spare_temporary = 0
         guarantee = self._typed_guarantee()

@@ -20,7 +20,7 @@ class QuotaTableRow(NamedTuple):
 class QuotaTable:
     usage: PoolUsage
     rows: list[QuotaTableRow]
-    scale: int  # the amount that fills a row's meter
+    scale: float  # the amount that fills a row's meter
     indent: int  # the depth of the highest rows, which are drawn without indentation
     is_partial: bool  # whether matching rows were left out for lack of room
     shows_left_to_give: bool

@@ -10,7 +10,11 @@ from quotas.models import Pool
 from quotas.models.nodes import installed_amounts, node_condition
 from quotas.platforms.device_classes import gpu_class_of
 from quotas.platforms.labels import GPU_RESOURCE, has_gpu_hardware
+from quotas.platforms.slice_labels import devices_for, slices_to_store
 from quotas.scheduler.sizing import NodeShapes
+from quotas.scheduler.slice_sizing import SlicedShapes
+from quotas.scheduler.slices import NodeDevices
+from quotas.selectors.pool_slices import SLICES_WITH_SHARING, NodeSupply, ResourceCounter
 from quotas.specs.node_reports import NodeReport
 from tenants.models import Scope
 from turnwell.quantities import format_count
@@ -75,12 +79,14 @@ def _explain_empty_pool(pool: Pool, nodes: Sequence[NodeReport], *, is_overlappe
 
 
 def _check_pool(pool: Pool, nodes: Sequence[NodeReport]) -> Iterator[Finding]:
-    problems = [*_check_gpus(pool, nodes), *_check_conditions(pool, nodes)]
+    problems = [*_check_gpus(pool, nodes), *_check_slices(pool, nodes), *_check_conditions(pool, nodes)]
     yield from problems
-    node_resources = [pool.resources(installed_amounts(node.offered, node.unhealthy)) for node in nodes]
-    shapes = NodeShapes(node_resources)
+    supplies = [NodeSupply(node.name, node.offered, node.unhealthy, slices_to_store(node, None, {})) for node in nodes]
+    counter = ResourceCounter.for_nodes(pool, supplies)
+    node_resources = [counter.supply_of(node.name, installed_amounts(node.offered, node.unhealthy)) for node in nodes]
+    shapes = SlicedShapes(node_resources, (), counter.layout) if counter.layout else NodeShapes(node_resources)
     units = [shapes.units_in(resources) for resources in node_resources]
-    capacity = max(sum(units), (pool.max_nodes or 0) * max(units))
+    capacity = shapes.shown(max(sum(units), (pool.max_nodes or 0) * max(units)))
     top_level_quotas = pool.quotas.filter(scope__parent__kind=Scope.Kind.SITE, scope__archived=False)
     guaranteed = top_level_quotas.aggregate(total=Sum("guaranteed"))["total"] or 0
     if guaranteed > capacity:
@@ -88,13 +94,13 @@ def _check_pool(pool: Pool, nodes: Sequence[NodeReport]) -> Iterator[Finding]:
         detail = f"Pool {pool.name} has {size}, but its departments are guaranteed {guaranteed}."
         yield warning(detail, "Lower the guarantees, or add nodes. Until then they shrink in proportion.")
     elif not problems:
-        yield ok(f"Pool {pool.name} has {format_count(sum(units), shapes.unit)} on {format_count(len(nodes), 'node')}.")
+        yield ok(f"Pool {pool.name} has {shapes.counted(sum(units))} on {format_count(len(nodes), 'node')}.")
 
 
 def _check_gpus(pool: Pool, nodes: Sequence[NodeReport]) -> Iterator[Finding]:
-    resource = pool.counted_resource
-    without_gpus = [node.name for node in nodes if not node.offered.get(resource)]
-    unhealthy = [node.name for node in nodes if node.unhealthy.get(resource) and node.name not in without_gpus]
+    devices = {node.name: _devices_of(pool, node) for node in nodes}
+    without_gpus = [node.name for node in nodes if not devices[node.name]]
+    unhealthy = [node.name for node in nodes if any(map(node.unhealthy.get, devices[node.name]))]
     if unhealthy:
         detail = f"Pool {pool.name} has unhealthy GPUs on {list_names(unhealthy)}."
         witness = (
@@ -118,6 +124,16 @@ def _check_gpus(pool: Pool, nodes: Sequence[NodeReport]) -> Iterator[Finding]:
         yield failure(detail, f"Set its gpu_resource to what they offer: {list_names(offered)}.")
     elif _should_have_gpus(pool, nodes):
         yield failure(detail, driver_fix)
+
+
+def _check_slices(pool: Pool, nodes: Sequence[NodeReport]) -> Iterator[Finding]:
+    sliced = [node.name for node in nodes if any(kind.is_slice for kind in _devices_of(pool, node).values())]
+    if sliced and pool.gpu_sharing:
+        yield warning(f"Pool {pool.name} does not use the slices of {list_names(sliced)}.", SLICES_WITH_SHARING)
+
+
+def _devices_of(pool: Pool, node: NodeReport) -> NodeDevices:
+    return devices_for(pool.counted_resource, node.offered, slices_to_store(node, None, {}))
 
 
 def _should_have_gpus(pool: Pool, nodes: Sequence[NodeReport]) -> bool:

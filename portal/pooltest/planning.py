@@ -32,7 +32,7 @@ class Planner:
         conditions = NodeConditions()
         nodes = sorted(self.pool.nodes.all(), key=natural_order)
         self.conditions = {node.name: conditions.condition_for(node) for node in nodes}
-        self.with_unhealthy_gpus = [node.name for node in nodes if node.unhealthy.get(self.pool.counted_resource)]
+        self.with_unhealthy_gpus = [node.name for node in nodes if node.unhealthy_gpus]
         self.can_add_nodes = bool(self.pool.max_nodes) and not settings.LOCAL_BACKEND and not test.nodes
 
     def plan(self) -> list[PoolCheck]:
@@ -117,6 +117,8 @@ class Planner:
             return skipped("The NCCL tests were turned off.")
         if not self.state.shapes.has_gpus:
             return skipped("The pool has no GPUs.")
+        if self.state.shapes.slices:
+            return skipped("The NCCL tests are for pools of whole GPUs, and this one has slices.")
         if not self.test.environment:
             return skipped("No environment is known to have the NCCL tests.", advice_without_environment())
         return None

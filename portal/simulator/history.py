@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from math import inf
+from math import ceil, inf
 from typing import Any, NamedTuple
 
 from django.db.models import Exists, F, OuterRef, Prefetch
@@ -16,7 +16,6 @@ from portal.simulator.usage import CHARGED_COLUMN
 from quotas.api.branches import DepartmentSerializer, ProjectSerializer
 from quotas.api.pools import PoolSerializer, ResourcesSerializer
 from quotas.models import Node, Pool, Quota, TemporaryQuota
-from quotas.models.nodes import installed_amounts
 from quotas.scheduler.resources import Resources
 from quotas.selectors.pool_state import empty_pool_state
 from tenants.models import Scope
@@ -37,6 +36,7 @@ _WORKLOAD_FIELDS = (
 class ReplayedNodes(NamedTuple):
     number: int
     size: Resources | None
+    has_slices: bool = False
 
 
 def present_site() -> dict[str, Any]:
@@ -62,7 +62,8 @@ def replayed_nodes(pool: Pool) -> ReplayedNodes:
     if not sizes:
         return ReplayedNodes(pool.max_nodes or 0, pool.declared_node)
     [(size, _)] = sizes.most_common(1)
-    return ReplayedNodes(pool.max_nodes or round(sum(map(units_in, sizes.elements())) / units_in(size)), size)
+    number = pool.max_nodes or round(sum(map(units_in, sizes.elements())) / units_in(size))
+    return ReplayedNodes(number, size._replace(gpus=ceil(size.gpus / state.shapes.scale)), bool(state.shapes.slices))
 
 
 def present_nodes() -> list[Row]:
@@ -73,17 +74,16 @@ def present_nodes() -> list[Row]:
     rows: list[Row] = [(*NODE_COLUMNS, *keys)]
     names = Counter[str]()
     nodes = Node.objects.filter(pool__in=pools).order_by("pool", "name")
-    for name, pool_id, offered, unhealthy, labels in nodes.values_list(
-        "name", "pool", "offered", "unhealthy", "labels"
-    ):
-        pool = pools[pool_id]
-        size = pool.resources(installed_amounts(offered, unhealthy))
+    for node in nodes.only("name", "pool", "offered", "unhealthy", "labels", "slices"):
+        name = node.name
+        pool = node.pool = pools[node.pool_id]
+        size = pool.resources(node.installed)
         if size.cpu <= 0 or size.memory < MIN_MEMORY:  # it has not reported its size yet
             continue
         names[name] += 1
         unique_name = name if names[name] == 1 else f"{name}_{names[name]}"  # two clusters may use the same name
-        amounts = size.gpus, format_cpu(size.cpu), format_memory(size.memory)
-        rows.append((unique_name, pool.name, *amounts, *(labels.get(key, "") for key in keys)))
+        amounts = ceil(node.gpus_among(node.installed)), format_cpu(size.cpu), format_memory(size.memory)
+        rows.append((unique_name, pool.name, *amounts, *(node.labels.get(key, "") for key in keys)))
     return rows
 
 
@@ -116,11 +116,23 @@ class _TimeInPeriod:
 def _times_in_period(stretch: TimeSpan, workload_ids: Sequence[int]) -> dict[int, _TimeInPeriod]:
     times: dict[int, _TimeInPeriod] = defaultdict(_TimeInPeriod)
     attempts = stretch.attempts().filter(workload__in=workload_ids)
-    fields = "workload_id", "waited", "charges_gpus", "admitted_at", "ended_at", "charged", "pool_id", "gpu_part"
+    fields: tuple[str, ...] = (
+        "workload_id",
+        "waited",
+        "charges_gpus",
+        "admitted_at",
+        "ended_at",
+        "charged",
+        "pool_id",
+        "gpu_part",
+    )
+    fields += "gpu_slice", "usage_gpus", "charge"
     for attempt in attempts.annotate(charged=stretch.charged).order_by("pk").values_list(*fields, named=True):
         time_in_period = times[attempt.workload_id]
         time_in_period.pool_id = attempt.pool_id
         time_in_period.gpu_part = attempt.gpu_part
+        if attempt.gpu_slice and attempt.usage_gpus:  # a replay has no slices, so each is that part of a shared GPU
+            time_in_period.gpu_part = max(1, int(round(attempt.usage_gpus / attempt.charge * WHOLE_GPU, 6)))
         end = min(attempt.ended_at or stretch.until, stretch.until)
         queued_at = (attempt.admitted_at - stretch.since).total_seconds() - attempt.waited
         time_in_period.queued_at = min(time_in_period.queued_at, queued_at)
@@ -178,7 +190,7 @@ def _job_rows(stretch: TimeSpan, workloads: Sequence[Any], pool_names: dict[int,
             "submit_s": f"{submitted:.3f}",
             "duration_s": f"{time_in_period.held:.3f}",
             "workers": workload.workers,
-            "gpus": as_gpus(workload.gpus * time_in_period.gpu_part),
+            "gpus": as_gpus(workload.gpus * (time_in_period.gpu_part if workload.workers == 1 else WHOLE_GPU)),
             "pool": " ".join(pool_names[pool_id] for pool_id in pool_ids if pool_id in pool_names),
             "priority": workload.priority,
             "preemptible": str(workload.preemptible).lower(),
@@ -208,4 +220,10 @@ def _pool_entry(pool: Pool) -> dict[str, Any]:
     nodes = replayed_nodes(pool)
     size = ResourcesSerializer(nodes.size).data if nodes.size else None
     only_for_pods = {"env": None, "pod_patch": None}  # which only site administrators may read
-    return {**PoolSerializer(pool).data, **only_for_pods, "nodes": nodes.number, "node": size, "max_nodes": None}
+    replayed = {
+        "nodes": nodes.number,
+        "node": size,
+        "max_nodes": None,
+        "gpu_sharing": pool.gpu_sharing or nodes.has_slices,
+    }
+    return {**PoolSerializer(pool).data, **only_for_pods, **replayed}

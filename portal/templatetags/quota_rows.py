@@ -115,8 +115,8 @@ def _cell(value: int | float | str | None, *, note: str = "", url: str = "", css
     return format_html('<td class="number {}{}">{}{}</td>', css_class, "" if value else " muted", content, small)
 
 
-def _meter(row: BranchUsage, scale: int) -> str:
-    def length(amount: int) -> str:
+def _meter(row: BranchUsage, scale: float) -> str:
+    def length(amount: float) -> str:
         return f"{100 * min(amount, scale) / scale:.2f}%"
 
     # Every bar starts at the left edge, and is drawn over the one before it.

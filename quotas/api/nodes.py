@@ -8,14 +8,23 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from core.http.ordering import NAME_ORDER
+from core.http.serializers import GpusField
 from quotas.api.filters import IN_CLUSTER
 from quotas.api.pools import ResourcesSerializer
 from quotas.models import Node
 from quotas.models.windows import NodeConditions
+from quotas.scheduler.slices import SliceCount
 from tenants.api.base import ListViewSet
 from tenants.api.filters import POOL_FILTER, FilterSet, search_filter
 from tenants.auth.callers import principal_of
 from turnwell.errors import Conflict, NotFound, quoted
+
+
+class SliceSerializer(serializers.Serializer[SliceCount]):
+    name = serializers.CharField(source="kind.noun")
+    resource = serializers.CharField(source="kind.resource", help_text="What a pod asks Kubernetes for.")
+    count = serializers.IntegerField(source="amount")
+    gpus = GpusField(source="kind.part", help_text="The part of a GPU that each counts as.")
 
 
 class NodeSerializer(serializers.Serializer[Node]):
@@ -23,8 +32,9 @@ class NodeSerializer(serializers.Serializer[Node]):
     cluster = serializers.CharField(source="cluster.name")
     pool = serializers.CharField(source="pool.name", allow_null=True)
     condition = serializers.SerializerMethodField()
-    capacity = ResourcesSerializer(allow_null=True, help_text="Unhealthy GPUs are included.")
-    unhealthy_gpus = serializers.IntegerField(help_text="The GPUs that the node has, but does not offer for now.")
+    capacity = ResourcesSerializer(allow_null=True, help_text="Unhealthy GPUs are included, and slices as their part.")
+    slices = SliceSerializer(source="slice_counts", many=True, help_text="Its MIG slices and replicas, by kind.")
+    unhealthy_gpus = GpusField(help_text="The GPUs that the node has, but does not offer for now.")
     labels = serializers.SerializerMethodField(help_text="Null unless the caller is a site administrator.")
 
     etag_fields = "name", "cluster", "pool"

@@ -27,7 +27,17 @@ from quotas.platforms.node_groups import (
     is_for_system,
     most_nodes,
 )
+from quotas.platforms.slice_labels import (
+    GKE_SLICE_LABELS,
+    PRODUCT,
+    REPLICAS,
+    devices_for,
+    is_nvidia_gpu,
+    slices_of,
+    slices_to_store,
+)
 from quotas.scheduler.resources import Resources
+from quotas.scheduler.slices import NodeSize, gpus_among
 from quotas.specs.cluster_facts import NodeGroup
 from quotas.specs.node_reports import HOSTNAME_LABEL, NodeReport
 from turnwell.quantities import GIB
@@ -39,6 +49,8 @@ _NARROWING_LABELS = (
     "eks.amazonaws.com/capacityType",
     "cloud.google.com/gke-provisioning",
     "nvidia.com/gpu.present",
+    REPLICAS,
+    PRODUCT,
     "nvidia.com/mig.config",
     *NODE_POOL_LABELS,
     INSTANCE_TYPE,
@@ -58,6 +70,7 @@ class Candidate:
     exists: bool = True  # otherwise `nodes` has one node as the autoscaler would add it
     max_nodes: int | None = None  # what the group's limits allow
     also_selected: list[str] = field(default_factory=list)  # other nodes that the pool would get
+    has_slices: bool = False
 
     @property
     def sizes(self) -> list[Resources]:
@@ -65,6 +78,14 @@ class Candidate:
         return [
             Resources(offer.get(self.gpu_resource, 0), offer.get("cpu", 0), offer.get("memory", 0)) for offer in offers
         ]
+
+    @property
+    def largest(self) -> NodeSize:
+        return max(self._size_of(node) for node in self.nodes)
+
+    def _size_of(self, node: NodeReport) -> NodeSize:
+        devices = devices_for(self.gpu_resource, node.offered, slices_to_store(node, None, {}))
+        return NodeSize(gpus_among(devices, node.offered), node.offered.get("cpu", 0), node.offered.get("memory", 0))
 
 
 def find_candidates(
@@ -106,16 +127,22 @@ def _candidate_for(node: NodeReport, groups: Sequence[NodeGroup]) -> Candidate |
     if (has_gpu_hardware(node) and not resource) or node.labels.get("kubernetes.io/os") == "windows":
         return None
     group = autoscaled_group_of(node, groups)
+    has_slices = bool(slices_of(node))
+    if has_slices and not group and is_nvidia_gpu(resource):
+        resource = NVIDIA_GPU  # such a pool takes every kind of slice, also after its nodes were cut in another way
     if group and node.labels.get(INSTANCE_TYPE):
         # An autoscaler adds a node only for labels that it knows beforehand, which those of GPU discovery are not.
         # GKE's metadata label shows that a node which does not exist yet will have Workload Identity.
-        keys = INSTANCE_TYPE, GKE_ACCELERATOR, GKE_METADATA_SERVER, *NODE_POOL_LABELS
+        keys = INSTANCE_TYPE, GKE_ACCELERATOR, GKE_METADATA_SERVER, *GKE_SLICE_LABELS, *NODE_POOL_LABELS
         selector = {key: node.labels[key] for key in keys if key in node.labels}
         if KARPENTER_POOL not in selector:  # one NodePool may mix spot nodes with others, and chooses between them
             selector |= spot_labels(node.labels)
-        return Candidate(INSTANCE_TYPE, selector, resource, group)
+        return Candidate(INSTANCE_TYPE, selector, resource, group, has_slices=has_slices)
     label = telling_label(node)
-    return Candidate(label, {label: node.labels[label]} | spot_labels(node.labels), resource, None) if label else None
+    if not label:
+        return None
+    selector = {key: node.labels[key] for key in (label, *GKE_SLICE_LABELS) if key in node.labels}
+    return Candidate(label, selector | spot_labels(node.labels), resource, None, has_slices=has_slices)
 
 
 def _candidates_without_nodes(group: NodeGroup) -> Iterator[Candidate]:
@@ -152,7 +179,7 @@ def _narrow(candidate: Candidate, nodes: Sequence[NodeReport], groups: Sequence[
 
 
 def _key(candidate: Candidate) -> object:
-    return frozenset(candidate.selector.items()), candidate.gpu_resource
+    return frozenset(candidate.selector.items()), candidate.gpu_resource, candidate.has_slices
 
 
 def _specificity(candidate: Candidate) -> tuple[bool, int, bool, str, str, str]:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from quotas.platforms.labels import GKE_ACCELERATOR, GPU_RESOURCE, NVIDIA_GPU
+from quotas.scheduler.gpu_memory import nominal_memory
 from quotas.scheduler.slices import DeviceKind
 from quotas.specs.node_reports import NodeReport, class_resource, devices_among
 from turnwell.quantities import GIB, MIB
@@ -58,10 +59,8 @@ def slices_to_store(node: NodeReport, before: StoredSlices | None, offered_befor
     for resource in filter(is_nvidia_gpu, devices_among(node.offered).keys() & (before or {})):
         amount = node.offered[resource]
         is_unlabelled = not node.labels.keys() & {PRODUCT, GKE_ACCELERATOR}
-        is_ahead = amount == offered_before.get(resource) and labelled_amount(resource, node.labels) not in (
-            None,
-            amount,
-        )
+        labelled = labelled_amount(resource, node.labels)
+        is_ahead = amount == offered_before.get(resource) and labelled not in (None, amount)
         if before and (is_unlabelled or is_ahead):
             slices[resource] = before[resource]
     return slices
@@ -94,7 +93,7 @@ def _kind_of(resource: str, labels: Mapping[str, str], *, has_renamed_replicas: 
     replicas = max(_number(labels, f"{original}.replicas"), _number(labels, GKE_CLIENTS))
     if not 1 < replicas <= _MAX_REPLICAS or has_renamed_replicas:
         return kind
-    memory = kind.memory or _number(labels, f"{original}.memory") * MIB
+    memory = kind.memory or nominal_memory(_number(labels, f"{original}.memory") * MIB)
     uses_mps = "mps" in (labels.get(f"{original}.sharing-strategy"), labels.get(GKE_SHARING))
     return kind._replace(replicas=replicas, memory=memory // replicas, uses_mps=uses_mps)
 

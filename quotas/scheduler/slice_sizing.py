@@ -65,13 +65,13 @@ class SlicedShapes(NodeShapes):
         only_slices = f"{pool_name} has only slices of GPUs, and a worker can use only one."
         if wanted.gpus > 1:
             return "resources.gpus", (
-                f"{only_slices} Ask for `gpus: {largest.gpus_to_ask}` to get a {largest}, use several workers with "
-                "`gpus: 1` to get one each, or choose a pool with whole GPUs."
+                f"{only_slices} Ask for `gpus: {as_gpus(largest.hundredths)}` to get a {largest}, "
+                "use several workers with `gpus: 1` to get one each, or choose a pool with whole GPUs."
             )
         if not self._kind_for(wanted._replace(gpu_memory=None)):
             return "resources.gpus", (
                 f"{only_slices} The largest is a {largest}, which is less than {as_gpus(wanted.gpu_part)}. "
-                f"Ask for {largest.gpus_to_ask} or less, or choose a pool with whole GPUs."
+                f"Ask for {as_gpus(largest.hundredths)} or less, or choose a pool with whole GPUs."
             )
         most = max(kind.memory for kind in self.slices.kinds)
         if not most:

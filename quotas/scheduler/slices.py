@@ -13,7 +13,9 @@ from typing import NamedTuple
 
 from quotas.scheduler.extras import amount_of, as_extras, device_extra
 from quotas.scheduler.resources import NOTHING, Resources, Size
-from turnwell.quantities import WHOLE_GPU, as_gpus, format_count, rounded_gpus
+from turnwell.quantities import WHOLE_GPU, format_count, rounded_gpus
+
+MPS_REPLICA = "CUDA MPS replica"
 
 
 class DeviceKind(NamedTuple):
@@ -36,14 +38,14 @@ class DeviceKind(NamedTuple):
         return Fraction(self.compute, self.compute_per_gpu * self.replicas)
 
     @property
-    def gpus_to_ask(self) -> int | float:
-        """The most `resources.gpus` that it gives."""
-        return as_gpus(max(1, int(self.part * WHOLE_GPU)))
+    def hundredths(self) -> int:
+        """The largest part that a request can name and still get it."""
+        return max(1, int(self.part * WHOLE_GPU))
 
     @property
     def noun(self) -> str:
         if self.replicas > 1:
-            return f"{self.profile} {'CUDA MPS' if self.uses_mps else 'time-sliced'} replica".lstrip()
+            return f"{self.profile} {MPS_REPLICA if self.uses_mps else 'time-sliced replica'}".lstrip()
         return f"{self.profile} MIG slice" if self.profile else "whole GPU"
 
     def __str__(self) -> str:
@@ -64,13 +66,17 @@ class NodeSize(NamedTuple):
     memory: int
     disk: int | None = None
 
+    def __str__(self) -> str:
+        rest = str(Resources(0, self.cpu, self.memory))
+        return f"{format_count(self.gpus, 'GPU')}, {rest}" if self.gpus else rest
+
 
 class SliceCount(NamedTuple):
     kind: DeviceKind
     amount: int
 
     def __str__(self) -> str:
-        return format_count(self.amount, self.kind.noun)
+        return f"{self.amount} x {self.kind.noun}"
 
 
 @dataclass(frozen=True)

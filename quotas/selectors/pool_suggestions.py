@@ -10,7 +10,8 @@ from quotas.models import Cluster, Node, Pool
 from quotas.platforms.candidates import Candidate, find_candidates
 from quotas.platforms.labels import INSTANCE_TYPE, KARPENTER_CAPACITY, is_system_node, spot_labels
 from quotas.platforms.pool_settings import Setting, pool_settings
-from quotas.scheduler.resources import Resources
+from quotas.platforms.slice_labels import slices_of
+from quotas.scheduler.slices import NodeSize, slices_in
 from quotas.selectors.node_reports import stored_nodes
 from quotas.specs.cluster_facts import NodeGroup
 from quotas.specs.node_reports import HOSTNAME_LABEL
@@ -27,7 +28,7 @@ _PLACEHOLDER_TYPES = "k3s", "rke2"  # these call every machine's instance type b
 class PoolSuggestion:
     pool: dict[str, Any]  # as the site file has one
     nodes: int
-    node: Resources  # the largest
+    node: NodeSize  # the largest
     reasons: dict[str, str]  # for each unusual setting, by the pool's field
 
 
@@ -71,7 +72,7 @@ def _build_suggestion(name: str, cluster: Cluster, candidate: Candidate) -> Pool
         settings += _autoscaling(candidate, candidate.group)
     pool |= {setting.name: setting.value for setting in settings if setting.value is not None}
     reasons = {setting.name: setting.reason for setting in settings if setting.reason}
-    return PoolSuggestion(pool, len(candidate.nodes) if candidate.exists else 0, max(candidate.sizes), reasons)
+    return PoolSuggestion(pool, len(candidate.nodes) if candidate.exists else 0, candidate.largest, reasons)
 
 
 def _selector_reasons(candidate: Candidate) -> Iterator[str]:
@@ -83,6 +84,10 @@ def _selector_reasons(candidate: Candidate) -> Iterator[str]:
         yield "The cluster has no nodes but these, which also run its own services."
     if HOSTNAME_LABEL in candidate.selector:
         yield "By host name, since no other label tells this node from the rest."
+    if candidate.has_slices:
+        node = candidate.nodes[0]
+        slices = ", ".join(map(str, slices_in(slices_of(node).values(), node.offered)))
+        yield f"{node.name} has {slices}. Quotas are in real GPUs, and a slice counts as its part of one."
     if candidate.also_selected:
         yield f"It also matches {list_names(candidate.also_selected)}. To prevent that, select by a label of your own."
 
@@ -119,7 +124,8 @@ def _name_for(candidate: Candidate) -> str:
     name = re.sub(r"(?i)^(nvidia|amd)[-_]|^Standard_", "", value).replace(".", "-")
     if not candidate.gpu_resource:
         name = f"cpu-{name}"
-    suffix = "-spot" if spot_labels(candidate.selector) else ""
+    suffix = "-sliced" if candidate.has_slices and not re.search("-MIG-|-SHARED", name) else ""
+    suffix += "-spot" if spot_labels(candidate.selector) else ""
     return name[: 58 - len(suffix)] + suffix  # leaves room for a number
 
 

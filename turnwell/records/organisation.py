@@ -117,7 +117,8 @@ class Node(Record):
     pool: str | None
     condition: str
     capacity: Resources | None
-    unhealthy_gpus: int
+    slices: list[dict[str, Any]]
+    unhealthy_gpus: float
     labels: dict[str, str] | None
 
 

@@ -12,20 +12,20 @@ class BranchUsage(Record):
     kind: str
     depth: int
     guaranteed: int
-    in_effect: int
+    in_effect: float
     on_loan: int
     temporary: int
     limit: int | None
-    share: int
-    used: int
-    borrowed: int
+    share: float
+    used: float
+    borrowed: float
     borrowed_of_late: float
-    unmanaged: int
-    over: int
-    queued: int
-    held: int
+    unmanaged: float
+    over: float
+    queued: float
+    held: float
     left_to_give: int | None
-    lent: int
+    lent: float
     measured: int
     busy: float
     guaranteed_starts: int
@@ -51,13 +51,13 @@ class PoolUsage(Record):
     at: datetime
     unit: str
     nodes: int
-    capacity: int
-    used: int
-    free: int
-    unhealthy: int
-    queued: int
-    held: int
-    left_to_give: int | None
+    capacity: float
+    used: float
+    free: float
+    unhealthy: float
+    queued: float
+    held: float
+    left_to_give: float | None
     waiting: int
     longest_waiting: list[Waiter]
     measured: int
@@ -68,7 +68,7 @@ class PoolUsage(Record):
 class MappedNode(Record):
     name: str
     condition: str
-    unhealthy_gpus: int
+    unhealthy_gpus: float
     parts: list[dict[str, Any]]
 
 

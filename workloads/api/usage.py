@@ -34,24 +34,24 @@ class BranchUsageSerializer(serializers.Serializer[BranchUsage]):
     kind = serializers.CharField(source="scope.kind")
     depth = serializers.IntegerField(source="scope.depth")
     guaranteed = serializers.IntegerField()
-    in_effect = serializers.IntegerField(help_text="With loans, and shrunk while the pool is too small for all.")
+    in_effect = GpusField(help_text="With loans, and shrunk while the pool is too small for all.")
     on_loan = serializers.IntegerField(help_text="What loans between siblings add to the guarantee, or take from it.")
     temporary = serializers.IntegerField(help_text="What temporary quota adds to the guarantee.")
     limit = serializers.IntegerField(allow_null=True)
-    share = serializers.IntegerField()
-    used = serializers.IntegerField()
-    borrowed = serializers.IntegerField()
+    share = GpusField()
+    used = GpusField()
+    borrowed = GpusField()
     borrowed_of_late = serializers.FloatField(help_text="An average, in a pool with a borrowing_half_life.")
-    unmanaged = serializers.IntegerField(help_text="The part of `used` that is pods which others have started.")
-    over = serializers.IntegerField(help_text="What it holds that could not have started under today's quota.")
-    queued = serializers.IntegerField()
-    held = serializers.IntegerField(help_text=_HELD_HELP)
+    unmanaged = GpusField(help_text="The part of `used` that is pods which others have started.")
+    over = GpusField(help_text="What it holds that could not have started under today's quota.")
+    queued = GpusField()
+    held = GpusField(help_text=_HELD_HELP)
     left_to_give = serializers.IntegerField(
         allow_null=True,
         help_text="Of a department's guarantee, what nothing inside it is guaranteed. Null for a project, and for "
         "a department of which the caller sees only a part.",
     )
-    lent = serializers.IntegerField(help_text="Of its guarantee, what others use meanwhile.")
+    lent = GpusField(help_text="Of its guarantee, what others use meanwhile.")
     measured = serializers.IntegerField(help_text="The GPUs in use whose activity is known.")
     busy = serializers.FloatField(help_text="How many of those are at work, on average.")
     guaranteed_starts = serializers.IntegerField(
@@ -91,13 +91,13 @@ class PoolUsageSerializer(serializers.Serializer[Any]):
     at = serializers.DateTimeField(help_text="When the figures were worked out.")
     unit = serializers.CharField()
     nodes = serializers.IntegerField()
-    capacity = serializers.IntegerField()
-    used = serializers.IntegerField()
-    free = serializers.IntegerField()
-    unhealthy = serializers.IntegerField(help_text="The GPUs that its usable nodes have, but do not offer for now.")
-    queued = serializers.IntegerField()
-    held = serializers.IntegerField(help_text=_HELD_HELP)
-    left_to_give = serializers.IntegerField(
+    capacity = GpusField()
+    used = GpusField()
+    free = GpusField()
+    unhealthy = GpusField(help_text="The GPUs that its usable nodes have, but do not offer for now.")
+    queued = GpusField()
+    held = GpusField(help_text=_HELD_HELP)
+    left_to_give = GpusField(
         allow_null=True, help_text="What no department is guaranteed. Null unless the caller sees the whole site."
     )
     waiting = serializers.IntegerField(

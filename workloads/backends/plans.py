@@ -217,6 +217,7 @@ class AttemptPlan:
     # A pod without an assigned UID leaves its user and its volumes' group to the platform. None asks the namespace.
     platform_sets_ids: bool | None = False
     gpu_resource: str = "nvidia.com/gpu"
+    gets_shm_from_plugin: bool = False  # NVIDIA's plugin mounts the /dev/shm of its MPS daemon
     gpu_part: int = WHOLE_GPU  # the hundredths of its GPU that a worker gets
     shared_gpu: str = ""  # for a part, the key of its GPU. Attempts with the same key get the same device
     device_class: str = ""  # under DRA. GPUs then come by claims, and not as `gpu_resource`

@@ -14,6 +14,7 @@ from django.db import connection
 
 from core.db.connections import release_connection
 from quotas.models import Cluster
+from quotas.scheduler.slices import MPS_REPLICA
 from quotas.specs.fabric import FabricSpec
 from tenants.models import Installation, Scope
 from workloads.backends.kubernetes.api import KubernetesApi
@@ -116,7 +117,8 @@ def plan_of(attempt: Attempt, key: str = "") -> AttemptPlan:
         pod_security=pool.pod_security,
         platform_sets_ids=attempt.cluster.platform_sets_ids,
         opens_metadata=pool.instance_metadata == "open",
-        gpu_resource=pool.gpu_resource,
+        gpu_resource=attempt.gpu_resource or pool.gpu_resource,
+        gets_shm_from_plugin=MPS_REPLICA in attempt.gpu_slice and not pool.has_gke_gpus,
         gpu_part=attempt.gpu_part,
         shared_gpu=attempt.shared_gpu,
         device_class=pool.device_class,

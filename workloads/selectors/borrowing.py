@@ -5,29 +5,34 @@ from collections.abc import Collection, Iterable, Iterator
 from datetime import timedelta
 from typing import NamedTuple
 
+from django.db.models import Case, FloatField, When
 from django.utils import timezone
 
 from quotas.models import Pool, Summary
 from quotas.selectors.pool_state import empty_pool_state
 from tenants.models import Scope
+from turnwell.quantities import rounded_gpus
 from workloads.models import Attempt, Workload
+from workloads.models.attempts import USED_GPUS
 from workloads.selectors.usage import BranchUsage
 from workloads.specs.states import State
 
 _MAX_SUMMARY_AGE = timedelta(minutes=1)  # Guarantees change seldom, and a change of quota deletes the summaries.
+# A slice takes its part of quota, while a part of a shared GPU is charged all of that GPU.
+_QUOTA_TAKEN = Case(When(gpu_index=None, then=USED_GPUS), default="charge", output_field=FloatField())
 
 
 class BorrowedPart(NamedTuple):
     """A preemptible workload's part in what its project borrows."""
 
-    amount: int  # 0 if newer work accounts for all that the project borrows
+    amount: float  # 0 if newer work accounts for all that the project borrows
     unit: str
-    guaranteed: int  # the project's guarantee in effect
+    guaranteed: float  # the project's guarantee in effect
 
 
 class _Guarantee(NamedTuple):
-    in_effect: int = 0
-    unmanaged: int = 0  # what other people's pods in the project's namespace take of it
+    in_effect: float = 0
+    unmanaged: float = 0  # what other people's pods in the project's namespace take of it
 
 
 def borrowed_parts(workloads: Iterable[Workload]) -> dict[int, BorrowedPart]:
@@ -42,22 +47,22 @@ def borrowed_parts(workloads: Iterable[Workload]) -> dict[int, BorrowedPart]:
     pools = {workload.pool for workload in running}
     projects = {workload.project_id: workload.project for workload in running}
     live = Attempt.objects.filter(pool__in=pools, project__in=list(projects), ended_at=None, outcome="", charge__gt=0)
-    columns = "pool_id", "project_id", "workload_id", "workload__preemptible", "charge", "charges_gpus"
+    columns = "pool_id", "project_id", "workload_id", "workload__preemptible", "quota", "charges_gpus"
     attempts_by_quota = defaultdict(list)
-    for attempt in live.order_by("-pk").values_list(*columns, named=True):
+    for attempt in live.annotate(quota=_QUOTA_TAKEN).order_by("-pk").values_list(*columns, named=True):
         attempts_by_quota[attempt.pool_id, attempt.project_id].append(attempt)
 
     guarantees = dict(_read_guarantees(pools, projects))
     parts = {}
     for quota_key, attempts in attempts_by_quota.items():
         guaranteed, unmanaged = guarantees.get(quota_key, _Guarantee())
-        excess = unmanaged + sum(attempt.charge for attempt in attempts) - guaranteed
+        excess = rounded_gpus(unmanaged + sum(attempt.quota for attempt in attempts) - guaranteed)
         if excess <= 0:
             continue
         for attempt in attempts:
             if attempt.workload__preemptible:
-                amount = min(attempt.charge, excess)
-                excess -= amount
+                amount = rounded_gpus(min(attempt.quota, excess))
+                excess = rounded_gpus(excess - amount)
                 parts[attempt.workload_id] = BorrowedPart(amount, "GPU" if attempt.charges_gpus else "CPU", guaranteed)
     return parts
 
@@ -78,4 +83,5 @@ def _read_guarantees(
             state.update_guarantees()
             for scope_id in projects.keys() & state.branches.keys():
                 branch = state.branches[scope_id]
-                yield (pool.pk, scope_id), _Guarantee(branch.guaranteed, branch.unmanaged)
+                shown = state.shapes.shown
+                yield (pool.pk, scope_id), _Guarantee(shown(branch.guaranteed), shown(branch.unmanaged))

@@ -10,6 +10,7 @@ from quotas.rules.policies import Policy
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
+from turnwell.quantities import rounded_gpus
 from workloads.accounting.budgets import Budget, budgets_of
 from workloads.accounting.personal_limits import GpusPerPerson
 from workloads.approvals.rules import apply_approval_rules
@@ -27,16 +28,16 @@ class Offer:
     project: Scope
     pool: Pool
     unit: str
-    starts_now: int  # the most for one worker of training, without approval and without stopping anything
-    used: int
-    guaranteed: int
-    lent: int
-    limit_left: int | None  # under the tightest limit at or above the project
+    starts_now: float  # the most for one worker of training, without approval and without stopping anything
+    used: float
+    guaranteed: float
+    lent: float
+    limit_left: float | None  # under the tightest limit at or above the project
     budget: Budget | None  # the one with the least left
 
     @property
-    def guarantee_left(self) -> int:
-        return max(0, self.guaranteed - self.used)
+    def guarantee_left(self) -> float:
+        return rounded_gpus(max(0, self.guaranteed - self.used))
 
     @property
     def field(self) -> str:
@@ -44,7 +45,7 @@ class Offer:
         return "gpus" if self.unit == "GPU" else "cpu"
 
     @property
-    def sizes(self) -> list[int]:
+    def sizes(self) -> list[float]:
         return sorted({size for size in (1, 2, 4, 8, self.starts_now) if 0 < size <= self.starts_now})
 
 
@@ -89,14 +90,16 @@ def offers_in(principal: Principal, projects: Sequence[Scope]) -> list[Offer]:
                 used=own_branch.used,
                 guaranteed=own_branch.in_effect,
                 lent=own_branch.lent,
-                limit_left=min(limits_left, default=None),
+                limit_left=rounded_gpus(min(limits_left)) if limits_left else None,
                 budget=min(budgets, key=lambda budget: budget.left, default=None),
             )
             offers.append(offer)
     return offers
 
 
-def _largest_immediate_size(policy: Policy, usage: PoolUsage, chain: list[BranchUsage], gpu_caps: list[int]) -> int:
+def _largest_immediate_size(
+    policy: Policy, usage: PoolUsage, chain: list[BranchUsage], gpu_caps: Sequence[float]
+) -> float:
     """`gpu_caps` come from budgets and personal limits, which do not apply in a pool without GPUs."""
     if usage.pool.cluster.unavailable_reason:
         return 0
@@ -104,10 +107,11 @@ def _largest_immediate_size(policy: Policy, usage: PoolUsage, chain: list[Branch
     caps = [usage.fits, *(branch.room for branch in chain if branch.room is not None)]
     if has_gpus:
         caps += gpu_caps
-    for size in range(min(caps), 0, -1):
+    for size in range(int(min(caps)), 0, -1):
         if not _needs_approval(policy, usage.pool, gpus=size if has_gpus else 0):
             return size
-    return 0
+    is_slice_free = 0 < usage.fits < 1 and min(caps) == usage.fits
+    return usage.fits if is_slice_free and not _needs_approval(policy, usage.pool, gpus=1) else 0
 
 
 def _needs_approval(policy: Policy, pool: Pool, gpus: int) -> bool:

@@ -16,6 +16,7 @@ from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import NEW_NODE, SchedulingRequest
 from quotas.selectors.pool_warnings import shortfall_warning
+from turnwell.quantities import as_gpus
 from workloads.models import Activity, QueueEntry, QueueStatus
 from workloads.models.workloads import REQUEST_FIELDS, resource_request
 from workloads.scheduling.snapshot import DRY_RUN_ID, PoolSnapshot
@@ -29,20 +30,20 @@ class _BranchFigures(NamedTuple):
     scope_id: int
     guaranteed: int
     on_loan: int
-    in_effect: int
+    in_effect: float
     limit: int | None
-    share: int
-    used: int
-    lent: int
-    unpreemptible: int
-    unmanaged: int
+    share: float
+    used: float
+    lent: float
+    unpreemptible: float
+    unmanaged: float
     borrowed_of_late: float
-    queued: int
+    queued: float
     measured: int
     busy: float
-    room: int | None
+    room: float | None
     temporary: int
-    held: int
+    held: float
     left_to_give: int
 
 
@@ -60,19 +61,21 @@ def figures_of(snapshot: PoolSnapshot) -> dict[str, Any]:
     measured, busy = _activity_by_branch(snapshot)
     nodes = [node for node in state.nodes.values() if node.exists]
     units_in = state.shapes.units_in
+    shown = state.shapes.shown
+    scale = state.shapes.scale
     used = snapshot.used
     lent = _lent_by_branch(state.root.children, idle=state.capacity - used)
     return {
         "unit": state.shapes.unit,
         "nodes": len(nodes),
         "nodes_out": sum(not node.usable for node in nodes),
-        "capacity": sum(units_in(node.capacity) for node in nodes),
-        "unhealthy": state.unhealthy_gpus,
-        "used": used,
-        "free": sum(max(0, units_in(node.free)) for node in nodes if node.usable),
-        "queued": queued[state.root],
-        "held": held[state.root],
-        "left_to_give": max(0, state.healthy_capacity - given[state.root]),
+        "capacity": shown(sum(units_in(node.capacity) for node in nodes)),
+        "unhealthy": shown(state.unhealthy_gpus),
+        "used": shown(used),
+        "free": shown(sum(max(0, units_in(node.free)) for node in nodes if node.usable)),
+        "queued": shown(queued[state.root]),
+        "held": shown(held[state.root]),
+        "left_to_give": shown(max(0, state.healthy_capacity - given[state.root] * scale)),
         "measured": measured[state.root],
         "busy": round(busy[state.root], 2),
         "fits": _largest_fit(snapshot),
@@ -82,21 +85,21 @@ def figures_of(snapshot: PoolSnapshot) -> dict[str, Any]:
             _BranchFigures(
                 scope_id=scope_id,
                 guaranteed=configured[scope_id],
-                on_loan=branch.promised - configured[scope_id] - temporary[scope_id],
-                in_effect=branch.guaranteed,
-                limit=branch.limit,
-                share=branch.share,
-                used=branch.used,
-                lent=lent[branch],
-                unpreemptible=branch.unpreemptible,
-                unmanaged=branch.unmanaged,
-                borrowed_of_late=round(branch.recent_borrowing, 2),
-                queued=queued.get(branch, 0),
+                on_loan=branch.promised // scale - configured[scope_id] - temporary[scope_id],
+                in_effect=shown(branch.guaranteed),
+                limit=branch.limit and branch.limit // scale,
+                share=shown(branch.share),
+                used=shown(branch.used),
+                lent=shown(lent[branch]),
+                unpreemptible=shown(branch.unpreemptible),
+                unmanaged=shown(branch.unmanaged),
+                borrowed_of_late=round(branch.recent_borrowing / scale, 2),
+                queued=shown(queued.get(branch, 0)),
                 measured=measured.get(branch, 0),
                 busy=round(busy.get(branch, 0), 2),
                 room=_room_under_limit(branch, state),
                 temporary=temporary[scope_id],
-                held=held.get(branch, 0),
+                held=shown(held.get(branch, 0)),
                 left_to_give=max(0, guarantees[scope_id] - given.get(branch, 0)),
             )
             for scope_id, branch in state.branches.items()
@@ -149,28 +152,35 @@ def _activity_by_branch(snapshot: PoolSnapshot) -> tuple[Counter[QuotaTreeNode],
     return measured, busy
 
 
-def _room_under_limit(branch: QuotaTreeNode, state: PoolState) -> int | None:
+def _room_under_limit(branch: QuotaTreeNode, state: PoolState) -> float | None:
     if branch.hold:
         return 0
     if branch.limit is None:
         return None
     holds = (hold for hold in state.holds.values() if branch in state.branches[hold.request.project].chain)
     held = sum(hold.size.charge for hold in holds)
-    return max(0, branch.limit - max(branch.used, branch.load) - held)
+    return state.shapes.shown(max(0, branch.limit - max(branch.used, branch.load) - held))
 
 
-def _largest_fit(snapshot: PoolSnapshot) -> int:
-    """The units of the largest single worker that could be placed now, on a node that exists."""
+def _largest_fit(snapshot: PoolSnapshot) -> float:
+    """What the largest single worker asks for that could be placed now, on a node that exists."""
     state = snapshot.state
     request = SchedulingRequest(DRY_RUN_ID, 0, ResourceRequest())
     constraints = snapshot.windows.for_request(request, None, snapshot.now)
     if constraints.must_wait:
         return 0
     request = request._replace(avoid=constraints.avoid | {NEW_NODE})
-    for units in range(state.shapes.units_in(state.shapes.largest), 0, -1):
-        wanted = ResourceRequest(gpus=units) if state.shapes.has_gpus else ResourceRequest(cpu=1000 * units)
-        if find_placement(state, request, state.shapes.size(wanted)):
+    shapes = state.shapes
+    kinds = shapes.slices.kinds if shapes.slices else []
+    has_only_slices = bool(kinds) and kinds[-1].is_slice
+    for units in range(0 if has_only_slices else shapes.units_in(shapes.largest) // shapes.scale, 0, -1):
+        wanted = ResourceRequest(gpus=units) if shapes.has_gpus else ResourceRequest(cpu=1000 * units)
+        if find_placement(state, request, shapes.size(wanted)):
             return units
+    for kind in reversed(kinds):
+        wanted = ResourceRequest(gpus=1, gpu_part=kind.hundredths)
+        if find_placement(state, request, shapes.size(wanted)):
+            return as_gpus(kind.hundredths)
     return 0
 
 

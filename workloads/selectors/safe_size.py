@@ -3,13 +3,14 @@
 from bisect import bisect_right
 from typing import NamedTuple
 
-from django.db.models import Sum
+from django.db.models import F, Sum
 
 from quotas.scheduler.resources import ResourceRequest
 from quotas.scheduler.sizing import NodeShapes
 from quotas.selectors.pool_state import empty_pool_state
 from turnwell.quantities import format_count
 from workloads.models import Workload
+from workloads.models.attempts import USED_GPUS
 from workloads.models.queue import ReservationKind
 
 
@@ -37,7 +38,7 @@ def safe_size_for(workload: Workload) -> SafeSize:
         return SafeSize(0, 0, f"{advice} Ask an administrator of the project to request quota, or use another pool.")
 
     left = max(0, project.guaranteed - project.unmanaged - _charge_of_other_work(workload, shapes))
-    guarantee = f"The guarantee of {project_name} in {pool.name} leaves {format_count(left, shapes.unit)} for it"
+    guarantee = f"The guarantee of {project_name} in {pool.name} leaves {shapes.counted(left)} for it"
     if left >= charge:
         advice = f"{guarantee}, which is enough unless other work of {project_name} takes that."
         advice += " Raise its priority, or run it again as not preemptible."
@@ -45,8 +46,9 @@ def safe_size_for(workload: Workload) -> SafeSize:
 
     smaller = _largest_request_within(left, workload.wanted, shapes)
     if not smaller:
-        advice = f"No size is safe, because other work of {project_name} takes {project.guaranteed - left} of its "
-        advice += f"{project.guaranteed} guaranteed {pool.name} {shapes.unit}s."
+        taken = shapes.shown(project.guaranteed - left)
+        advice = f"No size is safe, because other work of {project_name} takes {taken} of its "
+        advice += f"{shapes.shown(project.guaranteed)} guaranteed {pool.name} {shapes.unit}s."
         return SafeSize(0, 0, f"{advice} Pause that work, or ask an administrator of the project to request quota.")
     size = _describe_request(smaller, workload.wanted, shapes)
     advice = f"{guarantee}, so {size} would be safe from other projects. Run it again at that size."
@@ -60,7 +62,8 @@ def _charge_of_other_work(workload: Workload, shapes: NodeShapes) -> int:
         workload__project=workload.project_id, reservation_kind=ReservationKind.CLAIM
     )
     nominated = [entry.workload for entry in nominations.exclude(workload=workload).select_related("workload")]
-    running_charge: int = running.aggregate(total=Sum("charge", default=0))["total"]
+    charges = USED_GPUS * shapes.scale if shapes.slices else F("charge")
+    running_charge: int = round(running.aggregate(total=Sum(charges, default=0))["total"])
     return running_charge + sum(shapes.size(other.wanted).charge for other in nominated)
 
 
@@ -70,18 +73,18 @@ def _largest_request_within(left: int, wanted: ResourceRequest, shapes: NodeShap
     workers = bisect_right(counts, left, key=lambda count: shapes.size(wanted._replace(workers=count)).charge)
     if workers:
         return wanted._replace(workers=workers)
-    if not left:
+    if left < shapes.scale:
         return None
     if not shapes.has_gpus:
         return ResourceRequest(cpu=1000 * left)
-    return ResourceRequest(gpus=min(left, wanted.gpus))
+    return ResourceRequest(gpus=min(left // shapes.scale, wanted.gpus))
 
 
 def _describe_request(request: ResourceRequest, original: ResourceRequest, shapes: NodeShapes) -> str:
     units = shapes.units_in(shapes.size(request).per_worker) if request.gpus or request.cpu else 0
     text = format_count(request.workers, "worker")
     if units:
-        text += f" with {format_count(units, shapes.unit)}{' each' if request.workers > 1 else ''}"
+        text += f" with {shapes.counted(units)}{' each' if request.workers > 1 else ''}"
     if shapes.has_gpus and (request.cpu, request.memory) != (original.cpu, original.memory):
         text += " and the default CPU and memory" if units else " with the default CPU and memory"
     return text

@@ -15,7 +15,7 @@ from quotas.models import Node, Pool, Quota, Summary
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
-from turnwell.quantities import format_count
+from turnwell.quantities import format_count, rounded_gpus
 from workloads.accounting.guaranteed_waits import GuaranteedWaits, guaranteed_waits_in
 from workloads.scheduling.aggregate_snapshot import AggregatePoolSnapshot
 from workloads.scheduling.snapshot import PoolSnapshot
@@ -35,33 +35,33 @@ class BranchUsage:
     scope: Scope
     guaranteed: int  # as configured
     on_loan: int  # what loans between siblings add to the guarantee, or take from it
-    in_effect: int  # with loans and temporary quota; reduced while the pool is too small for all its guarantees
+    in_effect: float  # with loans and temporary quota; reduced while the pool is too small for all its guarantees
     limit: int | None
-    share: int
-    used: int
-    lent: int  # the part of its guarantee that others are using
-    unpreemptible: int
-    unmanaged: int
+    share: float
+    used: float
+    lent: float  # the part of its guarantee that others are using
+    unpreemptible: float
+    unmanaged: float
     borrowed_of_late: float
-    queued: int
+    queued: float
     measured: int  # the GPUs whose activity is known
     busy: float  # how many of those are busy, on average
-    room: int | None  # what its limit leaves for new work, after holds for waiting work
+    room: float | None  # what its limit leaves for new work, after holds for waiting work
     temporary: int = 0  # what temporary quota adds to the guarantee
-    held: int = 0  # queued, and no part of `queued`: a budget, a person's limit or the like holds it back
+    held: float = 0  # queued, and no part of `queued`: a budget, a person's limit or the like holds it back
     # Of a department's guarantee, what nothing inside it is guaranteed. `usage_for` hides it as None.
     left_to_give: int | None = None
     waits: GuaranteedWaits = field(default_factory=GuaranteedWaits)  # read only if `usage_for` is asked to
 
     @property
-    def borrowed(self) -> int:
-        return max(0, self.used - self.in_effect)
+    def borrowed(self) -> float:
+        return rounded_gpus(max(0, self.used - self.in_effect))
 
     @property
-    def over(self) -> int:
+    def over(self) -> float:
         """How much of its running work could not have started under today's quota."""
         over_limit = 0 if self.limit is None else self.used - self.limit
-        return max(0, self.unpreemptible - self.in_effect, over_limit)
+        return rounded_gpus(max(0, self.unpreemptible - self.in_effect, over_limit))
 
 
 @dataclass(frozen=True)
@@ -72,18 +72,18 @@ class PoolUsage:
     unit: str
     nodes: int
     nodes_out: int  # the nodes that take no work
-    capacity: int
-    used: int
-    free: int
-    queued: int
+    capacity: float
+    used: float
+    free: float
+    queued: float
     measured: int
     busy: float
-    fits: int  # the largest single worker that there is room for now
+    fits: float  # the largest single worker that there is room for now
     is_short: bool  # its capacity is below the sum of its departments' guarantees
     warning: str  # for administrators
-    held: int = 0
-    unhealthy: int = 0  # GPUs, on the nodes that could otherwise take work
-    left_to_give: int | None = None  # what no department is guaranteed
+    held: float = 0
+    unhealthy: float = 0  # GPUs, on the nodes that could otherwise take work
+    left_to_give: float | None = None  # what no department is guaranteed
     waiters: PoolWaiters = field(default_factory=PoolWaiters)  # see `with_waiters`
 
 
@@ -146,7 +146,7 @@ def _summarize(pool: Pool) -> Summary:
 
 def describe_excess(usage: PoolUsage, branch: BranchUsage) -> str:
     units = f"{usage.pool.name} {usage.unit}"
-    if branch.limit is not None and branch.used - branch.limit == branch.over:
+    if branch.limit is not None and rounded_gpus(branch.used - branch.limit) == branch.over:
         over = f"uses {format_count(branch.used, units)}, {branch.over} over its limit of {branch.limit}"
         return f"{branch.scope.name} {over}. {_NOTHING_STOPS} Nothing new starts until it fits the limit."
     fixed = f"has {format_count(branch.unpreemptible, units)} in work that cannot be preempted"

@@ -97,9 +97,10 @@ def _capacity_effects(window: Window, stops: list[Workload]) -> list[str]:
     state = empty_pool_state(window.pool, blocked=window.nodes)
     left = [node for node in state.nodes.values() if node.usable]
     room = sum(max(0, state.shapes.units_in(node.offered)) for node in left)
-    effects = [f"That leaves pool {window.pool.name} {format_count(room, state.shapes.unit)}."]
+    effects = [f"That leaves pool {window.pool.name} {state.shapes.counted(room)}."]
     if room < state.promised:
-        effects.append(f"Its departments are guaranteed {state.promised}, so guarantees shrink in proportion.")
+        promised = state.shapes.shown(state.promised)
+        effects.append(f"Its departments are guaranteed {promised}, so guarantees shrink in proportion.")
     for workload in stops:
         per_worker = state.shapes.size(workload.wanted).per_worker
         if sum(per_worker.copies_in(node.offered) for node in left) < workload.workers:

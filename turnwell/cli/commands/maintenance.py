@@ -54,6 +54,11 @@ def nodes(as_json: bool) -> None:
         "UNHEALTHY": lambda node: node.unhealthy_gpus or None,
     }
     rows = sorted(get_client().nodes.list(page_size=MAX_PAGE_SIZE), key=lambda node: node.name)
+    if any(node.get("slices") for node in rows):
+        columns = {
+            **columns,
+            "SLICES": lambda node: ", ".join(f"{one['count']} x {one['name']}" for one in node.slices),
+        }
     print_rows(rows, columns, as_json, if_empty="There are no nodes.")
 
 

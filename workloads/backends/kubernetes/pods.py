@@ -110,7 +110,8 @@ class _PodSpecBuilder:
 
     def build(self) -> Json:
         plan = self.plan
-        self._add_mount("shm", "/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": self.memory}})
+        if not (plan.gets_shm_from_plugin and self.program.resources.gpus):
+            self._add_mount("shm", "/dev/shm", {"emptyDir": {"medium": "Memory", "sizeLimit": self.memory}})
         if plan.adds_nodes and plan.is_gang:
             # Only a pod that is past its gate makes an autoscaler add a node. So that the first pod to get one does
             # not start alone, all of them mount a ConfigMap that is made once the last is bound.
