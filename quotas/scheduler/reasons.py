@@ -247,7 +247,9 @@ class _Explainer:
             return None
         for kind, needed in slices.counts_in(size.per_worker).items():
             counts = [slices.counts_in(node.room).get(kind, 0) for node in nodes]
-            free = f"{format_count(sum(counts), kind.noun)} {_is_or_are(sum(counts))} free in {self.pool.name}"
+            if not any(counts):
+                return f"No {kind.noun} is free in {self.pool.name}."
+            free = f"{self.pool.name} has {format_count(sum(counts), f'free {kind.noun}')}"
             if sum(counts) < needed * size.workers:
                 return f"{free}; this needs {needed * size.workers}."
             if max(counts) < needed:

@@ -87,6 +87,11 @@ class NodeShapes:
         kind = self.slices.kind_in(self.size(wanted).per_worker) if self.slices else None
         return kind if kind and kind.is_slice else None
 
+    def slice_for_whole_gpu(self, wanted: ResourceRequest) -> DeviceKind | None:
+        """The slice that a request gets although it asks for a whole GPU, since the pool has none."""
+        kind = self.slice_for(wanted) if wanted.gpu_part == WHOLE_GPU and not wanted.is_sized_by_memory else None
+        return kind if kind and kind.part < 1 else None
+
     def part_for(self, wanted: ResourceRequest) -> int:
         """The hundredths of each GPU that the request gets."""
         gpu_slice = self.slice_for(wanted)

@@ -82,12 +82,6 @@ class SlicedShapes(NodeShapes):
             "Ask for that or less, or choose a pool with whole GPUs."
         )
 
-    def slice_for_whole_gpu(self, wanted: ResourceRequest) -> DeviceKind | None:
-        """The slice that a request gets although it asks for a whole GPU, since the pool has none."""
-        asks_for_whole = wanted.gpus and wanted.gpu_part == WHOLE_GPU and not wanted.is_sized_by_memory
-        kind = self._kind_for(wanted) if asks_for_whole else None
-        return kind if kind and kind.part < 1 else None
-
     def _kind_for(self, wanted: ResourceRequest) -> DeviceKind | None:
         """Whether whole GPUs have enough memory is judged node by node, as in any other pool."""
         kinds = [

@@ -21,7 +21,8 @@ class Attempt(Record):
     launcher_node: str | None
     domains: list[LevelSpan] | None
     resources: Resources
-    charge: int
+    gpu_slice: str
+    charge: float
     lent: bool
     run_as: dict[str, Any]
     admitted_at: datetime

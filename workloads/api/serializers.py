@@ -106,7 +106,8 @@ class AttemptSerializer(serializers.Serializer[Attempt]):
         many=True, allow_null=True, help_text="Those that it spans, the widest first. Null without a topology."
     )
     resources = ResourcesSerializer()
-    charge = serializers.IntegerField()
+    gpu_slice = serializers.CharField(help_text="The MIG slice or replica of each worker. Otherwise empty.")
+    charge = GpusField(source="quota_taken")
     lent = serializers.BooleanField(source="is_backfill")
     run_as = serializers.DictField()
     waited = serializers.FloatField(help_text="Seconds in the queue.")

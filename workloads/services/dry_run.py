@@ -176,8 +176,11 @@ def _forecast_of_start(state: PoolState, allocation: Allocation) -> Forecast:
     else:
         outcome = ForecastOutcome.WAIT
         reason = f"It would wait only for a node to be added to pool {state.name}."
+    gpu_slice = state.shapes.slice_for(allocation.request.wanted)
+    if gpu_slice:
+        reason += f" {'Each worker' if allocation.size.workers > 1 else 'It'} would get a {gpu_slice}."
     if borrowed:
-        beyond = f"{format_count(borrowed, state.shapes.unit)} beyond the {project.guaranteed} guaranteed"
+        beyond = f"{state.shapes.counted(borrowed)} beyond the {state.shapes.shown(project.guaranteed)} guaranteed"
         reason += f" It would borrow {beyond}, so preemptible work in {project.name} could be stopped."
     if backfills:
         reason += f" {BACKFILL_NOTICE}"

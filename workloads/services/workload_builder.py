@@ -202,11 +202,28 @@ class ProjectWorkloadBuilder:
         if not spec.pool:  # a pool that needs approval must be asked for by name, as long as another will do
             guarded = {name for scope in self.policy.scopes for name in scope.approval_pools}
             pools = [pool for pool in pools if pool.name not in guarded] or pools
+            pools = self._without_slices_for_whole_gpus(workload, pools)
             if workload.gpu_memory:
                 pools.sort(key=lambda pool: GpuOffer(pool, self.state(pool).shapes, workload.wanted).rank)
         _count_gpus(workload, [self.state(pool).shapes for pool in pools])
+        workload.notices += tuple(filter(None, (self._slice_notice(workload, pool) for pool in pools)))
         workload.pool = pools[0]
         workload.pool_ids = [pool.pk for pool in pools]
+
+    def _without_slices_for_whole_gpus(self, workload: Workload, pools: list[Pool]) -> list[Pool]:
+        """A pool that has only slices is left out if another is known to have the whole GPUs that were asked for."""
+        whole = [pool for pool in pools if not self.state(pool).shapes.slice_for_whole_gpu(workload.wanted)]
+        return whole if any(self.state(pool).shapes.sizes for pool in whole) else pools
+
+    def _slice_notice(self, workload: Workload, pool: Pool) -> str:
+        """Where it gets less than a whole GPU that it asks for, or a whole GPU for a part."""
+        shapes = self.state(pool).shapes
+        gpu_slice = shapes.slice_for_whole_gpu(workload.wanted)
+        if gpu_slice:
+            return f"Pool {pool.name} has no whole GPUs, so `gpus: 1` gets a {gpu_slice} there."
+        if shapes.slices and workload.wanted.gpu_part < WHOLE_GPU and not shapes.slice_for(workload.wanted):
+            return f"No slice in pool {pool.name} is that large, so it gets a whole GPU there, and is charged for it."
+        return ""
 
     def _candidate_pools(self, workload: Workload, spec: WorkloadSpec) -> list[Pool]:
         if spec.pool:

@@ -20,9 +20,9 @@ def test_nodes_are_grouped_by_the_label_that_says_what_they_are(cast, settings):
     record_nodes(Cluster.objects.get(), nodes)
     found = cast.admin.get("pool-suggestions/")["results"]
     assert [(each["pool"]["name"], each["nodes"], each["node"]["gpus"]) for each in found] == [
-        ("Instinct_MI300X", 1, 8), ("A40-2", 2, 8), ("RTX-A6000", 1, 4), ("cpu-m5-xlarge", 1, 0)
+        ("Instinct_MI300X", 1, 8), ("A40-2", 2, 8), ("RTX-A6000-sliced", 1, 0.57), ("cpu-m5-xlarge", 1, 0)
     ]  # fmt: skip
-    form = cast.admin.browser.get("/new/pool/?suggested=RTX-A6000").context["form"]
+    form = cast.admin.browser.get("/new/pool/?suggested=RTX-A6000-sliced").context["form"]
     assert form["selector"].value() == "nvidia.com/gpu.product=NVIDIA-RTX-A6000"
     cast.admin.browser.post("/pool-suggestions/", {"name": "A40-2"})
     assert cast.admin.browser.post("/pool-suggestions/", {"name": "A40-2"}).status_code == 404
@@ -30,7 +30,7 @@ def test_nodes_are_grouped_by_the_label_that_says_what_they_are(cast, settings):
     assert {node["name"]: (node["pool"], node["condition"]) for node in cast.admin.get("nodes/")["results"]} == {
         "a1": ("A40-2", "ready"),
         "a2": ("A40-2", "ready"),
-        "b": ("RTX-A6000", "ready"),
+        "b": ("RTX-A6000-sliced", "ready"),
         "c": ("Instinct_MI300X", "ready"),
         "d": ("cpu-m5-xlarge", "ready"),
         "e": (None, "ready"),
