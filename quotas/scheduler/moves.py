@@ -106,6 +106,8 @@ class MoveSearch:
                 continue
             hosts = pool.nodes.hosting([work])
             could_stay = len(hosts) == len(set(work.nodes)) and all(self._is_open(node, work.request) for node in hosts)
+            within = pool.topology.rule_for(work.request, work.size)
+            could_stay = could_stay and pool.topology.lie_within(within, work.nodes)
             if could_stay:  # other work would have to move, whether or not it is in the way
                 plan.count_moved(work, 1)
                 members += members_of(work.request, work.size)

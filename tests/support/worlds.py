@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import combinations
+from itertools import combinations, product
 from math import inf
 
 from quotas.scheduler.admission import schedule
@@ -16,6 +16,7 @@ from quotas.scheduler.resources import ResourceRequest, Resources
 from quotas.scheduler.state import PoolState, SchedulingRules
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import MANY_PREEMPTIONS, Allocation, Nomination, SchedulingRequest
+from tests.support.domains import LEVELS, allowed_sets, random_domains
 from tests.support.pools import NODE
 from turnwell.quantities import GIB
 
@@ -81,6 +82,14 @@ class Books:
 
     def packs(self, requests, beside, on):
         """Whether these requests fit together beside that work, by trying every placement."""
+        names = self.pool.nodes.keys()
+        confined = [
+            [request._replace(avoid=request.avoid | (names - allowed)) for allowed in allowed_sets(self.pool, request)]
+            for request in requests
+        ]
+        return any(self._packs(choice, beside, on) for choice in product(*confined))
+
+    def _packs(self, requests, beside, on):
         names = sorted(name for name in on if self.pool.nodes[name].usable)
         workers = [
             (self.pool.shapes.size(request.wanted).per_worker, request.avoid)
@@ -111,10 +120,12 @@ class Books:
         """Whether there is room and quota for it beside each of these lists of work."""
         size, rooms = self.pool.shapes.size(request.wanted), [self.left(work) for work in moments]
         nodes = [name for name, node in self.pool.nodes.items() if node.usable and name not in request.avoid]
-        copies = (
-            min(size.per_worker.copies_in(room[name]) for room in rooms) for name in nodes if on is None or name in on
+        nodes = [name for name in nodes if on is None or name in on]
+        copies = {name: min(size.per_worker.copies_in(room[name]) for room in rooms) for name in nodes}
+        most = max(
+            (sum(copies.get(name, 0) for name in names) for names in allowed_sets(self.pool, request)), default=0
         )
-        return sum(copies) >= size.workers and all(self.is_within_limits(request, work) for work in moments)
+        return most >= size.workers and all(self.is_within_limits(request, work) for work in moments)
 
     def is_allowed(self, request):
         size, work = self.pool.shapes.size(request.wanted), [*self.running.values(), *self.nominations.values()]
@@ -228,7 +239,8 @@ class World:
     def __init__(self, seed, half_life=0):
         self.random = rng = random.Random(seed)
         self.nodes, self.preemptions = [], Counter()
-        for number in range(rng.randint(1, 4)):
+        self.has_topology = seed % 4 == 1
+        for number in range(rng.randint(3, 6) if self.has_topology else rng.randint(1, 4)):
             size = rng.choice([NODE, NODE, SMALL_NODE])
             foreign = Resources(rng.choice([0, 0, 0, 0, 1]), rng.choice([0, 0, 2000]))
             self.nodes.append((f"n{number}", size, size - foreign, number == 0 or rng.random() > 0.1))
@@ -236,6 +248,8 @@ class World:
         self._grow(None, sum(size.gpus for _, size, *_ in self.nodes) + rng.choice([-4, 0, 0, 0, 6]), depth=0)
         self.rules = SchedulingRules(min_runtime=rng.choice([0, 0, 0, 50]), hold_after=rng.choice([40, 150, inf]))
         self.rules = replace(self.rules, half_life=half_life)
+        self.domains = {name: random_domains(rng) if self.has_topology else () for name, *_ in self.nodes}
+        self.rules = replace(self.rules, topology=LEVELS if self.has_topology else ())
         self.has_extras = seed % 3 == 0
         if self.has_extras:
             self._add_extras()
@@ -270,7 +284,7 @@ class World:
         branches = {}
         for key, (parent, *quota) in enumerate(self.tree):
             branches[key] = QuotaTreeNode(f"b{key}", branches.get(parent), *quota)
-        return kind("p", [NodeState(*node) for node in self.nodes], branches, self.rules)
+        return kind("p", [NodeState(*node, domains=self.domains[node[0]]) for node in self.nodes], branches, self.rules)
 
     def rebuilt(self):
         """As after a restart: from what the database would hold, in no particular order."""
@@ -303,6 +317,8 @@ class World:
             rng.choice([1] * 6 + [2, 3]),
             disk=rng.choice([None, None, 10 * GIB, 40 * GIB, 90 * GIB]) if self.has_extras else None,
         )
+        if self.has_topology and rng.random() < 0.4:
+            wanted = wanted._replace(workers=rng.choice([2, 2, 3, 4]), within=rng.choice(["", *LEVELS]))
         return SchedulingRequest(
             self.last_id,
             rng.choice(self.projects),

@@ -4,7 +4,7 @@ import os
 import random
 from collections import Counter, defaultdict
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, groupby
 
 import pytest
 
@@ -13,6 +13,7 @@ from quotas.scheduler.holds import FIRM_AFTER
 from quotas.scheduler.resources import ResourceRequest
 from quotas.scheduler.simulation import SimulatedJob, Simulation
 from quotas.scheduler.work import SchedulingRequest
+from tests.support.domains import allowed_sets, domain_key, least_span, span
 from tests.support.worlds import World
 
 SEEDS = range(int(os.environ.get("TURNWELL_TEST_SEEDS", 100)))
@@ -32,6 +33,41 @@ def a_gang_starts_whole_or_not_at_all(step):
     for work in *step.decisions.starts.values(), *step.after.nominations.values():
         assert len(work.nodes) == work.request.wanted.workers
         yield len(work.nodes) > 1
+
+
+def a_gang_with_within_gets_room_in_one_domain_only(step):
+    books = step.after
+    for work in *step.decisions.starts.values(), *books.nominations.values(), *books.holds.values(), *books.moving:
+        assert any(names.issuperset(work.nodes) for names in allowed_sets(books.pool, work.request)), work
+        yield bool(work.request.wanted.within)
+
+
+def a_gang_spans_as_few_domains_as_it_can(step):
+    """Held room is a last resort, and pinned work may not use all the room that there is."""
+    for request, books in step.starts:
+        work = step.decisions.starts.get(request.id)
+        if not (work and books.pool.topology) or books.holds or is_pinned(books, request):
+            continue
+        if any(request.id in plan.victims for plan in step.plans):  # the same cycle has put it somewhere else
+            continue
+        rooms = books.left(books.running.values()), books.left(books.settled())
+        nodes = [node for node in books.pool.nodes.values() if node.usable and node.name not in request.avoid]
+        slots = {node: min(work.size.per_worker.copies_in(room[node.name]) for room in rooms) for node in nodes}
+        spans = [
+            least_span({node: count for node, count in slots.items() if node.name in names}, work.size.workers)
+            for names in allowed_sets(books.pool, request)
+        ]
+        assert span(map(books.pool.nodes.get, work.nodes)) == min(filter(None, spans)), work
+        yield work.size.workers > 1
+
+
+def neighbouring_ranks_share_their_domains(step):
+    pool = step.after.pool
+    for work in step.decisions.starts.values():
+        for depth in range(1, len(pool.rules.topology) + 1):
+            keys = [domain_key(pool.nodes[name], depth) for name in work.nodes]
+            assert len(list(groupby(keys))) == len(set(keys)), work
+            yield len(set(keys)) > 1
 
 
 def work_that_cannot_be_preempted_fits_every_guarantee(step):
@@ -238,6 +274,9 @@ def the_same_input_gives_the_same_decisions(step):
 PROMISES = [
     no_start_overfills_a_node_or_passes_a_limit,
     a_gang_starts_whole_or_not_at_all,
+    a_gang_with_within_gets_room_in_one_domain_only,
+    a_gang_spans_as_few_domains_as_it_can,
+    neighbouring_ranks_share_their_domains,
     work_that_cannot_be_preempted_fits_every_guarantee,
     a_branch_within_its_guarantee_loses_nothing,
     guaranteed_work_starts_once_stopping_borrowers_makes_room,
