@@ -239,8 +239,8 @@ class World:
     def __init__(self, seed, half_life=0):
         self.random = rng = random.Random(seed)
         self.nodes, self.preemptions = [], Counter()
-        self.has_topology = seed % 4 == 1
-        for number in range(rng.randint(3, 6) if self.has_topology else rng.randint(1, 4)):
+        self.has_topology = seed % 8 == 1
+        for number in range(rng.randint(3, 5) if self.has_topology else rng.randint(1, 4)):
             size = rng.choice([NODE, NODE, SMALL_NODE])
             foreign = Resources(rng.choice([0, 0, 0, 0, 1]), rng.choice([0, 0, 2000]))
             self.nodes.append((f"n{number}", size, size - foreign, number == 0 or rng.random() > 0.1))

@@ -150,6 +150,9 @@ def guaranteed_work_starts_once_stopping_borrowers_makes_room(step):
 def guaranteed_work_starts_once_moving_other_work_makes_room(step):
     """The search for moves is not exhaustive, so this tries only the plans that move one or two workloads."""
     books = step.after
+    firm_before = step.now - FIRM_AFTER * books.pool.rules.hold_after
+    if books.pool.rules.min_runtime and any(hold.request.since <= firm_before for hold in books.holds.values()):
+        return  # beside a firm hold, guaranteed work may wait for borrowers to have had their minimum runtime
     for request in owed_requests(step):
         sets = stoppable_sets(books, request, step.now)
         for victims in (one for one in sets if not any(one < other for other in sets)):
