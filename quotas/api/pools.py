@@ -52,6 +52,7 @@ class PoolSerializer(NamedSerializer):
     gpu_resource = serializers.CharField()
     gpu_memory = QuantityField(format_memory, allow_null=True, help_text="Of each GPU, where its node does not say.")
     device_class = serializers.SerializerMethodField(help_text="Null unless the pool's GPUs come from DRA.")
+    topology = serializers.ListField(child=serializers.CharField(), help_text="Node label keys, the widest first.")
     tolerations = serializers.ListField(child=serializers.DictField())
     runtime_class = serializers.SerializerMethodField()
     env = serializers.DictField(
@@ -60,6 +61,7 @@ class PoolSerializer(NamedSerializer):
     annotations = serializers.DictField(child=serializers.CharField())
     pod_patch = serializers.DictField(allow_null=True, help_text="Null unless the caller is a site administrator.")
     nodes = serializers.IntegerField(source="node_count", allow_null=True)
+    nodes_per_domain = serializers.ListField(child=serializers.IntegerField())
     node = ResourcesSerializer(source="declared_node", allow_null=True)
     uncharged = UnchargedSerializer(source="*")
     start_timeout = QuantityField(format_duration)

@@ -72,12 +72,14 @@ class Pool(Record):
     gpu_resource: str
     gpu_memory: str | None
     device_class: str | None
+    topology: list[str]
     tolerations: list[dict[str, Any]]
     runtime_class: str | None
     env: dict[str, str]
     annotations: dict[str, str]
     pod_patch: dict[str, Any] | None
     nodes: int | None
+    nodes_per_domain: list[int]
     node: Resources | None
     uncharged: dict[str, Any]
     start_timeout: str

@@ -22,13 +22,17 @@ READ_ONLY_MANY = "ReadOnlyMany"
 CODE_FOLDER = "/code"
 HOME_FOLDER = "/home/workspace"
 DEFAULT_HELPER_IMAGE = "docker.io/library/python:3.12-slim"
-REGION_LABEL = "topology.kubernetes.io/region"
 _SHARED_GPU_PREFIX = "gpu-"
 
 
 class NfsExport(NamedTuple):
     server: str
     path: str
+
+
+class GangDomain(NamedTuple):
+    level: str  # a node label's key
+    name: str  # its value, or empty if any will do
 
 
 @dataclass(frozen=True)
@@ -206,6 +210,7 @@ class AttemptPlan:
     upload_timeout: int = 900  # seconds that the agent has after that
     helper_image: str = DEFAULT_HELPER_IMAGE
     adds_nodes: bool = False  # some of `nodes` were NEW_NODE at launch
+    within: GangDomain | None = None  # in which the cluster must keep a gang that adds nodes
     closed_nodes: tuple[str, ...] = ()  # nodes that the cluster must not choose in place of NEW_NODE
     hostnames: Mapping[str, str] = field(default_factory=dict)  # the hostname labels of those and of `nodes`, by name
     pod_settings: PodSettings = field(default_factory=PodSettings)

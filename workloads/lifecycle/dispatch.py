@@ -22,7 +22,7 @@ from workloads.backends.kubernetes.backend import KubernetesBackend
 from workloads.backends.local.backend import LocalBackend
 from workloads.backends.plans import SLURM, AttemptPlan, CodePlan, Program
 from workloads.backends.protocol import Backend
-from workloads.lifecycle.pool_pods import closed_nodes_for, hostnames_for, pod_settings_of
+from workloads.lifecycle.pool_pods import closed_nodes_for, gang_domain_for, hostnames_for, pod_settings_of
 from workloads.lifecycle.task_variables import task_variables
 from workloads.models import Attempt
 
@@ -111,6 +111,7 @@ def plan_of(attempt: Attempt, key: str = "") -> AttemptPlan:
         upload_timeout=settings.UPLOAD_TIMEOUT,
         helper_image=settings.HELPER_IMAGE,
         adds_nodes=attempt.adds_nodes,
+        within=gang_domain_for(attempt),
         closed_nodes=closed_nodes,
         hostnames=hostnames_for(attempt, closed_nodes),
         pod_settings=pod_settings_of(pool, attempt.cluster),

@@ -7,7 +7,7 @@ from quotas.models.clusters import Platform
 from quotas.models.windows import windows_affecting
 from quotas.scheduler.work import NEW_NODE
 from quotas.selectors.hostnames import hostnames_of
-from workloads.backends.plans import PodSettings
+from workloads.backends.plans import GangDomain, PodSettings
 from workloads.models import Attempt
 
 _GKE_DRIVER_FOLDER = "/usr/local/nvidia"  # GKE's device plugin mounts it into the containers that ask for GPUs
@@ -37,6 +37,15 @@ def closed_nodes_for(attempt: Attempt) -> tuple[str, ...]:
     in_maintenance = {name for window in windows_affecting(attempt.pool) for name in window.nodes}
     nodes = attempt.cluster.nodes.filter(name__in=in_maintenance, cordoned=False).order_by("name")
     return tuple(name for name, labels in nodes.values_list("name", "labels") if attempt.pool.selects(labels))
+
+
+def gang_domain_for(attempt: Attempt) -> GangDomain | None:
+    """None unless the cluster chooses nodes for a gang with `within`. Members that have nodes decide the domain."""
+    level = attempt.workload.within
+    if not (level and attempt.adds_nodes and len(attempt.nodes) > 1):
+        return None
+    names = [name for span in attempt.domains or () if span["level"] == level for name in span["names"]]
+    return GangDomain(level, names[0].rpartition("/")[2] if names else "")
 
 
 def hostnames_for(attempt: Attempt, closed_nodes: tuple[str, ...]) -> dict[str, str]:

@@ -10,9 +10,9 @@ from quotas.models import Pool
 from quotas.scheduler.gpu_limits import nodes_short_of_memory
 from quotas.scheduler.resources import ResourceRequest
 from quotas.scheduler.state import PoolState
+from quotas.scheduler.topology import REGION_LABEL
 from quotas.scheduler.work import NEW_NODE, format_node_names
 from turnwell.quantities import format_memory
-from workloads.backends.plans import REGION_LABEL
 from workloads.models import DataSource, Workload
 from workloads.scheduling.rows import WorkloadRow
 from workloads.storage.homes import home_to_inherit, successors_without_a_home

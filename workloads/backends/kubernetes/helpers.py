@@ -8,6 +8,7 @@ import time
 from dataclasses import replace
 from functools import partial
 
+from quotas.scheduler.topology import REGION_LABEL
 from workloads.backends.kubernetes import pod_fields, status
 from workloads.backends.kubernetes.admission import is_outdated, record_rules
 from workloads.backends.kubernetes.api import Json, KubernetesApi
@@ -25,7 +26,7 @@ from workloads.backends.kubernetes.names import (
 )
 from workloads.backends.kubernetes.namespace_rules import read_rules
 from workloads.backends.kubernetes.short_names import with_full_names
-from workloads.backends.plans import READ_WRITE_ONCE, REGION_LABEL, VolumePlan
+from workloads.backends.plans import READ_WRITE_ONCE, VolumePlan
 from workloads.backends.protocol import Denied, FailureReason, Phase
 
 MOUNT_PATH = "/volume"

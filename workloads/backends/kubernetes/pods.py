@@ -28,6 +28,7 @@ from workloads.backends.kubernetes import (
     ssh,
 )
 from workloads.backends.kubernetes.api import Json
+from workloads.backends.kubernetes.gang_domain import domain_placement
 from workloads.backends.kubernetes.pod_fields import (
     NO_GPUS,
     base_pod_spec,
@@ -154,7 +155,7 @@ class _PodSpecBuilder:
         if self.is_launcher:
             spec["hostname"] = names.launcher_name(self.installation, plan.key)
         if plan.is_gang:
-            return spec | {"schedulingGates": [{"name": names.GANG_GATE}]}
+            return spec | domain_placement(self.installation, plan) | {"schedulingGates": [{"name": names.GANG_GATE}]}
         if plan.has_reservation_pod:
             return spec | {"schedulingGates": [{"name": names.GPU_GATE}]}
         return spec | node_placement(plan.nodes[0], plan.hostnames, plan.closed_nodes)

@@ -9,6 +9,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from quotas.scheduler.topology import REGION_LABEL, ZONE_LABEL
 from turnwell.errors import suggest_names
 from turnwell.quantities import format_memory, parse_quantity
 from workloads.backends.kubernetes import status
@@ -17,7 +18,7 @@ from workloads.backends.kubernetes.helpers import MOUNT_PATH, HelperPods
 from workloads.backends.kubernetes.names import MAIN_CONTAINER, claim_name, collection_path, object_path, volume_labels
 from workloads.backends.kubernetes.namespaces import Namespaces
 from workloads.backends.kubernetes.streams import PodExec
-from workloads.backends.plans import READ_ONLY_MANY, READ_WRITE_MANY, READ_WRITE_ONCE, REGION_LABEL, VolumePlan
+from workloads.backends.plans import READ_ONLY_MANY, READ_WRITE_MANY, READ_WRITE_ONCE, VolumePlan
 from workloads.backends.protocol import Denied, ExecSession, Rejected, VolumeStatus
 
 _VOLUMES_PATH = "/api/v1/persistentvolumes"
@@ -26,7 +27,6 @@ _CLAIMS = "persistentvolumeclaims"
 _RECLAIM_POLICY = "persistentVolumeReclaimPolicy"
 _FORMER_POLICY_ANNOTATION = "turnwell/reclaim-policy"
 _DEFAULT_CLASS_ANNOTATION = "storageclass.kubernetes.io/is-default-class"
-_ZONE_LABEL = "topology.kubernetes.io/zone"
 _PROVISIONING_NOTE = "its storage is being made"
 
 
@@ -242,7 +242,7 @@ def _node_selector_terms(persistent_volume: Json) -> list[Json]:
     if terms:
         return terms
     # Older PersistentVolumes give their zones in a label, joined by __.
-    zones = persistent_volume["metadata"].get("labels", {}).get(_ZONE_LABEL)
+    zones = persistent_volume["metadata"].get("labels", {}).get(ZONE_LABEL)
     if not zones:
         return []
-    return [{"matchExpressions": [{"key": _ZONE_LABEL, "operator": "In", "values": zones.split("__")}]}]
+    return [{"matchExpressions": [{"key": ZONE_LABEL, "operator": "In", "values": zones.split("__")}]}]
