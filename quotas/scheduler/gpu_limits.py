@@ -28,7 +28,7 @@ def lack_of_gpu_memory(pool: PoolState, wanted: ResourceRequest) -> str:
     if not pool.shapes.gpu_memories:
         return (
             f"Pool {pool.name} does not say how much memory its GPUs have. Ask for a number of GPUs instead, or have "
-            "an administrator set the pool's `gpu_memory`."
+            "an administrator set the pool's GPU memory."
         )
     largest = pool.shapes.gpu_memories[-1]
     offer = f"GPUs in {pool.name} have at most {format_gpu_memory(largest)} of memory"
@@ -38,7 +38,7 @@ def lack_of_gpu_memory(pool: PoolState, wanted: ResourceRequest) -> str:
         enough = as_gpus(-(-needed * WHOLE_GPU // nominal_memory(largest)))
         return (
             f"{offer}, so {as_gpus(wanted.gpu_part)} of one has less than {format_memory(needed)}. "
-            f"Ask for {enough}, or leave out `gpus`."
+            f"Ask for {enough}, or leave out `resources.gpus`."
         )
     short = nodes_short_of_memory(pool, wanted)
     if not short:

@@ -24,7 +24,9 @@ from tenants.models import Scope
 from tenants.services.saving import SaveMode, find_existing, save_changes
 from tenants.services.secrets import resolve_secret
 from turnwell.errors import Invalid
-from turnwell.quantities import format_count
+from turnwell.quantities import GIB, format_count
+
+_MAX_GPU_MEMORY = 2048 * GIB
 
 
 @transaction.atomic
@@ -115,6 +117,8 @@ def _check_pool(pool: Pool) -> None:
     if settings.LOCAL_BACKEND and len(pool.nodes_per_domain) not in (0, len(pool.topology)):
         levels = format_count(len(pool.topology), "level")
         raise Invalid.at("nodes_per_domain", f"The pool's `topology` has {levels}. Give one count for each, or none.")
+    if pool.gpu_memory and not GIB <= pool.gpu_memory <= _MAX_GPU_MEMORY:
+        raise Invalid.at("gpu_memory", "Give the memory of one GPU, from 1Gi to 2Ti, such as 80Gi.")
     stop_after = pool.idle_gpus_stop_after
     if stop_after and stop_after <= (pool.idle_gpus_warn_after or stop_after):
         raise Invalid.at("idle_gpus.stop_after", "Owners are warned first. Give a `warn_after` that is shorter.")

@@ -14,7 +14,7 @@ from quotas.scheduler.resources import Resources, Size
 from quotas.scheduler.topology import format_span
 from quotas.scheduler.work import format_node_names
 from tenants.models import Account, Scope
-from turnwell.quantities import WHOLE_GPU
+from turnwell.quantities import WHOLE_GPU, as_gpus, format_count, rounded_gpus
 from workloads.models.workloads import Workload
 from workloads.specs.states import Outcome
 
@@ -147,6 +147,16 @@ class Attempt(models.Model):
     @property
     def resources(self) -> Resources:
         return self.size.per_worker
+
+    @property
+    def resources_text(self) -> str:
+        """What each worker has, and what the whole attempt counts as if that is not its GPUs."""
+        gpus = as_gpus(self.gpus * self.gpu_part)
+        text = str(self.resources._replace(gpus=0))
+        if gpus:
+            text = f"{format_count(gpus, 'GPU')}, {text}"
+        used = rounded_gpus(self.used_gpus)
+        return text if used == gpus * self.size.workers else f"{text}, charged as {used}"
 
     @property
     def size(self) -> Size:

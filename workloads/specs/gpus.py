@@ -26,7 +26,7 @@ class GpuRequest(NamedTuple):
         if gpus is None:
             return cls(1, WHOLE_GPU, gpu_memory, is_sized_by_memory=True) if gpu_memory else cls()
         if gpu_memory and not gpus:
-            raise Invalid.at("gpus", "GPU memory needs a GPU. Leave out `gpus` or `gpu_memory`, or ask for 1 or more.")
+            raise Invalid.at("gpus", "GPU memory needs a GPU. Leave out one of the two, or ask for more than 0 GPUs.")
         return cls(*split_gpus(gpus), gpu_memory)
 
     @property

@@ -9,7 +9,8 @@ from tenants.models.owned import distinct_names
 from turnwell.quantities import format_count, format_cpu, format_memory
 from turnwell.references import bare_name
 from workloads.models import Credential, DataSource, Environment, Preset
-from workloads.models.catalog import CatalogItem
+from workloads.models.catalog import PRESET_GPUS, CatalogItem
+from workloads.selectors.gpu_kinds import GpuKind, gpu_kinds_in
 
 Choices = list[tuple[str, str]]
 
@@ -52,13 +53,26 @@ class ProjectChoices:
         return sorted(choices, key=lambda choice: bare_name(choice[0]).lower())
 
     def pools(self) -> Choices:
-        pools = Pool.objects.in_use().filter(quotas__scope=self._project).order_by("pk")
-        return [(pool.name, f"{pool.name}: {pool.title}" if pool.title else pool.name) for pool in pools]
+        return [(pool.name, f"{pool.name}: {pool.title}" if pool.title else pool.name) for pool in self._pools]
+
+    def topology_levels(self) -> Choices:
+        return list({level: level for pool in self._pools for level in pool.topology}.items())
+
+    @cached_property
+    def gpu_kinds(self) -> list[GpuKind]:
+        return gpu_kinds_in(self._pools)
+
+    def knows_gpu_memory(self) -> bool:
+        return any(kind.memories or kind.has_slices for kind in self.gpu_kinds)
+
+    @cached_property
+    def _pools(self) -> list[Pool]:
+        return list(Pool.objects.in_use().filter(quotas__scope=self._project).order_by("pk"))
 
     @cached_property
     def _presets(self) -> list[Preset]:
         usable = Preset.objects.usable_by(self._account, self._project)
-        return list(usable.select_related("scope").order_by("gpus", "name", "pk"))
+        return list(usable.select_related("scope").order_by(PRESET_GPUS, "name", "pk"))
 
     @cached_property
     def _sources(self) -> dict[str, DataSource]:
@@ -72,7 +86,9 @@ def _choice(item: CatalogItem, distinct_name: str, description: str) -> tuple[st
 
 
 def _describe_size(preset: Preset) -> str:
-    parts = [format_count(preset.gpus, "GPU")]
+    parts = [] if preset.named_gpus is None else [format_count(preset.named_gpus, "GPU")]
+    if preset.gpu_memory:
+        parts.append(f"{format_memory(preset.gpu_memory)} of GPU memory")
     if preset.cpu:
         parts.append(f"{format_cpu(preset.cpu)} CPU")
     if preset.memory:

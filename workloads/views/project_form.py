@@ -21,7 +21,7 @@ from workloads.views.project_choices import Choices, ProjectChoices
 # The id of the element that asks for `render_project_parts`, whenever the project or the code has changed.
 _REFRESHING_ELEMENT = "project-parts"
 # A message names a field of the file either in backticks, or by a dotted path.
-_FIELD_PATH = re.compile(r"`([a-z_.]+)`|\b(resources\.[a-z]+)\b")
+_FIELD_PATH = re.compile(r"`([a-z_.]+)`|\b(resources\.[a-z_]+)\b")
 
 
 class ProjectForm(SpecForm):

@@ -49,19 +49,19 @@ _COLLAPSED_SECTIONS = {
         *("checkpoints", *_LAST_OPTIONS),
     ],
 }
-_TRAINING_ONLY = "framework", "workers", "processes", "checkpoints", *TRAINING_ONLY_FIELDS
+_TRAINING_ONLY = "framework", "workers", "within", "processes", "checkpoints", *TRAINING_ONLY_FIELDS
 _WORKSPACE_ONLY = "tool", "port", "idle_timeout"
 _AUTOMATIC = "automatic"
 _NO_DISK = "none set aside"
 # The fields whose placeholders show what the chosen environment or preset would give them.
-_HINTED = "image", "working_dir", "port", "command", "env", "gpus", "cpu", "memory", "disk"
+_HINTED = "image", "working_dir", "port", "command", "env", "gpus", "gpu_memory", "cpu", "memory", "disk"
 # The choice of an environment as an earlier workload had it. No real name contains brackets.
 _AS_IT_WAS = "(as it was)"
 _ENVIRONMENT_FIELDS = {WORKERS: "environment", LAUNCHER: "launcher_environment"}
 # Choosing another of these replaces the fields that the form was filled in with for the earlier choice.
 _REPLACES = {
     "environment": ["image"],
-    "preset": ["gpus", "cpu", "memory", "disk"],
+    "preset": ["gpus", "gpu_memory", "cpu", "memory", "disk"],
     "launcher_environment": ["launcher_image"],
     "launcher_preset": ["launcher_cpu", "launcher_memory", "launcher_disk"],
 }
@@ -70,6 +70,7 @@ _REPLACES = {
 class WorkloadForm(ProjectForm):
     aliases = {"resources": "preset", "launcher": "launcher_command", "launcher.resources": "launcher_preset"}
 
+    shows_gpu_kinds = True
     earlier_workload: Workload | None = None  # the workload that the form is filled in from, if any
     earlier_request: EarlierRequest | None = None
 
@@ -85,6 +86,7 @@ class WorkloadForm(ProjectForm):
     preset = SelectField("Preset", path="resources.preset")
     pool = SelectField("Pool")
     gpus = TextField("GPUs", path="resources.gpus", example="0")
+    gpu_memory = TextField("GPU memory", path="resources.gpu_memory", example="any")
     cpu = TextField("CPUs", path="resources.cpu", example=_AUTOMATIC)
     memory = TextField("Memory", path="resources.memory", example=_AUTOMATIC)
     disk = TextField("Local disk", path="resources.disk", example=_NO_DISK)
@@ -107,6 +109,7 @@ class WorkloadForm(ProjectForm):
         ],
     )
     workers = TextField("Workers", "They start together, and fail together.", example="1")
+    within = SelectField("Keep them within one", "They then wait until one such domain can hold them all.")
     processes = TextField("Processes on each", example="one for each GPU")
     array = TextField(
         "Indexes", "A task for each, with $TURNWELL_ARRAY_INDEX. %10 runs 10 at once.", example="0-99%10", code=True
@@ -259,6 +262,7 @@ class WorkloadForm(ProjectForm):
             "environment": [("", "None"), *environments],
             "preset": [("", "None"), *self.choices.presets()],
             "pool": [("", "Any of the project's"), *self.choices.pools()],
+            "within": [("", "No rule: as close together as they fit"), *self.choices.topology_levels()],
             "launcher_environment": [("", "The workers'"), *environments],
             "launcher_preset": [("", "None"), *self.choices.presets(with_gpus=False)],
         }
@@ -354,7 +358,9 @@ class WorkloadForm(ProjectForm):
                     hints[name] = str(self.fields[name].prepare_value(value))
         preset = self._find_in_project(Preset, "preset")
         if preset:
-            hints |= {name: str(size) for name, size in resources_of(preset).items() if name in hints}
+            hints |= {name: str(size) for name, size in resources_of(preset).items()}
+        if (self["gpu_memory"].value() and hints["gpus"] == "0") or (preset and preset.is_sized_by_memory):
+            hints["gpus"] = _AUTOMATIC
         return hints
 
     def _chosen_environment(self) -> Environment | None:

@@ -2,9 +2,12 @@
 
 import pytest
 
+from experiments.models import Experiment
 from portal.sitefile.export import export_site
 from quotas.models import Node, Pool
 from tests.support.cast import SLEEP
+from tests.support.experiments import create
+from tests.support.forms import send_form, submit_form
 from turnwell.quantities import GIB, MIB
 from workloads.models import Attempt, Workload
 from workloads.scheduling.cycle import run_scheduling_cycle
@@ -74,7 +77,7 @@ def test_what_no_pool_gives_is_refused_with_what_would_work(cast):
     }
     expected = [
         (request(gpu_memory="80GB") | {"pool": "a40"}, "resources.gpu_memory", "It could run as it is in h100."),
-        (request(gpus=0.25, gpu_memory="40Gi"), "resources.gpu_memory", "Ask for 0.5, or leave out `gpus`."),
+        (request(gpus=0.25, gpu_memory="40Gi"), "resources.gpu_memory", "Ask for 0.5, or leave out `resources.gpus`."),
         (request(gpus=0.25) | {"workers": 2}, "resources.gpus", "Ask for 1 GPU each, or use one worker."),
         (request(gpus=0, gpu_memory="8Gi"), "resources.gpus", "GPU memory needs a GPU."),
     ]
@@ -117,3 +120,60 @@ def test_a_presets_gpus_survive_a_change_of_one_field_and_an_export(cast):
     assert change(gpus=None) == (None, "8Gi")
     assert change(cpu=2) == (None, "8Gi")
     assert change(gpu_memory=None) == (0, None)
+
+
+def test_the_form_offers_what_the_projects_pools_have(cast):
+    def page():
+        return " ".join(cast.owner.browser.get("/workloads/new/?template=vision").text.split())
+
+    cast.admin.apply(templates=[{"name": "vision", "workload": {"project": "vision"}}])
+    assert not any(offer in page() for offer in ("data-knows-memory", "in parts", "example.com/rack"))
+    cast.admin.apply(
+        pools=[{"name": "h100", "gpu_sharing": True, "gpu_memory": "81559Mi", "topology": ["example.com/rack"]}]
+    )
+    offers = "data-knows-memory", "<b>h100</b> has GPUs of 80Gi, whole or in parts", 'value="example.com/rack"'
+    assert all(offer in page() for offer in offers)
+    made = submit_form(cast.owner, "template=vision", command="true", gpus="1/4")
+    assert made["resources"]["gpus"] == 0.25
+    assert "0.25 GPUs" in cast.owner.browser.get(f"/workloads/{made['id']}/").text
+    form = send_form(cast.owner, "/workloads/new/?template=vision", command="true", gpus="0,5").context["form"]
+    assert (form["gpus"].value(), "Write 0.5" in form.errors["gpus"][0]) == ("0,5", True)
+
+
+@pytest.mark.usefixtures("pools")
+@pytest.mark.parametrize(
+    ("rule", "fields", "needs_approval"),
+    [
+        ({"above_gpus": 0}, {}, True),
+        ({"above_gpus": 1}, {"array": "1-4"}, False),
+        ({"above_gpus": 1}, {"array": "1-5"}, True),
+        ({"above_gpu_hours": 1}, {"time_limit": "4h"}, False),
+        ({"above_gpu_hours": 1}, {"time_limit": "5h"}, True),
+    ],
+)
+def test_approval_rules_count_a_quarter_as_a_quarter(cast, rule, fields, needs_approval):
+    cast.admin.apply(projects=[{"name": "vision", "approval": rule}])
+    reply = cast.owner.expect(201, "POST", "workloads/", request(gpus=0.25) | fields)
+    assert (reply["state"] == "awaiting_approval") == needs_approval
+
+
+@pytest.mark.usefixtures("pools")
+def test_a_part_is_refused_where_it_is_not_shared_or_a_person_may_have_no_gpu(cast):
+    assert "It could run as it is in h100." in refusal(cast, request(gpus=0.25) | {"pool": "a40"})["resources.gpus"][0]
+    cast.admin.apply(projects=[{"name": "vision", "policy": {"gpus_per_person": 0}}])
+    assert "this needs 0.25." in refusal(cast, request(gpus=0.25))["resources.gpus"][0]
+
+
+@pytest.mark.usefixtures("pools")
+@pytest.mark.parametrize(
+    ("fields", "at_once", "gpus"),
+    [
+        ({"resources": {"slots_per_trial": 0.25, "max_slots": 1}}, 4, 0.25),
+        ({"resources": {"resource_pool": "h100"}, "turnwell": {"resources": {"gpu_memory": "10Gi"}}}, 6, 0.13),
+    ],
+)
+def test_trials_can_have_parts_of_gpus(cast, fields, at_once, gpus):
+    searcher = {"name": "random", "max_trials": 6}
+    key = create(cast.owner, searcher, project="vision", **fields)
+    assert Experiment.objects.get(key=key).config.method.at_once == at_once
+    assert {trial.total_gpus for trial in Workload.objects.filter(group=key)} == {gpus}

@@ -22,7 +22,9 @@ PIECES = [
     *("\r\n", "\\n", "\\\n", "null", "no", "1.10", "010", "$TURNWELL_WORKER", "</textarea>", "&amp;", "\nB=2"),
     "-----BEGIN KEY-----\nMII=\n-----END KEY-----\n",
 ]
+GPUS = {"gpu_sharing": True, "gpu_memory": "48Gi", "topology": ["example.com/rack"], "nodes_per_domain": [2]}
 SITE = {
+    "pools": [{"name": "h100", **GPUS}, {"name": "a40", **GPUS}],
     "environments": [
         {"name": "full", "image": "full:1", "command": ["run", "a b"], "env": {"E": "1\n2"}, "working_dir": "/w"},
         {"name": "lab", "image": "lab:1", "command": "serve", "port": 7000, "keep_entrypoint": True},
@@ -65,6 +67,10 @@ class RandomRequest:
     def document(self):
         choose = self.dice.choice
         sizes = self.some(preset=choose(["one", "CPU"]), gpus=choose([0, 1]), cpu="1500m", memory="3Gi", disk="9GB")
+        if sizes.get("gpus") and self.seed % SHAPES >= 4:  # a workspace
+            sizes["gpus"] = 0.25
+        if sizes.get("gpus") != 0:
+            sizes |= self.some(gpu_memory="10GB")
         mounts = "gamma", {"source": "alpha", "path": "/in put", "read_only": True}, "beta:/b"
         common = self.some(
             name=choose(["no", "1.10", 'a "b" <c> é']),
@@ -89,7 +95,7 @@ class RandomRequest:
         return {"project": "vision"} | self.program(sizes) | common | self.shape()
 
     def shape(self):
-        training = self.some(checkpoints="beta", no_output_timeout="10m", workers=2)
+        training = self.some(checkpoints="beta", no_output_timeout="10m", workers=2, within="example.com/rack")
         launcher = self.program(self.some(preset="cpu", gpus=0, cpu=3, memory="2Gi", disk="1Gi"))
         each = {"each": {"v": ["1.10", self.text()]}} | self.some(max_running=1, only_indexes="1")
         shapes = [
