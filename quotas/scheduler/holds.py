@@ -128,8 +128,11 @@ class HoldRules:
             node = self.pool.nodes[name]
             hold = node.hold
             if hold and hold.request.id != request.id:
-                together = size.on_node(nodes, name) + hold.size.per_worker * hold.nodes.count(name)
-                if not together.fits_in(node.room):
+                taken = size.on_node(nodes, name)
+                held = hold.size.per_worker * hold.nodes.count(name)
+                # A slice of another kind is not in the holder's way, however long the holder waits for its own.
+                needed, room = (taken, node.room - held) if self.pool.shapes.slices else (taken + held, node.room)
+                if not needed.fits_in(room):
                     holds.append(hold)
         return holds
 
