@@ -158,6 +158,7 @@ class PoolCheck(models.Model):
         PORTAL = "portal", "It reaches the portal"
         STORE = "store", "It reaches the store"
         VOLUME = "volume", "It mounts a volume"
+        SHARING = "sharing", "It sees a shared GPU"
         NCCL_SINGLE = "nccl-single", "NCCL on one node"
         NCCL_MULTI = "nccl-multi", "NCCL across nodes"
 

@@ -9,7 +9,7 @@ from django.conf import settings
 
 from core.storage.addressing import AUTO, request_origin
 from portal.pooltest import probe
-from portal.pooltest.verdicts import Verdict, failed, passed, skipped
+from portal.pooltest.verdicts import State, Verdict, failed, passed, skipped
 from quotas.models import Pool
 from quotas.platforms.device_classes import vendor_of
 from quotas.specs.node_reports import class_resource
@@ -35,6 +35,9 @@ _DRIVER_FIXES = {
 }
 # By what Kubernetes or the container runtime said, which gives no code for these. The first that matches counts.
 _START_FIXES = {
+    r"NVIDIA_VISIBLE_DEVICES": (
+        f"{_RUNTIME_FIX} If it ignores NVIDIA_VISIBLE_DEVICES, name a `device_class` or turn `gpu_sharing` off."
+    ),
     r"runtime ?class|runtime handler|no runtime for": (
         "Set the pool's `runtime_class` to one that `kubectl get runtimeclass` lists and its nodes have, or clear it."
     ),
@@ -87,6 +90,15 @@ def probe_document(pool: Pool, *, gpus: int, counts_gpus: bool) -> dict[str, obj
         stored_names_file=STORED_NAMES_FILE,
         store_timeout=STORE_TIMEOUT_SECONDS,
     )
+    return _document_with(options, gpus=gpus)
+
+
+def sharer_document(pool: Pool) -> dict[str, object]:
+    options = probe.Options(vendor=gpu_vendor(pool), portal="", bucket="", stored_names_file="", store_timeout=0)
+    return _document_with(options, gpus=0.25)
+
+
+def _document_with(options: probe.Options, *, gpus: float) -> dict[str, object]:
     return {
         "image": settings.HELPER_IMAGE,
         "script": f"exec python3 - \"$@\" <<'PROBE'\n{probe_source()}PROBE\n",
@@ -139,6 +151,13 @@ def judge_gpus(attempt: Attempt, report: probe.Report) -> Verdict:
         return failed(miscount, _DRA_FIX if attempt.pool.device_class else fix)
     model = f": {gpus['model']} with {format_memory_rounded(gpus['memory'])}" if gpus.get("model") else ""
     return passed(f"{subject} sees the {format_count(count, 'GPU')} that it asked for{model}.")
+
+
+def judge_sharing(attempt: Attempt, report: probe.Report) -> Verdict:
+    verdict = judge_gpus(attempt, report)
+    if verdict.state != State.PASSED:
+        return verdict
+    return passed(f"The pod on {attempt.where} asked for a quarter of a GPU, and sees that GPU and no other.")
 
 
 def _judge_missing_driver(attempt: Attempt, gpus: probe.GpuReport) -> Verdict:

@@ -75,6 +75,8 @@ def _judge_result(check: PoolCheck, attempt: Attempt, log: str) -> Verdict:
         has_no_result = has_succeeded and nccl_checks.parse_output(log).bus_bandwidth is None
         return _NO_LOG if has_no_result else nccl_checks.judge_nccl(attempt, log)
     report = basic_checks.read_report(log)
+    if report and check.kind == Kind.SHARING:
+        return basic_checks.judge_sharing(attempt, report)
     if report:
         return _JUDGES_OF_REPORT[Kind(check.kind)](attempt, report)
     if has_succeeded:

@@ -45,6 +45,8 @@ class Planner:
             Kind.STORE: None,
             Kind.VOLUME: None,
         }
+        if self.pool.gpu_sharing:
+            verdicts[Kind.SHARING] = self._gpus_verdict()
         return [*(_new_check(kind, verdict) for kind, verdict in verdicts.items()), *self._nccl_checks(usable)]
 
     def _check_chosen_nodes(self) -> None:

@@ -49,6 +49,7 @@ class Submitter:
         [volume] = self._of(Kind.VOLUME)
         if volume.is_unsubmitted and self.test.volume:
             self._submit([volume], "volume", basic_checks.volume_document(self.test.volume), self.test.nodes)
+        self._submit_sharer()
         try:
             self._submit_nccl_tests()
         except Invalid as invalid:  # the environment has been deleted
@@ -68,6 +69,13 @@ class Submitter:
         has_gpus = self._state.shapes.has_gpus
         document = basic_checks.probe_document(self.test.pool, gpus=int(has_gpus), counts_gpus=gpus.is_open)
         self._submit([check for check in self._of(*_PROBE_KINDS) if check.is_open], "pod", document, self.test.nodes)
+
+    def _submit_sharer(self) -> None:
+        checks = [check for check in self._of(Kind.SHARING) if check.is_unsubmitted]
+        if self._of(Kind.GPUS)[0].state == State.FAILED:
+            conclude(checks, skipped("A pod must see its GPUs first."))
+        elif checks:
+            self._submit(checks, "shared GPU", basic_checks.sharer_document(self.test.pool), self.test.nodes)
 
     def _submit_nccl_tests(self) -> None:
         singles = self._of(Kind.NCCL_SINGLE)

@@ -53,6 +53,7 @@ class PoolSerializer(NamedSerializer):
     gpu_memory = QuantityField(format_memory, allow_null=True, help_text="Of each GPU, where its node does not say.")
     device_class = serializers.SerializerMethodField(help_text="Null unless the pool's GPUs come from DRA.")
     topology = serializers.ListField(child=serializers.CharField(), help_text="Node label keys, the widest first.")
+    gpu_sharing = serializers.BooleanField(help_text="Whether workloads of one project may share a GPU.")
     tolerations = serializers.ListField(child=serializers.DictField())
     runtime_class = serializers.SerializerMethodField()
     env = serializers.DictField(

@@ -6,7 +6,7 @@ from typing import Self
 from django.db import models
 from django.urls import reverse
 
-from quotas.models.clusters import Cluster
+from quotas.models.clusters import Cluster, Platform
 from quotas.platforms.gpu_memory import labelled_gpu_memory
 from quotas.scheduler.extras import DISK, as_extras
 from quotas.scheduler.resources import Resources
@@ -122,6 +122,12 @@ class Pool(Renamable):
     def default_gpu_memory(self) -> int | None:
         """For a node that does not say, or does not exist yet. Every node has the labels of the selector."""
         return labelled_gpu_memory(self.selector) or self.gpu_memory
+
+    def is_on_gke(self, cluster: Cluster) -> bool:
+        """An attempt has its own `cluster` at hand, which saves a query."""
+        # A pool that an autoscaler has emptied has no node to tell by.
+        selects_gke_nodes = any(key.startswith("cloud.google.com/") for key in self.selector)
+        return self.has_gke_gpus or selects_gke_nodes or cluster.platform == Platform.GKE
 
     @property
     def longest_grace_period(self) -> int:

@@ -56,7 +56,7 @@ def _sizes_by_pool() -> dict[int, list[object]]:
     nodes: dict[int, list[object]] = {}
     for pool in Pool.objects.all():
         sizing = pool.declared_node, pool.max_nodes, pool.counted_resource, pool.uncharged_cpu, pool.uncharged_memory
-        nodes[pool.pk] = [sizing, pool.fabric]
+        nodes[pool.pk] = [sizing, pool.gpu_sharing, pool.fabric]
     for pool_id, name, offered in Node.objects.exclude(pool=None).order_by("pk").values_list("pool", "name", "offered"):
         nodes[pool_id].append((name, offered))
     return nodes

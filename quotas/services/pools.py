@@ -9,6 +9,7 @@ from core.db import locks
 from core.db.remote_checks import atomic_with_remote_checks
 from quotas.models import Cluster, Pool
 from quotas.models.clusters import DEFAULT_CLUSTER
+from quotas.rules.gpu_sharing import check_gpu_sharing
 from quotas.rules.pod_security import check_fabric
 from quotas.services.archiving import empty_archived_pool, restore_quotas
 from quotas.services.capacity import changing_pools
@@ -123,3 +124,4 @@ def _check_pool(pool: Pool) -> None:
     if stop_after and stop_after <= (pool.idle_gpus_warn_after or stop_after):
         raise Invalid.at("idle_gpus.stop_after", "Owners are warned first. Give a `warn_after` that is shorter.")
     check_fabric(pool)
+    check_gpu_sharing(pool)

@@ -14,7 +14,7 @@ from tenants.views.forms import SpecForm
 
 _FIELDS_BY_SECTION = {
     "Price and idle GPUs": ["price", "idle_gpus_warn_after", "idle_gpus_stop_after", "idle_gpus_below"],
-    "Sharing": ["min_runtime", "hold_after", "borrowing_half_life", "uncharged_cpu", "uncharged_memory"],
+    "Sharing": ["gpu_sharing", "min_runtime", "hold_after", "borrowing_half_life", "uncharged_cpu", "uncharged_memory"],
     "Starting and stopping": ["start_timeout", "pull_timeout", "gang_timeout", "grace_period", "max_grace_period"],
     "Failures": ["node_lost_timeout", "retry_backoff", "set_aside_after"],
     "Topology": ["topology", "nodes_per_domain"],
@@ -109,6 +109,10 @@ class PoolForm(SpecForm):
     node_lost_timeout = TextField("Lost node timeout", "How long work waits for a silent node.", example="5m")
     grace_period = TextField("Grace period", "From SIGTERM to SIGKILL.", example="30s")
     max_grace_period = TextField("Longest grace period", "The most that a workload may ask for.", example="5m")
+    gpu_sharing = YesNoField(
+        "Parts of a GPU",
+        "Workloads of one project may share a GPU. Nothing isolates their memory or faults from each other.",
+    )
     min_runtime = TextField(
         "Minimum runtime", "How long a fresh attempt is safe from being preempted or moved.", example="0s"
     )

@@ -72,6 +72,7 @@ class Pool(Record):
     gpu_resource: str
     gpu_memory: str | None
     device_class: str | None
+    gpu_sharing: bool
     topology: list[str]
     tolerations: list[dict[str, Any]]
     runtime_class: str | None

@@ -167,6 +167,7 @@ class LaunchInputs:
     pip_pins: list[str] | None = None  # the versions that an earlier attempt has resolved
     is_task: bool = False  # of an array, whose tasks must agree on those versions
     service_account: KubernetesServiceAccountSpec | None = None
+    hooks_torch: bool = False  # a shell adds the hook that holds PyTorch to its part of a GPU
 
     @property
     def volumes(self) -> list[VolumePlan]:

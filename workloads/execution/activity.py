@@ -11,6 +11,7 @@ from core.tasks.isolation import run_for_rows, run_isolated
 from quotas.models import Cluster
 from turnwell.errors import Refusal
 from workloads.backends.kubernetes.names import job_name
+from workloads.backends.plans import is_shared_gpu_key
 from workloads.execution.idle_gpus import enforce_idle_rules
 from workloads.execution.prometheus import Reading, read_pods
 from workloads.lifecycle.dispatch import installation_key
@@ -55,8 +56,24 @@ def _fetch_readings(cluster: Cluster) -> _ReadingsByAttempt:
     token = cluster.prometheus_token.reveal().strip() if cluster.prometheus_token else ""
     readings = defaultdict(list)
     for (namespace, pod), reading in read_pods(cluster.prometheus_url, token, prefix).items():
-        attempt_key = "-".join(pod.removeprefix(prefix).split("-")[:2])  # the workload's key and the attempt's number
-        readings[namespace, attempt_key].append(reading)
+        name = pod.removeprefix(prefix)
+        # An attempt's key is its workload's and its number. A reservation pod has a further word before those.
+        key = "-".join(name.split("-")[: 3 if is_shared_gpu_key(name) else 2])
+        readings[namespace, key].append(reading)
+    return _with_shared_gpus(readings, cluster)
+
+
+def _with_shared_gpus(readings: _ReadingsByAttempt, cluster: Cluster) -> _ReadingsByAttempt:
+    """DCGM measures a whole GPU, and names its reservation pod or any of its sharers. So they all get one reading."""
+    sharers = defaultdict(list)
+    rows = cluster.attempts.filter(ended_at=None).exclude(shared_gpu="").values_list("namespace", "shared_gpu", "key")
+    for namespace, shared_gpu, key in rows:
+        sharers[namespace, shared_gpu].append(key)
+    for (namespace, shared_gpu), keys in sharers.items():
+        of_gpu = [reading for key in (shared_gpu, *keys) for reading in readings.get((namespace, key), [])]
+        if of_gpu:
+            busiest = Reading(max(reading.mean for reading in of_gpu), max(reading.peak for reading in of_gpu))
+            readings.update({(namespace, key): [busiest] for key in keys})
     return readings
 
 

@@ -20,6 +20,8 @@ from quotas.specs.image_names import DOCKER_HUB, canonical_server, registry_of
 from quotas.specs.service_accounts import KubernetesServiceAccountSpec
 from tenants.services.ownership import RunAsResolver
 from tenants.specs.accounts import RunAsSpec
+from turnwell.quantities import WHOLE_GPU
+from workloads.backends.gpu_limits import with_soft_limits
 from workloads.backends.plans import (
     RAY,
     READ_WRITE_MANY,
@@ -43,6 +45,7 @@ from workloads.lifecycle.attempt_tokens import attempt_token
 from workloads.lifecycle.launch_overrides import launch_overrides_for
 from workloads.models import Attempt, Credential, DataSource, Workload
 from workloads.scheduling.node_constraints import is_reachable_from
+from workloads.selectors.gpu_memory import gpu_memory_of
 from workloads.selectors.inputs import why_inputs_are_withheld
 from workloads.specs.states import Outcome
 from workloads.storage.pins import bound_credential, mounted_source
@@ -116,6 +119,8 @@ def launch_inputs_for(plan: AttemptPlan, attempt: Attempt, batch: LaunchBatchCac
             plan = replace(plan, opens_metadata=True)
         if plan.pod_settings.driver_folder and _has_lacked_shell(attempt):
             plan = replace(plan, pod_settings=replace(plan.pod_settings, driver_folder=""))
+        if plan.gpu_part < WHOLE_GPU:
+            plan = with_soft_limits(plan, gpu_memory_of(attempt), has_shell=not _has_lacked_shell(attempt))
         if not plan.is_workspace:
             plan = _with_tracking(plan, attempt)
         return with_direct_calls(plan, _portal_url())

@@ -67,7 +67,7 @@ def classify_outcome(
         or _check_lost_node(attempt, workers, down_nodes, now)
         or _check_full_disk(attempt, workers, now)
         or _check_interruption(attempt, workers, cordoned_nodes if observation.exists else ())
-        or _check_missing_shell(workers)
+        or _check_missing_shell(attempt, workers)
         or _check_failure(attempt, workers)
         or _check_deletion(workers, observation)
         or _check_time_limit(attempt, workers, now)
@@ -153,9 +153,11 @@ def _check_interruption(
     return None
 
 
-def _check_missing_shell(workers: list[WorkerStatus]) -> Verdict | None:
+def _check_missing_shell(attempt: Attempt, workers: list[WorkerStatus]) -> Verdict | None:
     if not any(worker.failure_reason is FailureReason.NO_SHELL for worker in workers):
         return None
+    if attempt.shared_gpu:
+        return Verdict("Its image has no sh, so only variables hold it to its part of the GPU.", Outcome.NO_SHELL)
     cause = "Its image has no sh with which to add the GPU driver's folders, so it keeps the image's own search paths."
     return Verdict(f"{cause} If it then finds no driver, set LD_LIBRARY_PATH and PATH in its env.", Outcome.NO_SHELL)
 

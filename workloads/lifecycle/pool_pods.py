@@ -3,7 +3,6 @@
 from django.conf import settings
 
 from quotas.models import Cluster, Pool
-from quotas.models.clusters import Platform
 from quotas.models.windows import windows_affecting
 from quotas.scheduler.work import NEW_NODE
 from quotas.selectors.hostnames import hostnames_of
@@ -14,9 +13,7 @@ _GKE_DRIVER_FOLDER = "/usr/local/nvidia"  # GKE's device plugin mounts it into t
 
 
 def pod_settings_of(pool: Pool, cluster: Cluster) -> PodSettings:
-    # A pool that an autoscaler has emptied has no node to tell by.
-    selects_gke_nodes = any(key.startswith("cloud.google.com/") for key in pool.selector)
-    is_on_gke = pool.has_gke_gpus or selects_gke_nodes or cluster.platform == Platform.GKE
+    is_on_gke = pool.is_on_gke(cluster)
     return PodSettings(
         runtime_class=pool.runtime_class,
         overhead=pool.runtime_terms.get("overhead", {}),

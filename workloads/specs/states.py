@@ -102,7 +102,7 @@ class Outcome(models.TextChoices):
     NO_NODE = "no_node"
     QUOTA_FULL = "quota_full"  # a ResourceQuota of its namespace had no room for its pods
     RULES_CHANGED = "rules_changed"  # its namespace refused pods that were sized for its earlier rules
-    NO_SHELL = "no_shell"  # its image lacks the shell that adds GKE's GPU driver to its search paths
+    NO_SHELL = "no_shell"  # its image lacks the shell that adds GKE's GPU driver to its paths, or a sharer's hook
     OVER_BUDGET = "over_budget"
     DRAINED = "drained"
     HUNG = "hung"

@@ -10,6 +10,7 @@ from dataclasses import replace
 from functools import partial
 
 from quotas.scheduler.work import NEW_NODE
+from workloads.backends.gpu_limits import has_hook, hook_wrapper
 from workloads.backends.kubernetes import driver_paths, gpu_claims, logs, manifests, scripts, status, streams
 from workloads.backends.kubernetes.admission import Admission
 from workloads.backends.kubernetes.adoption import BoundNamespaces
@@ -130,6 +131,8 @@ class KubernetesBackend:
 
     def execute(self, plan: AttemptPlan, worker: int, argv: Sequence[str], *, tty: bool) -> ExecSession:
         pod = self._get_running_pod(plan, worker)
+        if has_hook(status.main_command(pod)):
+            argv = [*hook_wrapper(REPORTS_DIR), *argv]
         argv = [*exec_wrapper(status.main_command(pod), REPORTS_DIR), *argv]
         if driver_paths.is_wrapped(pod):
             argv = [*driver_paths.wrapper(plan, plan.program_of(worker)), *argv]

@@ -9,6 +9,7 @@ An image that turns out to have no shell is tried again with its own paths.
 from collections.abc import Mapping
 from dataclasses import replace
 
+from workloads.backends.gpu_limits import has_hook
 from workloads.backends.kubernetes import names, status
 from workloads.backends.kubernetes.api import Json
 from workloads.backends.plans import AttemptPlan, Program
@@ -29,7 +30,7 @@ def is_wrapped(pod: Json) -> bool:
 
 
 def with_missing_shells(observation: Observation, pods: list[Json]) -> Observation:
-    """Marks the workers that could not start only for want of the shell that appends the folders."""
+    """Marks the workers that could not start only for want of the shell that appends the folders, or adds a hook."""
     workers = dict(observation.workers)
     for member in map(status.member_index, filter(_lacks_shell, pods)):
         if member in workers and workers[member].failure_reason is FailureReason.UNSTARTABLE:
@@ -78,7 +79,7 @@ def _lacks_shell(pod: Json) -> bool:
     for name in names.READ_PATHS_CONTAINER, names.MAIN_CONTAINER:
         end = status.container_state(pod, name).get("terminated", {})
         if end.get("reason") == "StartError" and '"sh"' in end.get("message", ""):
-            return name == names.READ_PATHS_CONTAINER or is_wrapped(pod)
+            return name == names.READ_PATHS_CONTAINER or is_wrapped(pod) or has_hook(status.main_command(pod))
     return False
 
 

@@ -17,6 +17,7 @@ from workloads.backends.agent.pod import CONFIG_VARIABLE, TOKEN_VARIABLE, WORKER
 from workloads.backends.agent.shared_folder import LIVE_FOLDER
 from workloads.backends.agent_setup import storage_variables
 from workloads.backends.commands import command_line
+from workloads.backends.gpu_limits import limit_wrapper
 from workloads.backends.kubernetes import (
     agent_bundle,
     agent_containers,
@@ -335,7 +336,8 @@ class _PodSpecBuilder:
         sessions = scripts.PASS_ENV_TO_SESSIONS if serves_ranks and sets_variables else ()
         hook = launcher_wrapper(plan, self.master, frameworks.TORCH_PORT)
         ray = ray_wrapper(plan, self.master, frameworks.RAY_PORT)
-        return (*pause, *paths, *pip, *sessions, *hook, *self.program.wrapper, *ray)
+        limit = limit_wrapper(plan, self.program, agent_containers.REPORTS_DIR)
+        return (*pause, *paths, *pip, *limit, *sessions, *hook, *self.program.wrapper, *ray)
 
     def _init_container(self, name: str, command: list[str]) -> Json:
         """A container with the program's image, variables and mounts, but without its GPUs."""

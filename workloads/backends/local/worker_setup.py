@@ -11,6 +11,7 @@ from workloads.backends.agent.code import ARCHIVE_NAME
 from workloads.backends.agent.shared_folder import LIVE_FOLDER
 from workloads.backends.agent_setup import build_agent_config, storage_variables, working_dir_in_code
 from workloads.backends.commands import command_line
+from workloads.backends.gpu_limits import limit_wrapper
 from workloads.backends.launchers.wrappers import launcher_wrapper, ray_wrapper
 from workloads.backends.local.supervisor import ProcessConfig, SupervisorConfig
 from workloads.backends.local.volumes import LocalVolumes
@@ -81,7 +82,8 @@ def set_up_worker(
 
     hook = launcher_wrapper(plan, "127.0.0.1", own_port)
     ray = ray_wrapper(plan, "127.0.0.1", own_port, shares_machine=True)
-    program = replace(program, wrapper=(*hook, *program.wrapper, *ray))
+    limit = limit_wrapper(plan, program, str(reports_dir))
+    program = replace(program, wrapper=(*limit, *hook, *program.wrapper, *ray))
     command, args = command_line(as_slurm_program(program, agent_config), env, reference=lambda name: env[name])
     argv = [*command, *args]
     if plan.launcher and not is_launcher and os.path.basename(argv[0]) == "sshd":
