@@ -30,6 +30,17 @@ def apply_overlay(base: dict[str, Any], changes: dict[str, Any], *, keep_nulls: 
             variables = current | value if isinstance(current, dict) else value
             value = {name: text for name, text in variables.items() if text is not None or keep_nulls}
         elif isinstance(value, dict) and isinstance(current, dict) and not lowercase_keys(value).get("preset"):
+            if key == "resources":
+                current = _without_contradicted_gpus(lowercase_keys(current), lowercase_keys(value))
             value = apply_overlay(current, value, keep_nulls=keep_nulls)
         result[key] = value
     return result
+
+
+def _without_contradicted_gpus(resources: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """0 GPUs and GPU memory rule each other out, so the one that is changed replaces the other."""
+    if str(changes.get("gpus")) == "0":
+        return {name: size for name, size in resources.items() if name != "gpu_memory"}
+    if changes.get("gpu_memory") and str(resources.get("gpus")) == "0":
+        return {name: size for name, size in resources.items() if name != "gpus"}
+    return resources

@@ -5,7 +5,7 @@ from typing import Any
 
 from rest_framework import serializers
 
-from core.http.serializers import serialized_instances, string_list_field
+from core.http.serializers import GpusField, serialized_instances, string_list_field
 from core.json_numbers import json_number
 from experiments.models import Experiment, Label, RegisteredModel, Series, Trial, Version
 from experiments.selectors.reviews import reviews_of_experiments
@@ -86,7 +86,7 @@ class DraftSerializer(serializers.Serializer[Any]):
     max_concurrent_trials = serializers.IntegerField(source="experiment.config.method.at_once")
     pool = serializers.CharField(source="workload.pool.name")
     workers = serializers.IntegerField(source="workload.workers")
-    gpus = serializers.IntegerField(source="workload.gpus", help_text="For each worker.")
+    gpus = GpusField(source="workload.gpus_per_worker", help_text="For each worker.")
     approval = serializers.CharField(source="workload.approval_reason", help_text="Why it would need approval, if so.")
     warnings = serializers.ListField(source="experiment.warnings", child=serializers.CharField())
 
@@ -182,7 +182,7 @@ class VersionSerializer(serializers.Serializer[Version]):
     env = serializers.DictField(child=serializers.CharField(), help_text=VARIABLES_HELP)
     launcher = serializers.SerializerMethodField()
     data_sources = serializers.SerializerMethodField()
-    gpus = serializers.IntegerField(source="run.workload.gpus", help_text="For each worker.")
+    gpus = GpusField(source="run.workload.gpus_per_worker", help_text="For each worker.")
     workers = serializers.IntegerField(source="run.workload.workers")
     hyperparameters = serializers.DictField()
     metrics = serializers.DictField(help_text="As they were when its files were written.")

@@ -13,11 +13,9 @@ def nodes_short_of_memory(pool: PoolState, wanted: ResourceRequest) -> frozenset
     if not needed or pool.shapes.slice_for(wanted):
         return frozenset()
     enough = {size for size in pool.shapes.gpu_memories if has_memory(size, needed, _named_part(pool, wanted))}
-    return frozenset(
-        node.name if node.exists else NEW_NODE
-        for node in pool.nodes.values()
-        if node.capacity.gpus and node.gpu_memory not in enough
-    )
+    short = [node for node in pool.nodes.values() if node.capacity.gpus and node.gpu_memory not in enough]
+    # Kubernetes binds a pod that waits for a new node wherever there is room first, which could be one of these.
+    return frozenset([NEW_NODE, *(node.name for node in short if node.exists)] if short else [])
 
 
 def lack_of_gpu_memory(pool: PoolState, wanted: ResourceRequest) -> str:

@@ -40,7 +40,7 @@ class ExperimentDraft(Record):
     max_concurrent_trials: int
     pool: str
     workers: int
-    gpus: int
+    gpus: float
     approval: str
     warnings: list[str]
 
@@ -103,7 +103,7 @@ class ModelVersion(Record):
     env: dict[str, str]
     launcher: dict[str, Any] | None
     data_sources: list[str]
-    gpus: int
+    gpus: float
     workers: int
     hyperparameters: dict[str, Any]
     metrics: dict[str, Any]

@@ -106,6 +106,16 @@ def test_a_rerun_asks_by_gpu_memory_again(cast):
     assert cast.owner.get(f"workloads/{first['id']}/document/")["resources"] == {"gpu_memory": "10Gi"}
     again = cast.owner.act("rerun", first["id"], 201, resources={"gpu_memory": "20Gi"})
     assert again["resources"]["gpus"] == 0.26
+    without = cast.owner.act("rerun", again["id"], 201, resources={"gpus": 0})
+    assert asked_by(without) == GpuRequest()
+    assert asked_by(cast.owner.act("rerun", without["id"], 201, resources={"gpu_memory": "10Gi"})) == asked_by(first)
+
+
+@pytest.mark.usefixtures("pools")
+def test_an_arrays_tasks_ask_and_count_as_it_does(cast):
+    array = cast.owner.expect(201, "POST", "workloads/", request(gpu_memory="10Gi") | {"pool": "h100", "array": "1-2"})
+    tasks = Workload.objects.tasks_of(array["id"])
+    assert [(GpuRequest.of(task), task.counted_usage) for task in tasks] == [(asked_by(array), 0.13)] * 2
 
 
 def test_a_presets_gpus_survive_a_change_of_one_field_and_an_export(cast):
