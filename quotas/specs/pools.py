@@ -107,7 +107,7 @@ class NodeSpec(CpuAndMemory):
     """The size of a pool's nodes. CPU and memory default to 8 CPUs and 64Gi for each GPU."""
 
     gpus: Annotated[int, whole_number(0, MAX_NODE_GPUS)] | None = Field(
-        default=None, description="How many GPUs a node has, up to 1,024."
+        default=None, description="How many GPUs a node has, up to 1,024. If they are sliced, how many slices."
     )
     disk: Size | None = Field(
         default=None,
@@ -153,7 +153,9 @@ class PoolSpec(Spec):
         "older pool keeps the node. Default: empty, which matches no node.",
     )
     gpu_resource: ResourceName | None = Field(
-        default=None, description="The Kubernetes resource that counts as a GPU. Default: nvidia.com/gpu."
+        default=None,
+        description="The Kubernetes resource that counts as a GPU. With one of NVIDIA's, the pool also has its nodes' "
+        "MIG slices and replicas. Default: nvidia.com/gpu.",
     )
     device_class: ObjectName | None = Field(
         default=None,

@@ -107,7 +107,7 @@ class AttemptSerializer(serializers.Serializer[Attempt]):
     )
     resources = ResourcesSerializer()
     gpu_slice = serializers.CharField(help_text="The MIG slice or replica of each worker. Otherwise empty.")
-    charge = GpusField()
+    charge = GpusField(source="quota_taken")
     lent = serializers.BooleanField(source="is_backfill")
     run_as = serializers.DictField()
     waited = serializers.FloatField(help_text="Seconds in the queue.")

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from typing import Any
 
 from django.db import models
-from django.db.models import Q
+from django.db.models import Case, Q, When
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
@@ -20,6 +20,8 @@ from workloads.specs.states import Outcome
 
 SIZE_FIELDS = "nodes", "gpus", "cpu", "memory", "charge", "launcher_cpu", "launcher_memory", "extras", "launcher_extras"
 USED_GPUS = Coalesce("usage_gpus", "charge", output_field=models.FloatField())  # as `Attempt.used_gpus`
+# As `Attempt.quota_taken`.
+QUOTA_TAKEN = Case(When(gpu_index=None, then=USED_GPUS), default="charge", output_field=models.FloatField())
 WAS_MOVED = Q(outcome=Outcome.PREEMPTED, moves_to__isnull=False)  # selects by `Attempt.was_moved`
 
 
@@ -153,9 +155,11 @@ class Attempt(models.Model):
         """What each worker has, and what the whole attempt counts as if that is not its GPUs."""
         gpus = as_gpus(self.gpus * self.gpu_part)
         text = str(self.resources._replace(gpus=0))
+        used = rounded_gpus(self.used_gpus)
+        if self.gpu_slice:
+            return f"A {self.gpu_slice}, {text}, charged as {used}"
         if gpus:
             text = f"{format_count(gpus, 'GPU')}, {text}"
-        used = rounded_gpus(self.used_gpus)
         return text if used == gpus * self.size.workers else f"{text}, charged as {used}"
 
     @property
@@ -165,6 +169,11 @@ class Attempt(models.Model):
     @property
     def used_gpus(self) -> float:
         return self.charge if self.usage_gpus is None else self.usage_gpus
+
+    @property
+    def quota_taken(self) -> float:
+        """Its charge in the pool's unit. A slice takes its part of quota, while a part of a shared GPU takes it all."""
+        return self.used_gpus if self.gpu_index is None else self.charge
 
     def resources_of(self, member: int) -> Resources:
         size = self.size

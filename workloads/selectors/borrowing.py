@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterable, Iterator
 from datetime import timedelta
 from typing import NamedTuple
 
-from django.db.models import Case, FloatField, When
 from django.utils import timezone
 
 from quotas.models import Pool, Summary
@@ -13,13 +12,11 @@ from quotas.selectors.pool_state import empty_pool_state
 from tenants.models import Scope
 from turnwell.quantities import rounded_gpus
 from workloads.models import Attempt, Workload
-from workloads.models.attempts import USED_GPUS
+from workloads.models.attempts import QUOTA_TAKEN
 from workloads.selectors.usage import BranchUsage
 from workloads.specs.states import State
 
 _MAX_SUMMARY_AGE = timedelta(minutes=1)  # Guarantees change seldom, and a change of quota deletes the summaries.
-# A slice takes its part of quota, while a part of a shared GPU is charged all of that GPU.
-_QUOTA_TAKEN = Case(When(gpu_index=None, then=USED_GPUS), default="charge", output_field=FloatField())
 
 
 class BorrowedPart(NamedTuple):
@@ -49,7 +46,7 @@ def borrowed_parts(workloads: Iterable[Workload]) -> dict[int, BorrowedPart]:
     live = Attempt.objects.filter(pool__in=pools, project__in=list(projects), ended_at=None, outcome="", charge__gt=0)
     columns = "pool_id", "project_id", "workload_id", "workload__preemptible", "quota", "charges_gpus"
     attempts_by_quota = defaultdict(list)
-    for attempt in live.annotate(quota=_QUOTA_TAKEN).order_by("-pk").values_list(*columns, named=True):
+    for attempt in live.annotate(quota=QUOTA_TAKEN).order_by("-pk").values_list(*columns, named=True):
         attempts_by_quota[attempt.pool_id, attempt.project_id].append(attempt)
 
     guarantees = dict(_read_guarantees(pools, projects))

@@ -71,7 +71,7 @@ def test_slices_are_read_from_labels_and_resources(platform_node, expected):
 
 
 def test_sliced_nodes_are_suggested_apart_from_whole_ones(cast, backend):
-    nodes = slices.WHOLE, slices.SINGLE, slices.RENAMED, mixed(g1=4, g2=2, g3=2)
+    nodes = slices.WHOLE, slices.SINGLE, time_sliced(4), mixed(g1=4, g2=2, g3=2)
     record(*(report_of(one, f"n{number}", pool="none") for number, one in enumerate(nodes)))
     suggestions = cast.admin.get("pool-suggestions/")["results"]
     assert sorted(row["node"]["gpus"] for row in suggestions) == [2, 8, 8, 8]
