@@ -11,10 +11,11 @@ from quotas.models.nodes import installed_amounts, node_condition
 from quotas.platforms.device_classes import gpu_class_of
 from quotas.platforms.labels import GPU_RESOURCE, has_gpu_hardware
 from quotas.platforms.slice_labels import devices_for, slices_to_store
+from quotas.rules.gpu_sharing import SLICES_WITH_SHARING
 from quotas.scheduler.sizing import NodeShapes
 from quotas.scheduler.slice_sizing import SlicedShapes
 from quotas.scheduler.slices import NodeDevices
-from quotas.selectors.pool_slices import SLICES_WITH_SHARING, NodeSupply, ResourceCounter
+from quotas.selectors.pool_slices import NodeSupply, ResourceCounter
 from quotas.specs.node_reports import NodeReport
 from tenants.models import Scope
 from turnwell.quantities import format_count

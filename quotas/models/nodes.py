@@ -10,7 +10,7 @@ from django.utils import timezone
 from quotas.models.clusters import Cluster
 from quotas.models.pools import Pool
 from quotas.platforms.slice_labels import devices_for
-from quotas.scheduler.slices import DeviceKind, NodeSize, SliceCount, gpus_among, slices_in
+from quotas.scheduler.slices import DeviceKind, NodeDevices, NodeSize, SliceCount, gpus_among, slices_in
 from tenants.auth.principal import Principal
 
 
@@ -58,6 +58,11 @@ class Node(models.Model):
         return self.gpus_among(self.unhealthy)
 
     @property
+    def devices(self) -> NodeDevices:
+        """The kinds of GPU and slice that it has for its pool."""
+        return devices_for(self.pool.counted_resource, self.installed, self.slices) if self.pool else {}
+
+    @property
     def slice_counts(self) -> list[SliceCount]:
         return slices_in([DeviceKind(*values) for values in (self.slices or {}).values()], self.installed)
 
@@ -77,7 +82,7 @@ class Node(models.Model):
         """The GPUs that amounts on this node come to for its pool, with each slice as its part."""
         if not self.pool or not self.slices:
             return self.pool.resources(amounts).gpus if self.pool else 0
-        return gpus_among(devices_for(self.pool.counted_resource, self.installed, self.slices), amounts)
+        return gpus_among(self.devices, amounts)
 
 
 def installed_amounts(offered: Mapping[str, int], unhealthy: Mapping[str, int]) -> Mapping[str, int]:

@@ -4,8 +4,13 @@ from django.conf import settings
 
 from quotas.models import Pool
 from turnwell.errors import Invalid
+from turnwell.wording import list_names
 
 _NVIDIA_GPU = "nvidia.com/gpu"
+SLICES_WITH_SHARING = (
+    "`gpu_sharing` shares only whole GPUs, and cannot go with MIG slices or time-slicing. Turn it off, since parts of "
+    "a GPU get slices without it, or give the sliced nodes a pool of their own."
+)
 
 
 def check_gpu_sharing(pool: Pool) -> None:
@@ -30,3 +35,11 @@ def check_gpu_sharing(pool: Pool) -> None:
             "GKE's own device plugin has no way to give two pods one GPU. Name a `device_class`, or install NVIDIA's "
             "GPU Operator and set `runtime_class` to nvidia.",
         )
+
+
+def check_no_slices(pool: Pool) -> None:
+    """For a pool in which sharing has just been turned on, once it has its nodes."""
+    nodes = pool.nodes.filter(slices__isnull=False).order_by("name")
+    sliced = [node.name for node in nodes if any(kind.is_slice for kind in node.devices.values())]
+    if sliced:
+        raise Invalid.at("gpu_sharing", f"The GPUs of {list_names(sliced)} are sliced. {SLICES_WITH_SHARING}")

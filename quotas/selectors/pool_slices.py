@@ -13,11 +13,6 @@ from quotas.scheduler.resources import Resources
 from quotas.scheduler.slices import DeviceKind, NodeDevices, SliceLayout
 from quotas.scheduler.work import NEW_NODE
 
-SLICES_WITH_SHARING = (
-    "`gpu_sharing` shares only whole GPUs, and cannot go with MIG slices or time-slicing. Turn it off, since parts of "
-    "a GPU get slices without it, or give the sliced nodes a pool of their own."
-)
-
 
 class NodeSupply(NamedTuple):
     """Columns of `Node`."""

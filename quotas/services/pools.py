@@ -9,7 +9,7 @@ from core.db import locks
 from core.db.remote_checks import atomic_with_remote_checks
 from quotas.models import Cluster, Pool
 from quotas.models.clusters import DEFAULT_CLUSTER
-from quotas.rules.gpu_sharing import check_gpu_sharing
+from quotas.rules.gpu_sharing import check_gpu_sharing, check_no_slices
 from quotas.rules.pod_security import check_fabric
 from quotas.services.archiving import empty_archived_pool, restore_quotas
 from quotas.services.capacity import changing_pools
@@ -60,6 +60,7 @@ def save_pool(principal: Principal, spec: PoolSpec, mode: SaveMode) -> Pool:
     if pool.pk:
         refresh_pool_prices(pool)  # a scheduled price may have begun since the row was written
     was_archived = pool.archived
+    was_sharing = pool.gpu_sharing
     old_earlier_price = pool.earlier_price
     old_pod_settings = _pod_settings(pool)
     with changing_pools(principal):
@@ -76,6 +77,8 @@ def save_pool(principal: Principal, spec: PoolSpec, mode: SaveMode) -> Pool:
             elif was_archived and not pool.archived:
                 restore_quotas(principal, pool)
             regroup_nodes()
+            if pool.gpu_sharing and not was_sharing:
+                check_no_slices(pool)
             enqueue_scheduling([pool.pk])
     return pool
 

@@ -1,16 +1,23 @@
 """MIG slices and replicas, from a node's labels to the pod, the figures and the charge."""
 
-import pytest
+from datetime import timedelta
 
+import pytest
+from django.utils import timezone
+
+from portal.doctor.pools import check_pools
+from portal.simulator.history import JOB_COLUMNS, batches_of_jobs, present_nodes, present_site
 from quotas.models import Cluster, Node, Pool
 from quotas.platforms.slice_labels import slices_of
 from quotas.services.nodes import record_contact, record_nodes
+from tenants.models import Scope
 from tests.support import slices
 from tests.support.cluster import GPU, IMAGE
 from tests.support.memory_backend import MemoryBackend
 from tests.support.slices import A100, MIG_1G, MIG_2G, MIG_3G, described, mixed, node, on_gke, time_sliced
 from tests.support.waiting import eventually
 from turnwell.quantities import GIB
+from workloads.accounting.ledger import TimeSpan
 from workloads.backends.kubernetes.nodes import node_report
 from workloads.lifecycle.dispatch import plan_of
 from workloads.models import Attempt
@@ -173,6 +180,42 @@ def test_gpu_sharing_is_refused_on_slices_and_leaves_out_nodes_that_are_sliced_l
     Pool.objects.filter(name="h100").update(gpu_sharing=True)
     record(report_of(time_sliced(4)), report_of(slices.WHOLE, "n2"))
     assert figures(cast)[0] == 8
+
+
+def test_doctor_counts_real_gpus(cast, backend):
+    reports = [report_of(mixed(g1=56)), report_of(time_sliced(4), "n2")]
+    findings = check_pools([Pool.objects.get(name="h100")], reports)
+    assert [finding.detail for finding in findings] == ["Pool h100 has 16 GPUs on 2 nodes."]
+
+
+def test_a_replay_gets_real_gpus_and_each_slice_as_a_part(cast, workers, backend):
+    record(report_of(slices.SINGLE))
+    submit(cast, {"gpus": 1})
+    backend.settle(workers)
+    entry = next(pool for pool in present_site()["pools"] if pool["name"] == "h100")
+    assert (entry["node"]["gpus"], entry["gpu_sharing"], present_nodes()[1][2]) == (8, True, 8)
+    now = timezone.now()
+    [[job]] = batches_of_jobs(TimeSpan(now - timedelta(hours=1), now))
+    assert job[JOB_COLUMNS.index("gpus")] == 0.14
+
+
+def test_a_slice_in_a_projects_namespace_is_charged_to_it(cast, backend):
+    Scope.objects.filter(name="vision").update(namespace="vision")
+    report = report_of(mixed(g1=4, g2=2, g3=2))
+    report.foreign[MIG_3G] = 1
+    report.foreign_pods.append({"namespace": "vision", "name": "notebook", "requests": {MIG_3G: 1}})
+    record(report)
+    assert cast.owner.used("vision") == 0.43
+    assert [pod["gpus"] for pod in cast.admin.get("unmanaged-pods/")["results"]] == [0.43]
+
+
+def test_a_persons_limit_counts_slices_as_parts(cast, workers, backend):
+    record(report_of(time_sliced(4)))
+    cast.admin.apply(projects=[{"name": "vision", "policy": {"gpus_per_person": 1}}])
+    for _ in range(5):
+        submit(cast, {"gpus": 0.25})
+    backend.settle(workers)
+    assert cast.owner.used("vision") == 1
 
 
 @pytest.mark.cluster
