@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from quotas.models import Pool
 from quotas.platforms.instance_types import INSTANCE_TYPES
 from quotas.platforms.labels import (
+    DRA_NODE_LABELS,
     GKE_ACCELERATOR,
     GKE_METADATA_SERVER,
     INSTANCE_TYPE,
@@ -39,7 +40,7 @@ from quotas.platforms.slice_labels import (
 from quotas.scheduler.resources import Resources
 from quotas.scheduler.slices import NodeSize, gpus_among
 from quotas.specs.cluster_facts import NodeGroup
-from quotas.specs.node_reports import HOSTNAME_LABEL, NodeReport
+from quotas.specs.node_reports import HOSTNAME_LABEL, NodeReport, class_of_resource
 from turnwell.quantities import GIB
 
 # What may tell a candidate's nodes from others that its selector matches. The first still fit nodes that come later.
@@ -71,6 +72,13 @@ class Candidate:
     max_nodes: int | None = None  # what the group's limits allow
     also_selected: list[str] = field(default_factory=list)  # other nodes that the pool would get
     has_slices: bool = False
+    product: str = ""  # of its DRA devices, where no label names it
+
+    @property
+    def title(self) -> str:
+        if self.label in DRA_NODE_LABELS:
+            return self.product or class_of_resource(self.gpu_resource)
+        return self.selector[self.label]
 
     @property
     def sizes(self) -> list[Resources]:
@@ -142,7 +150,8 @@ def _candidate_for(node: NodeReport, groups: Sequence[NodeGroup]) -> Candidate |
     if not label:
         return None
     selector = {key: node.labels[key] for key in (label, *GKE_SLICE_LABELS) if key in node.labels}
-    return Candidate(label, selector | spot_labels(node.labels), resource, None, has_slices=has_slices)
+    product = node.device_classes[class_of_resource(resource)]["product"] if label in DRA_NODE_LABELS else ""
+    return Candidate(label, selector | spot_labels(node.labels), resource, None, has_slices=has_slices, product=product)
 
 
 def _candidates_without_nodes(group: NodeGroup) -> Iterator[Candidate]:

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Mapping
 
+from quotas.platforms.device_classes import gpu_class_of
 from quotas.platforms.instance_types import has_gpus
-from quotas.specs.node_reports import NodeReport
+from quotas.specs.node_reports import HOSTNAME_LABEL, NodeReport, class_of_resource, class_resource
 
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 GKE_ACCELERATOR = "cloud.google.com/gke-accelerator"
@@ -38,6 +39,14 @@ _GPU_PRESENCE_LABELS = (
     "karpenter.k8s.aws/instance-gpu-name",
     "eks.amazonaws.com/instance-gpu-name",
 )
+# Under DRA the model is in the node's devices, and often in no label. These say only that the node has GPUs.
+DRA_NODE_LABELS = (
+    "nvidia.com/gpu.present",
+    "feature.node.kubernetes.io/pci-10de.present",
+    "feature.node.kubernetes.io/amd-gpu",
+    "intel.feature.node.kubernetes.io/gpu",
+    HOSTNAME_LABEL,
+)
 _SPOT_LABELS = {
     KARPENTER_CAPACITY: "spot",
     "eks.amazonaws.com/capacityType": "SPOT",
@@ -52,7 +61,8 @@ SYSTEM_TAINTS = frozenset({*_SYSTEM_ROLES, "CriticalAddonsOnly"})
 def gpu_resource_of(node: NodeReport) -> str:
     """A node that is cut into MIG slices offers 0 whole GPUs, so the most plentiful resource is the one to count."""
     offered = [name for name in sorted(node.offered) if node.offered[name] and GPU_RESOURCE.fullmatch(name)]
-    return max(offered, key=node.offered.__getitem__, default="")
+    device_class = "" if offered else gpu_class_of(node)
+    return class_resource(device_class) if device_class else max(offered, key=node.offered.__getitem__, default="")
 
 
 def has_gpu_hardware(node: NodeReport) -> bool:
@@ -68,7 +78,10 @@ def telling_label(node: NodeReport) -> str:
             return label
     if node.labels.get(INSTANCE_TYPE):
         return INSTANCE_TYPE
-    return "accelerator" if gpu_resource_of(node) and node.labels.get("accelerator") else ""
+    if gpu_resource_of(node) and node.labels.get("accelerator"):
+        return "accelerator"
+    labels = DRA_NODE_LABELS if class_of_resource(gpu_resource_of(node)) else ()
+    return next((label for label in labels if node.labels.get(label, "false") != "false"), "")
 
 
 def spot_labels(labels: Mapping[str, str]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from quotas.platforms.slice_labels import slices_of
 from quotas.scheduler.slices import NodeSize, slices_in
 from quotas.selectors.node_reports import stored_nodes
 from quotas.specs.cluster_facts import NodeGroup
-from quotas.specs.node_reports import HOSTNAME_LABEL
+from quotas.specs.node_reports import HOSTNAME_LABEL, class_of_resource
 from quotas.specs.pools import MAX_NODES
 from tenants.auth.principal import Principal
 from turnwell.quantities import GIB, MIB, format_count, format_cpu, format_memory
@@ -62,10 +62,10 @@ def suggest_pools(principal: Principal) -> list[PoolSuggestion]:
 
 
 def _build_suggestion(name: str, cluster: Cluster, candidate: Candidate) -> PoolSuggestion:
-    pool: dict[str, Any] = {"name": name, "title": candidate.selector[candidate.label], "cluster": cluster.name}
+    pool: dict[str, Any] = {"name": name, "title": candidate.title, "cluster": cluster.name}
     settings = [
         Setting("selector", candidate.selector, " ".join(_selector_reasons(candidate))),
-        Setting("gpu_resource", candidate.gpu_resource or None, ""),
+        _gpu_source(candidate),
         *pool_settings(cluster.platform, cluster.known_facts, candidate.nodes),
     ]
     if candidate.group:
@@ -73,6 +73,16 @@ def _build_suggestion(name: str, cluster: Cluster, candidate: Candidate) -> Pool
     pool |= {setting.name: setting.value for setting in settings if setting.value is not None}
     reasons = {setting.name: setting.reason for setting in settings if setting.reason}
     return PoolSuggestion(pool, len(candidate.nodes) if candidate.exists else 0, candidate.largest, reasons)
+
+
+def _gpu_source(candidate: Candidate) -> Setting:
+    device_class = class_of_resource(candidate.gpu_resource)
+    if not device_class:
+        return Setting("gpu_resource", candidate.gpu_resource or None, "")
+    reason = "The nodes' GPUs come from a DRA driver."
+    if device_class.startswith("mig.") and not candidate.has_slices:
+        reason += " This class mixes MIG profiles, so each slice counts as a whole GPU. Make a class for each profile."
+    return Setting("device_class", device_class, reason)
 
 
 def _selector_reasons(candidate: Candidate) -> Iterator[str]:
@@ -118,10 +128,10 @@ def _autoscaling(candidate: Candidate, group: NodeGroup) -> list[Setting]:
 
 
 def _name_for(candidate: Candidate) -> str:
-    value = candidate.selector[candidate.label]
+    value = candidate.title
     if candidate.label == INSTANCE_TYPE and value in _PLACEHOLDER_TYPES:
         return "gpu" if candidate.gpu_resource else "cpu"
-    name = re.sub(r"(?i)^(nvidia|amd)[-_]|^Standard_", "", value).replace(".", "-")
+    name = re.sub(r"[^A-Za-z0-9_-]+", "-", re.sub(r"(?i)^(nvidia|amd)[-_ ]|^Standard_", "", value)).strip("-")
     if not candidate.gpu_resource:
         name = f"cpu-{name}"
     suffix = "-sliced" if candidate.has_slices and not re.search("-MIG-|-SHARED", name) else ""
