@@ -188,7 +188,7 @@ def _narrow(candidate: Candidate, nodes: Sequence[NodeReport], groups: Sequence[
 
 
 def _key(candidate: Candidate) -> object:
-    return frozenset(candidate.selector.items()), candidate.gpu_resource, candidate.has_slices
+    return frozenset(candidate.selector.items()), candidate.gpu_resource, candidate.has_slices, candidate.product
 
 
 def _specificity(candidate: Candidate) -> tuple[bool, int, bool, str, str, str]:

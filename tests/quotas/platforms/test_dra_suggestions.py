@@ -49,6 +49,15 @@ def test_pools_are_suggested_with_the_class_of_their_gpus(cast, settings):
     assert "Make a class for each profile" in found["mixed"].reasons["device_class"]
 
 
+def test_two_products_under_one_label_get_a_pool_each(cast, settings):
+    small = node_with("a", [device("gpu-0", type="gpu", productName="NVIDIA L4")], PRESENT)
+    found = suggested(cast, settings, small, node_with("b", gpus(8), PRESENT))
+    assert {name: each.pool["selector"][HOSTNAME_LABEL] for name, each in found.items()} == {
+        "L4": "a",
+        "H100-80GB-HBM3": "b",
+    }
+
+
 def test_a_pool_has_its_devices_with_their_memory_and_no_plugin_is_missed(cast, settings):
     settings.LOCAL_BACKEND = False
     labels = PRESENT | {"nvidia.com/gpu.count": "8"}

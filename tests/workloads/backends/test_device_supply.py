@@ -104,6 +104,12 @@ def test_a_change_has_only_its_own_pool_counted_again(monkeypatch):
     assert counted == ["b"]
 
 
+def test_a_fabrics_claim_for_one_of_our_pods_is_not_somebody_elses():
+    digest_of = Watch(None, "own", threading.Event()).claims.digest_of
+    assert digest_of(claim_on("a", "nic-0", pods=["tw-own-llm-1-0-abcde"])) is None
+    assert digest_of(claim_on("a", "nic-0", pods=["tw-another-llm-1-0-abcde"]))
+
+
 ATTRIBUTES = "device.attributes['gpu.nvidia.com']"
 
 

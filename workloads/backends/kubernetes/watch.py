@@ -29,6 +29,7 @@ from workloads.backends.kubernetes.names import (
     DEVICE_CLASSES_PATH,
     INSTALLATION_LABEL,
     RESOURCE_SLICES_PATH,
+    job_name,
 )
 from workloads.backends.kubernetes.nodes import ForeignPod, foreign_pod, node_report, preempts_below, with_foreign_pods
 from workloads.backends.protocol import BackendError, Denied, WatchListener
@@ -38,6 +39,8 @@ SILENCE_SECONDS = 40  # so a connection that is silent for longer is dead
 RETRY_SECONDS = 2
 CONTACT_SECONDS = 10
 NODE_REPORT_SECONDS = 0.5
+# The devices of NVIDIA's ComputeDomains are no GPUs, and are claimed and freed with every gang.
+_WITHOUT_CHANNELS = "spec.driver!=compute-domain.nvidia.com"
 
 logger = logging.getLogger(__name__)
 
@@ -201,9 +204,9 @@ class Watch:
         own_jobs = f"{INSTALLATION_LABEL}={installation}"
         self.jobs = Reflector(self, ALL_JOBS_PATH, self._job_digest, labelSelector=own_jobs)
         self.classes = OptionalReflector(self, DEVICE_CLASSES_PATH, device_class)
-        self.slices = OptionalReflector(self, RESOURCE_SLICES_PATH, resource_slice)
+        self.slices = OptionalReflector(self, RESOURCE_SLICES_PATH, resource_slice, fieldSelector=_WITHOUT_CHANNELS)
         others = f"{INSTALLATION_LABEL}!={installation}"
-        self.claims = OptionalReflector(self, ALL_RESOURCE_CLAIMS_PATH, allocated_claim, labelSelector=others)
+        self.claims = OptionalReflector(self, ALL_RESOURCE_CLAIMS_PATH, self._claim_digest, labelSelector=others)
         self.device_supply = DeviceSupply()
         self.reflectors = (self.nodes, self.pods, self.jobs, self.classes, self.slices, self.claims)
 
@@ -289,6 +292,11 @@ class Watch:
                 self.preempted_below = preempts_below(pod)
                 self.nodes_changed = True
         return AttemptDigest(key, pod["metadata"]["resourceVersion"])
+
+    def _claim_digest(self, item: Json) -> Claim | None:
+        """A fabric's claims for our own pods come from an administrator's template, and so lack our labels."""
+        claim = allocated_claim(item)
+        return None if claim and claim.pod.startswith(job_name(self.installation, "")) else claim
 
     def _job_digest(self, job: Json) -> AttemptDigest | None:
         """A Job's counts only repeat what its pods say. Its start matters, since pods that are refused say nothing."""
