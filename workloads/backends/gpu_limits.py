@@ -8,7 +8,7 @@ from turnwell.quantities import MIB, WHOLE_GPU, as_gpus
 from workloads.backends.plans import AttemptPlan, Program
 
 _TORCH_OPTION = "per_process_memory_fraction"
-_HOOK_SOURCE = (Path(__file__).parent / "launchers" / "turnwell_torch_limit.py").read_text()
+_HOOK_SOURCE = (Path(__file__).parent / "launchers" / "turnwell_gpu_limit.py").read_text()
 # NGC's images name their PyTorch in PYTORCH_VERSION. Prereleases of 2.9 and 2.10 may read PYTORCH_ALLOC_CONF without
 # knowing the option, and would then fail. The hook alone holds those.
 _INSTALL_HOOK = f"""\
@@ -34,7 +34,8 @@ def with_soft_limits(plan: AttemptPlan, gpu_memory: int | None, *, has_shell: bo
         "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
     if "XLA_CLIENT_MEM_FRACTION" not in {*own_names, *plan.pod_settings.env}:  # JAX refuses both names together
-        limits["XLA_PYTHON_CLIENT_MEM_FRACTION"] = part
+        # The empty value hides an image's own, such as AlphaFold's.
+        limits |= {"XLA_PYTHON_CLIENT_MEM_FRACTION": part, "XLA_CLIENT_MEM_FRACTION": ""}
     facts = {"TURNWELL_GPU_PART": part}
     if gpu_memory:
         mebibytes = str(max(1, gpu_memory * plan.gpu_part // WHOLE_GPU // MIB))

@@ -399,7 +399,8 @@ class AttemptReconciler:
         gives_up_on_logs = age > LOG_TIMEOUT or attempt.workload.deleted_at
         if self._save_logs(unreadable_nodes=set(attempt.nodes if gives_up_on_logs else attempt.abandoned_nodes)):
             if self._observe().is_empty:
-                shared_gpus.leave(attempt, self.backend)
+                with suppress(Denied):  # the sweep for leftovers goes on trying
+                    shared_gpus.leave(attempt, self.backend)
                 logs.forget_secrets(attempt)
                 self._update(check_at=None)
                 if attempt.abandoned_nodes:  # Those nodes may take work again.

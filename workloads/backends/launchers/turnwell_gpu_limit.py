@@ -14,10 +14,13 @@ from contextlib import suppress
 from typing import Any
 
 
-class _CudaModuleFinder:
+class _ImportHook:
     """Imports nothing itself. It waits for the program to import torch.cuda, and then for that to set the GPU up."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name == "jaxlib" and os.environ.get("XLA_CLIENT_MEM_FRACTION"):
+            # The program has set its own limit. JAX refuses both names together, and would then use the CPU.
+            os.environ.pop("XLA_PYTHON_CLIENT_MEM_FRACTION", None)
         spec: Any = importlib.machinery.PathFinder.find_spec(name, path) if name == "torch.cuda" else None
         if not spec or not isinstance(spec.loader, importlib.machinery.SourceFileLoader):
             return None
@@ -51,5 +54,5 @@ def _run_next_sitecustomize() -> None:
 
 
 if __name__ == "sitecustomize":
-    sys.meta_path.insert(0, _CudaModuleFinder())
+    sys.meta_path.insert(0, _ImportHook())
     _run_next_sitecustomize()
