@@ -18,11 +18,14 @@ from quotas.scheduler.holds import HoldAccess, HoldRules
 from quotas.scheduler.limits import fits_fixed_bounds, fits_limits
 from quotas.scheduler.move_plan import may_be_moved
 from quotas.scheduler.moves import OffLimits
+from quotas.scheduler.part_admission import PartAdmission, PartPreemption, review_part_nomination
+from quotas.scheduler.part_placement import GpuChoices, choose_gpu
 from quotas.scheduler.placement import find_placement
 from quotas.scheduler.preemption import PreemptionPlanner
 from quotas.scheduler.preemption_rights import is_guaranteed
 from quotas.scheduler.prospects import Prospects
 from quotas.scheduler.resources import Size
+from quotas.scheduler.shared_gpus import SharedGpu
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.turns import first_in_turn_within, has_teammates_waiting, in_turn, may_pass_teammate
@@ -71,7 +74,13 @@ def schedule(pool: PoolState, now: float = 0) -> Decisions:
         # The usual case is one request that fits. It needs no shares, no order and no preemption.
         [request] = pool.queue.values()
         size = pool.shapes.size(request.wanted)
-        if fits_fixed_bounds(pool, request, size) and fits_limits(pool.branches[request.project], size):
+        if size.is_part:
+            place = choose_gpu(GpuChoices(pool, request, size))
+            if place:
+                allocation = pool.start(request, size, (place.node,), now, place.gpu_index)
+                pool.recount_parts()
+                return Decisions({request.id: allocation})
+        elif fits_fixed_bounds(pool, request, size) and fits_limits(pool.branches[request.project], size):
             nodes = find_placement(pool, request, size)
             if nodes:
                 return Decisions({request.id: pool.start(request, size, nodes, now)})
@@ -95,11 +104,13 @@ class _SchedulingCycle:
         self.openings = 0  # counts the preemptions and the holders' starts, which can free room for other requests
         self.has_failed_preemption = False  # in this round
         self.needs_another_round = False
+        self.phase = GUARANTEED_PHASE
 
     def run(self) -> Decisions:
         pool = self.pool
         for _ in range(_MAX_ROUNDS):
             self.review_nominations()
+            pool.recount_parts()
             if pool.waiting_projects:
                 self.hold_rules.clear_cache()
                 update_holds(pool, self.now)
@@ -116,6 +127,7 @@ class _SchedulingCycle:
             self.needs_another_round = False
         else:
             self.review_nominations()  # the last round may have nominated a request whose room is free already
+        pool.recount_parts()
         return self.decisions
 
     def review_nominations(self) -> None:
@@ -129,6 +141,13 @@ class _SchedulingCycle:
         size = nomination.size
         project = pool.branches[request.project]
         pool.drop_nomination(request.id)  # so that the checks below do not count the request twice
+        if size.is_part:
+            can_come_true, place = review_part_nomination(pool, nomination)
+            if place:
+                self.start(request, place.size, (place.node,), nomination.backfilled_holds, place.gpu_index)
+            elif can_come_true:
+                pool.add_nomination(request.id, nomination.nodes, nomination.backfilled_holds, nomination.gpu_index)
+            return
         if not fits_fixed_bounds(pool, request, size) or project.would_pass_limit(size.charge):
             return
         needs = [(pool.nodes[name], size.on_node(nomination.nodes, name)) for name in set(nomination.nodes)]
@@ -149,6 +168,7 @@ class _SchedulingCycle:
         if self.decisions.is_cut_short:
             return
         pool = self.pool
+        self.phase = phase
         queues = {
             project: ProjectQueue(project.queue_bounds.oldest, self.admit_from(project, phase))
             for project in self.prospects.projects_in(phase)
@@ -178,7 +198,7 @@ class _SchedulingCycle:
         for peers, request in in_turn(self.pool, classes):
             # Requests that are alike fare alike, except that some people may pass the project's hold.
             kind = peers, project.hold is not None and may_pass_teammate(self.pool, request, project.hold)
-            if kind in failed or (phase.is_guaranteed and not project.has_guarantee_for(peers.size.charge)):
+            if kind in failed or (phase.is_guaranteed and not project.has_guarantee_for(peers.size.least_charge)):
                 continue
             admitted = self.admit_one_of(peers, request)
             if admitted:
@@ -188,14 +208,14 @@ class _SchedulingCycle:
 
     def admit_one_of(self, peers: EquivalenceClass, first: SchedulingRequest) -> SchedulingRequest | None:
         pool = self.pool
-        if not fits_fixed_bounds(pool, first, peers.size):
+        if not (peers.size.is_part or fits_fixed_bounds(pool, first, peers.size)):
             return None
         if self.try_request(first, peers.size):
             return first
         # The other requests differ only in their time limits. One of them may end before a holder can start.
         if not (pool.holds and len(peers.requests) > 1 and pool.queued_with_time_limit):
             return None
-        if peers.size.per_worker.gpus > pool.nodes.most_gpus:
+        if peers.size.per_worker.gpus > pool.nodes.most_gpus and not peers.size.is_part:
             return None
         windows = {self.hold_rules.backfill_window(hold) for hold in pool.holds.values()} - {inf}
         for window in sorted(windows, reverse=True):
@@ -206,6 +226,8 @@ class _SchedulingCycle:
 
     def try_request(self, request: SchedulingRequest, size: Size) -> bool:
         """Looks for room that is not held, then for held room that the request may use, and last for work to move."""
+        if size.is_part:
+            return self.try_part(request, size)
         pool = self.pool
         is_within_limits = fits_limits(pool.branches[request.project], size)
         if not pool.holds:
@@ -223,13 +245,27 @@ class _SchedulingCycle:
         if last_resort:
             # Before guaranteed work takes the room of a firm hold, it preempts that hold's backfill or other borrowers.
             closed = barred | last_resort
-            backfill = frozenset() if request.often_preempted else self.holders_own_backfill(last_resort)
+            backfill = frozenset() if request.often_preempted else self.hold_rules.own_backfill(last_resort)
             if self.try_start_or_preempt(request, size, is_within_limits, closed, backfill):
                 return True
             min_runtime = pool.rules.min_runtime
             if min_runtime and PreemptionPlanner(pool, self.now + min_runtime).plan(request, size, closed, backfill):
                 return False  # it waits until `min_runtime` has stopped protecting those victims
         return self.try_start_or_preempt(request, size, is_within_limits, barred) or self.try_moves(request, size)
+
+    def try_part(self, request: SchedulingRequest, size: Size) -> bool:
+        admission = PartAdmission(
+            self.planner, self.hold_rules, request, size, only_guaranteed=self.phase.is_guaranteed
+        )
+        decision = admission.decide()
+        if isinstance(decision, PartPreemption):
+            self.preempt_and_nominate(decision.result, request, decision.size)
+        elif decision:
+            self.start(request, decision.size, (decision.node,), gpu_index=decision.gpu_index)
+        else:
+            self.has_failed_preemption |= not request.guest
+            return admission.may_open and not admission.is_waiting_for_victims and self.try_moves(request, size)
+        return True
 
     def try_moves(self, request: SchedulingRequest, size: Size) -> bool:
         if not is_guaranteed(self.pool, request, size):
@@ -257,14 +293,6 @@ class _SchedulingCycle:
                 to_preemptor.add(holder_id)
         return OffLimits(frozenset(to_preemptor), frozenset(to_moved_work))
 
-    def holders_own_backfill(self, holder_ids: frozenset[int]) -> frozenset[int]:
-        """The work that backfills these holds and belongs to the holder's own project."""
-        backfill: set[int] = set()
-        for holder_id in holder_ids:
-            hold = self.pool.holds[holder_id]
-            backfill |= hold.backfilled & self.pool.branches[hold.request.project].preemptible.keys()
-        return frozenset(backfill)
-
     def try_start_or_preempt(
         self,
         request: SchedulingRequest,
@@ -290,7 +318,12 @@ class _SchedulingCycle:
         return True
 
     def start(
-        self, request: SchedulingRequest, size: Size, nodes: tuple[str, ...], only_holds: Container[int] | None = None
+        self,
+        request: SchedulingRequest,
+        size: Size,
+        nodes: tuple[str, ...],
+        only_holds: Container[int] | None = None,
+        gpu_index: int | None = None,
     ) -> None:
         """A nominated request owes nothing to a hold that came after its nomination, so it backfills `only_holds`."""
         pool = self.pool
@@ -304,11 +337,13 @@ class _SchedulingCycle:
         # whom a request that found no victims earlier in this round may now preempt.
         if request.id in pool.holds or self.has_failed_preemption or self.prospects.has_counted_borrowers:
             self.needs_another_round = True
-        if request.id in pool.holds:
+        opens_gpu = size.is_part and size.gpus > 0  # which parts that were passed over may join
+        self.needs_another_round |= opens_gpu
+        if request.id in pool.holds or opens_gpu:
             self.openings += 1
         person = request.project, request.person
         self.last_started_before.setdefault(person, pool.last_started.get(person, -inf))
-        self.decisions.starts[request.id] = pool.start(request, size, nodes, self.now)
+        self.decisions.starts[request.id] = pool.start(request, size, nodes, self.now, gpu_index)
         rules.clear_cache()
 
     def preempt_and_nominate(self, result: PreemptionResult, request: SchedulingRequest, size: Size) -> None:
@@ -324,7 +359,7 @@ class _SchedulingCycle:
             cause = _cause_of(victim, result, request, is_owed=is_owed)
             self.decisions.stops[victim_id] = Preemption(request.id, cause, load=project.load if project else 0)
             pool.stop(victim, self.now)
-        pool.add_nomination(request.id, result.nodes, backfilled_holds)
+        pool.add_nomination(request.id, result.nodes, backfilled_holds, result.gpu_index)
         self.keep_room_for_victims(result)
         self.nomination_count += 1
         self.openings += 1
@@ -352,11 +387,17 @@ class _SchedulingCycle:
     def keep_room_for_victims(self, result: PreemptionResult) -> None:
         """For the work that the plan moves, and then for uncharged victims that fit elsewhere."""
         pool = self.pool
-        for victim_id, nodes in result.destinations.items():
-            if victim_id in pool.running:
-                pool.add_destination(pool.running[victim_id], nodes)
+        new_indexes: dict[SharedGpu | None, int | None] = {None: None}  # the sharers of a GPU move to one GPU
+        for victim in result.victims:
+            nodes = result.destinations.get(victim.request.id)
+            if not nodes:
+                continue
+            if victim.gpu not in new_indexes:
+                new_indexes[victim.gpu] = pool.shared_gpus.index_for(victim.request.project, nodes[0])
+            if victim.request.id in pool.running:
+                pool.add_destination(victim, nodes, new_indexes[victim.gpu])
             else:
-                pool.add_nomination(victim_id, nodes)
+                pool.add_nomination(victim.request.id, nodes, (), new_indexes[victim.gpu])
         for victim in result.victims:
             stop = self.decisions.stops.get(victim.request.id)
             if not stop or stop.cause is not PreemptionCause.UNCHARGED or not may_be_moved(pool, victim, self.now):

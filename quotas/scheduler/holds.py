@@ -9,6 +9,7 @@ from typing import NamedTuple
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.preemption_rights import is_guaranteed
 from quotas.scheduler.resources import Resources, Size
+from quotas.scheduler.shared_gpus import Departures, SharedGpu, relief_from
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.turns import may_pass_teammate
@@ -76,6 +77,24 @@ class HoldRules:
             return HoldAccess.BACKFILL
         return HoldAccess.BARRED
 
+    def access_to_gpu(self, hold: Hold, gpu: SharedGpu, request: SchedulingRequest, joining: Size) -> HoldAccess:
+        """For a part that would join a GPU on a held node.
+
+        A firm hold yields only while a sharer from before is left. Parts could otherwise keep the GPU shared for ever.
+        """
+        access = self.access(hold, request, joining)
+        if access is HoldAccess.LAST_RESORT and all(one.started_at >= self._firm_at(hold) for one in gpu.staying):
+            return HoldAccess.BARRED
+        return access
+
+    def own_backfill(self, holder_ids: Iterable[int]) -> frozenset[int]:
+        """The work that backfills these holds and belongs to the holder's own project."""
+        backfill: set[int] = set()
+        for holder_id in holder_ids:
+            hold = self.pool.holds[holder_id]
+            backfill |= hold.backfilled & self.pool.branches[hold.request.project].preemptible.keys()
+        return frozenset(backfill)
+
     def yields_to_guarantee(self, hold: Hold, request: SchedulingRequest, size: Size) -> bool:
         """Whether the holder would borrow, while the request is another project's guaranteed work."""
         holder = hold.request
@@ -117,7 +136,7 @@ class HoldRules:
     def holds_on_quota(self, request: SchedulingRequest, size: Size) -> list[Hold]:
         """The holds whose part of a limit, a guarantee or a share the request would take."""
         project = self.pool.branches[request.project]
-        if not size.charge or (request.preemptible and not project.limits and not project.hold):
+        if not size.is_charged or (request.preemptible and not project.limits and not project.hold):
             return []
         return [hold for hold in self.pool.holds.values() if self._takes_held_quota(hold, request, size)]
 
@@ -146,7 +165,8 @@ class HoldRules:
         if holder.project == request.project:
             pool.update_shares()
             both_need_guarantee = not request.preemptible and not holder.preemptible
-            if both_need_guarantee and project.unpreemptible + together > project.guaranteed:
+            # A part that adds no load may still be the first on its GPU that cannot be preempted.
+            if both_need_guarantee and project.unpreemptible + together + (not size.charge) > project.guaranteed:
                 return True
             if self._is_firm(hold) and hold.size.charge <= project.share < project.load + together:
                 return True
@@ -169,23 +189,26 @@ class HoldRules:
     def _has_quota_but_for_backfill(self, hold: Hold) -> bool:
         for excess, counts_against in self._quota_shortfalls(hold):
             backfill = filter(counts_against, running_backfill(self.pool, hold))
-            if excess > sum(allocation.size.charge for allocation in backfill):
+            if excess > relief_from(backfill):
                 return False
         return True
 
     def _is_firm(self, hold: Hold) -> bool:
-        return self.now - hold.request.since >= FIRM_AFTER * self.pool.rules.hold_after
+        return self.now >= self._firm_at(hold)
+
+    def _firm_at(self, hold: Hold) -> float:
+        return hold.request.since + FIRM_AFTER * self.pool.rules.hold_after
 
     def _is_within_share(self, request: SchedulingRequest, size: Size) -> bool:
         self.pool.update_shares()
         project = self.pool.branches[request.project]
-        return size.charge > 0 and not request.guest and project.load + size.charge <= project.share
+        return size.is_charged and not request.guest and project.load + size.charge <= project.share
 
     def _load_with_holder(self, hold: Hold) -> int:
         """The load of the holder's project once the holder has started, and its backfill has gone."""
         project = self.pool.branches[hold.request.project]
-        backfill = sum([project.preemptible[key].size.charge for key in hold.backfilled if key in project.preemptible])
-        return project.load - backfill + hold.size.charge
+        backfill = [project.preemptible[key] for key in hold.backfilled if key in project.preemptible]
+        return project.load - (relief_from(backfill) if backfill else 0) + hold.size.charge
 
     def _quota_shortfalls(self, hold: Hold) -> list[_QuotaShortfall]:
         branches = self.pool.branches
@@ -211,8 +234,9 @@ class HoldRules:
     def _quota_clears_at(self, hold: Hold, shortfall: _QuotaShortfall) -> float:
         excess = shortfall.excess
         in_the_way = filter(shortfall.counts_against, self.pool.running.values())
+        departures = Departures()
         for ends_at, allocation in _by_end_time(in_the_way, hold.backfilled):
-            excess -= allocation.size.charge
+            excess -= departures.freed_by(allocation).charge
             if excess <= 0:
                 return ends_at
         return inf
@@ -232,9 +256,10 @@ def running_backfill(pool: PoolState, hold: Hold) -> list[Allocation]:
 def room_without_backfill(node: NodeState, backfill: Collection[int]) -> Resources:
     room = node.free_later
     if backfill:
+        departures = Departures()
         for key, allocation in node.allocations.items():
             if key in backfill and not allocation.stopping:
-                room += allocation.size.on_node(allocation.nodes, node.name)
+                room += departures.freed_by(allocation).on_node(allocation.nodes, node.name)
     return room
 
 
@@ -243,8 +268,9 @@ def node_clears_at(node: NodeState, needed: Resources, backfill: Collection[int]
     room = node.free_later
     if needed.fits_in(room):
         return -inf
+    departures = Departures()
     for ends_at, allocation in _by_end_time(node.allocations.values(), backfill):
-        room += allocation.size.on_node(allocation.nodes, node.name)
+        room += departures.freed_by(allocation).on_node(allocation.nodes, node.name)
         if needed.fits_in(room):
             return ends_at
     return inf

@@ -7,11 +7,12 @@ from quotas.scheduler.extras import DISK, amount_of, extras_fit, format_extra, i
 from quotas.scheduler.gpu_limits import lack_of_gpu_memory
 from quotas.scheduler.pinned_work import is_pinned
 from quotas.scheduler.resources import Resources, Size
+from quotas.scheduler.shared_gpus import Charges
 from quotas.scheduler.slice_sizing import SlicedShapes
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import SchedulingRequest
-from turnwell.quantities import format_count, format_cpu, format_memory_rounded
+from turnwell.quantities import as_gpus, format_count, format_cpu, format_memory_rounded
 
 MUST_FIT_GUARANTEE = "Work that cannot be preempted must fit the guarantee."
 MUST_STRAND_NO_GPU = "Work without GPUs that cannot be preempted may take only the CPU and memory that no GPU needs."
@@ -38,6 +39,20 @@ def fits_fixed_bounds(pool: PoolState, request: SchedulingRequest, size: Size) -
     if request.preemptible:
         return True
     return all(branch.unpreemptible + size.charge <= branch.guaranteed for branch in project.chain)
+
+
+def fits_quota_as_sharer(project: QuotaTreeNode, request: SchedulingRequest, added: Charges) -> bool:
+    """A part that adds nothing starts at a limit, but not beyond one, where a stream of parts could stay for ever."""
+    if any(max(branch.used + added.used, branch.load + added.load) > limit for branch, limit in project.limits):
+        return False
+    return fits_guarantee_as_sharer(project, request, added)
+
+
+def fits_guarantee_as_sharer(project: QuotaTreeNode, request: SchedulingRequest, added: Charges) -> bool:
+    """A shared GPU must fit the guarantee if any of its sharers cannot be preempted."""
+    if request.preemptible:
+        return True
+    return all(branch.unpreemptible + added.unpreemptible <= branch.guaranteed for branch in project.chain)
 
 
 def over_quota_reason(pool: PoolState, request: SchedulingRequest, size: Size) -> str | None:
@@ -76,6 +91,7 @@ def unschedulable_reason(pool: PoolState, request: SchedulingRequest) -> Unsched
     size = pool.shapes.size(request.wanted)
     return (
         _unschedulable_by_slices(pool, request)
+        or _unschedulable_as_part(pool, size)
         or _unschedulable_by_size(pool, size)
         or _unschedulable_by_gpu_memory(pool, request)
         or unschedulable_by_quota(pool, project, request, size)
@@ -117,6 +133,20 @@ def _unschedulable_by_slices(pool: PoolState, request: SchedulingRequest) -> Uns
 def _unschedulable_by_gpu_memory(pool: PoolState, request: SchedulingRequest) -> Unschedulable | None:
     reason = lack_of_gpu_memory(pool, request.wanted)
     return Unschedulable("resources.gpu_memory", reason) if reason else None
+
+
+def _unschedulable_as_part(pool: PoolState, size: Size) -> Unschedulable | None:
+    if not size.is_part or (pool.shapes.sizes and not pool.shapes.has_gpus):
+        return None
+    if not pool.rules.gpu_sharing:
+        return Unschedulable(
+            "resources.gpus",
+            f"Pool {pool.name} does not share GPUs, so it cannot give {as_gpus(size.gpu_part)} of one. Ask for 1, or "
+            "ask an administrator to turn on gpu_sharing.",
+        )
+    if size.workers > 1 or size.launcher:
+        return Unschedulable("workers", "A part of a GPU is for one worker. Use one worker, or ask for whole GPUs.")
+    return None
 
 
 def _unschedulable_by_size(pool: PoolState, size: Size) -> Unschedulable | None:

@@ -86,7 +86,7 @@ class MoveIndex:
         for key, allocation in node.allocations.items():
             if allocation.stopping or not allocation.request.preemptible:
                 continue
-            per_worker, workers, charge, _ = allocation.size
+            per_worker, workers, charge, _, _ = allocation.size
             units = per_worker.gpus if pool.shapes.has_gpus else charge
             if workers > 1:
                 units *= allocation.nodes.count(node.name)

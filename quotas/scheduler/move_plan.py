@@ -7,6 +7,7 @@ from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.preemption_plan import PreemptionPlan
 from quotas.scheduler.preemption_rights import PreemptionRights
 from quotas.scheduler.resources import NOTHING, Resources, Size
+from quotas.scheduler.shared_gpus import SharedGpu
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import Allocation, SchedulingRequest
 
@@ -34,6 +35,10 @@ def members_of(request: SchedulingRequest, size: Size) -> list[Member]:
 
 def may_be_moved(pool: PoolState, allocation: Allocation, now: float) -> bool:
     """Work whose project is beyond a limit or its cap on uncharged work could not start again, so it is not moved."""
+    if allocation.sharers:  # they move only all together, so that they touch no more GPUs than before
+        return allocation.size.gpus > 0 and all(may_be_moved(pool, sharer, now) for sharer in allocation.sharers)
+    if allocation.gpu and not pool.rules.gpu_sharing:
+        return False
     project = pool.branches.get(allocation.request.project)
     if not project or not allocation.request.preemptible:
         return False
@@ -81,7 +86,7 @@ class MovePlan(PreemptionPlan):
         self._count_freed(allocation, sign)
 
     def rank_candidates(self, allocations: Iterable[Allocation]) -> list[tuple[float, Allocation]]:
-        return super().rank_candidates(work for work in allocations if work.request.id not in self.moved)
+        return super().rank_candidates(work for work in self.units(allocations) if work.request.id not in self.moved)
 
     def apply(self, clearing: Clearing) -> None:
         for allocation in clearing.stops:
@@ -106,6 +111,12 @@ class MovePlan(PreemptionPlan):
             if not immovable:
                 return Clearing((sum(work.size.charge for work in moves), sum(map(self.cost, chosen))), stops, moves)
             del candidates[immovable[-1].request.id]
+
+    def _units_of(self, gpu: SharedGpu) -> list[Allocation]:
+        """All of a GPU's sharers if they can be moved, and otherwise those that can be stopped."""
+        staying = gpu.staying
+        together = self._as_unit(staying) if staying else None
+        return [together] if together and may_be_moved(self.pool, together, self.now) else super()._units_of(gpu)
 
     def _first_that_suffice(
         self, node: NodeState, needed: Resources, candidates: Iterable[Allocation]

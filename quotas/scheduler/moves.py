@@ -101,8 +101,8 @@ class MoveSearch:
         for work in stoppable:
             plan.try_add_victim(work)
         members = members_of(self.request, self.size)
-        for key, work in sorted(pool.running.items()):
-            if work.stopping or key in plan.victims or not may_be_moved(pool, work, plan.now):
+        for work in sorted(plan.units(pool.running.values()), key=lambda work: work.request.id):
+            if work.stopping or work.request.id in plan.victims or not may_be_moved(pool, work, plan.now):
                 continue
             hosts = pool.nodes.hosting([work])
             could_stay = len(hosts) == len(set(work.nodes)) and all(self._is_open(node, work.request) for node in hosts)
@@ -184,7 +184,7 @@ class MoveSearch:
         for node in self.index.ranking(member.needs, below, self.stuck_shapes):
             if (node, member.needs) in exhausted or not self._is_open(node, member.request):
                 continue
-            movable = [work for work in node.allocations.values() if self._may_move(work, below)]
+            movable = [work for work in self.plan.units(node.allocations.values()) if self._may_move(work, below)]
             clearing = self.plan.find_clearing(node, member.needs, movable)
             if not clearing:
                 exhausted.add((node, member.needs))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from quotas.scheduler.resources import NOTHING, Resources
+from quotas.scheduler.shared_gpus import SharedGpu
 from quotas.scheduler.work import NEW_NODE, Allocation, Hold, SchedulingRequest
 
 _IndexKey = tuple[int, int, int, int]  # a node's GPUs, CPU and memory, and then its number
@@ -29,6 +30,7 @@ class NodeState:
     room: Resources = field(init=False)  # what new work may take: the lesser of `free` and `free_later`
     pinned: Resources = field(default=NOTHING, init=False)  # by uncharged work that cannot be preempted
     allocations: dict[int, Allocation] = field(default_factory=dict, init=False, repr=False)
+    shared_gpus: dict[SharedGpu, None] = field(default_factory=dict, init=False, repr=False)  # a set with an order
     hold: Hold | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:

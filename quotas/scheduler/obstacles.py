@@ -8,6 +8,7 @@ from typing import NamedTuple
 from quotas.scheduler.holds import HoldAccess, HoldRules
 from quotas.scheduler.limits import fits_fixed_bounds, over_quota_reason
 from quotas.scheduler.nodes import NodeState
+from quotas.scheduler.part_placement import GpuChoices, choose_gpu
 from quotas.scheduler.placement import find_placement
 from quotas.scheduler.resources import NOTHING, Resources, Size
 from quotas.scheduler.state import PoolState
@@ -32,6 +33,8 @@ class Obstacle(NamedTuple):
     cause: ObstacleCause
     sentence: str
 
+
+_ONE_GPU = Size(Resources(gpus=1), workers=1, charge=1)
 
 # What can keep work in its place, from the most lasting on.
 _PROTECTIONS = ObstacleCause.NOT_PREEMPTIBLE, ObstacleCause.MIN_RUNTIME, ObstacleCause.MOVED_LATELY
@@ -73,6 +76,8 @@ class ObstacleFinder:
             return None
         if is_nominated:
             return self._describe(ObstacleCause.VICTIMS_STOPPING)
+        if size.is_part and choose_gpu(GpuChoices(pool, request, size)):
+            return None
         if project.would_pass_limit(size.charge) or not fits_fixed_bounds(pool, request, size):
             return Obstacle(ObstacleCause.QUOTA, over_quota_reason(pool, request, size) or "")
         rules = self.hold_rules
@@ -117,6 +122,10 @@ class ObstacleFinder:
             cause = self._protection_of(allocation)
             if cause:
                 _add_members(taken[cause], allocation.size, allocation.nodes)
+        for gpu in self.pool.shared_gpus.values():  # the most lasting protection of any sharer covers the GPU
+            causes = set(map(self._protection_of, gpu.sharers.values()))
+            for cause in [cause for cause in _PROTECTIONS if cause in causes][:1]:
+                _add_members(taken[cause], _ONE_GPU, (gpu.node,))
         return taken
 
     @cached_property
@@ -127,6 +136,9 @@ class ObstacleFinder:
         for allocation in self.pool.running.values():
             if allocation.moves_to:
                 _add_members(kept, allocation.size, allocation.moves_to)
+        for gpu in self.pool.shared_gpus.values():
+            if gpu.later.gpus and not gpu.staying:
+                _add_members(kept, _ONE_GPU, (gpu.node,))
         return kept
 
     @cached_property
@@ -154,7 +166,8 @@ class ObstacleFinder:
 
 
 def _add_members(taken: dict[str, Resources], size: Size, nodes: tuple[str, ...]) -> None:
-    for name, resources in size.members(nodes):
+    """A part's GPU is left out."""
+    for name, resources in (size.joining() if size.is_part else size).members(nodes):
         taken[name] = taken.get(name, NOTHING) + resources
 
 

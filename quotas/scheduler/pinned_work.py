@@ -10,7 +10,7 @@ from quotas.scheduler.work import SchedulingRequest
 
 
 def is_pinned(request: SchedulingRequest, size: Size) -> bool:
-    return not size.charge and not request.preemptible
+    return not request.preemptible and not size.is_charged
 
 
 def needs_spare_room(pool: PoolState, request: SchedulingRequest, size: Size) -> bool:

@@ -77,7 +77,7 @@ def _place_workers(
     open_holds: Collection[int],
     launcher_host: NodeState | None = None,
 ) -> tuple[str, ...] | None:
-    per_worker, workers, _, launcher = size
+    per_worker, workers, _, launcher, _ = size
     unheld_slots: list[str] = []
     held_slots: dict[NodeState, int] = {}
     # In a pool with a topology, a gang chooses among all the room that there is.

@@ -9,8 +9,9 @@ from quotas.scheduler.move_candidates import MoveIndex
 from quotas.scheduler.moves import MoveSearch, OffLimits
 from quotas.scheduler.preemption_candidates import CandidateIndex
 from quotas.scheduler.preemption_plan import PreemptionPlan
-from quotas.scheduler.preemption_rights import widening_rights, widest_rights
+from quotas.scheduler.preemption_rights import PreemptionRights, widening_rights, widest_rights
 from quotas.scheduler.resources import Size
+from quotas.scheduler.shared_victims import with_single_sharers
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.victims import PreemptionResult, VictimSearch
 from quotas.scheduler.work import SchedulingRequest
@@ -27,12 +28,18 @@ class PreemptionPlanner:
         self._failed_searches: set[Hashable] = set()
 
     def plan(
-        self, request: SchedulingRequest, size: Size, closed_holds: frozenset[int], backfill: frozenset[int]
+        self,
+        request: SchedulingRequest,
+        size: Size,
+        closed_holds: frozenset[int],
+        backfill: frozenset[int],
+        *,
+        spares_own_work: bool = False,
     ) -> PreemptionResult | None:
         """Finds victims and nodes for the whole request, without changing the pool.
 
         The request may not have the nodes of `closed_holds`. It may preempt `backfill`, and that of its own hold,
-        whatever their quota.
+        whatever their quota. With `spares_own_work`, its priority gives it no rights.
         """
         pool = self.pool
         project = pool.branches[request.project]
@@ -42,6 +49,8 @@ class PreemptionPlanner:
         is_guaranteed = project.has_guarantee_for(size.charge)
         is_at_limit = project.would_pass_limit(size.charge)
         for rights in widening_rights(pool, request, size, backfill):
+            if spares_own_work and rights.unprotected > backfill:
+                break
             # With no work of its own to preempt and no room about to come free, the request depends on borrowers.
             if not (rights.unprotected or pool.nodes.are_freeing):
                 if not (rights.reaches or rights.takes_uncharged or project.limits):
@@ -66,7 +75,7 @@ class PreemptionPlanner:
             else:
                 result = VictimSearch(plan, self.candidates, closed_holds).run()
             if result:
-                return replace(result, backfill=backfill)
+                return self._completed(result, request, size, rights, backfill)
             self._failed_searches.add(search_key)
         return None
 
@@ -87,9 +96,21 @@ class PreemptionPlanner:
         else:
             result = MoveSearch(self.move_index, request, size, rights, holds).run()
         if result:
-            return replace(result, backfill=backfill)
+            return self._completed(result, request, size, rights, backfill)
         self._failed_searches.add(search_key)
         return None
+
+    def _completed(
+        self,
+        result: PreemptionResult,
+        request: SchedulingRequest,
+        size: Size,
+        rights: PreemptionRights,
+        backfill: frozenset[int],
+    ) -> PreemptionResult:
+        if any(victim.sharers for victim in result.victims):
+            result = with_single_sharers(PreemptionPlan(self.pool, self.now, request, size, rights), result)
+        return replace(result, backfill=backfill)
 
     def record(self, result: PreemptionResult) -> None:
         """Victims can free more than their preemptor takes, so a search that has failed may now succeed."""

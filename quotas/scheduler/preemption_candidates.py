@@ -12,6 +12,7 @@ from quotas.scheduler.resources import Resources, Size
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import Allocation
+from turnwell.quantities import WHOLE_GPU
 
 # These two are plain tuples, since a cycle on a large pool makes tens of thousands of them.
 _GpusByNode = dict[str, tuple[int, float]]  # the GPUs of a node's candidates, and the latest start among those
@@ -133,7 +134,10 @@ class CandidateIndex:
             if node:
                 missing = needed - node.free_later.gpus
                 if missing <= gpus:
-                    yield max(missing, 0) * (restarted_at - latest_start), node.number, node
+                    cost = max(missing, 0) * (restarted_at - latest_start)
+                    if node.shared_gpus:  # a GPU costs only as much as its sharers have of it
+                        cost *= min(gpu.later.gpus or WHOLE_GPU for gpu in node.shared_gpus) / WHOLE_GPU
+                    yield cost, node.number, node
 
     @cached_property
     def _uncharged_by_node(self) -> _GpusByNode:

@@ -1,7 +1,7 @@
 """A preemption that is being planned: its victims so far, what they cost and what they free. The pool is not touched.
 
 A branch's *floor* is its guarantee or its share, depending on the preemptor's rights. A victim may be preempted only
-while its branches are above their floors.
+while its branches are above their floors. Sharers of one GPU are one victim, since they free it only together.
 """
 
 from collections.abc import Callable, Hashable, Iterable
@@ -12,9 +12,11 @@ from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.pinned_work import needs_spare_room, spare_room
 from quotas.scheduler.preemption_rights import PreemptionRights
 from quotas.scheduler.resources import NOTHING, Resources, Size
+from quotas.scheduler.shared_gpus import SharedGpu, as_one_allocation
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import Allocation, SchedulingRequest
+from turnwell.quantities import WHOLE_GPU
 
 RESTART_COST_SECONDS = 300  # what any preemption is taken to cost, on top of the time that the attempt has run
 _UNCHARGED_WEIGHT = 0.1  # stands in for the charge of work that is charged nothing
@@ -30,10 +32,25 @@ class VictimSet(NamedTuple):
     victims: list[Allocation]
 
 
+def lost_work(allocation: Allocation, now: float) -> float:
+    """Charge times running time, as if no checkpoint was saved. A sharer counts for its part."""
+    if allocation.sharers:
+        return sum([lost_work(sharer, now) for sharer in allocation.sharers])
+    charge = allocation.size.weight / WHOLE_GPU if allocation.gpu else allocation.size.charge
+    return (charge or _UNCHARGED_WEIGHT) * (now - allocation.started_at + RESTART_COST_SECONDS)
+
+
 class PreemptionPlan:
     def __init__(
-        self, pool: PoolState, now: float, request: SchedulingRequest, size: Size, rights: PreemptionRights
+        self,
+        pool: PoolState,
+        now: float,
+        request: SchedulingRequest,
+        size: Size,
+        rights: PreemptionRights,
+        joined: SharedGpu | None = None,
     ) -> None:
+        """`joined` is the GPU that the preemptor joins, if it does. Its sharers are victims one by one."""
         self.pool = pool
         self.now = now
         self.request = request
@@ -43,6 +60,8 @@ class PreemptionPlan:
         self.was_blocked_by_floor = False  # then another choice of victims might have done better
         self._freed: dict[str, Resources] = {}  # by node
         self._needs_spare_room = needs_spare_room(pool, request, size)
+        self._joined = joined
+        self._units: dict[SharedGpu, list[Allocation]] = {}
         self._floors_by_project: dict[int, _Floors | None] = {}
         # For every branch, a stack with an item for each victim: the charge lost so far, and that of the last to stop.
         self._losses: dict[QuotaTreeNode, list[tuple[int, int]]] = {}
@@ -55,12 +74,29 @@ class PreemptionPlan:
         self._last_to_stop: Callable[[int, int], int] = min if self.must_hold_in_any_order else max
         # By how much the preemptor would take a branch over its tightest bound, with the victims so far gone.
         self.excess: dict[QuotaTreeNode, int] = {}
-        if size.charge:
+        if size.is_charged:
             for branch, bound in (*project.limits, *rights.load_caps):
                 self.excess[branch] = max(self.excess.get(branch, -bound), branch.load + size.charge - bound)
 
     def is_within_bounds(self) -> bool:
         return all(excess <= 0 for excess in self.excess.values())
+
+    def is_within_growth(self) -> bool:
+        own_victims = [victim for victim in self.victims.values() if victim.request.project == self.request.project]
+        return self.size.charge - sum([victim.size.charge for victim in own_victims]) <= self.rights.max_growth
+
+    def units(self, allocations: Iterable[Allocation]) -> Iterable[Allocation]:
+        """The allocations as the plan takes them: for each shared GPU among them, one that stands for its sharers."""
+        if not self.pool.shared_gpus:
+            return allocations
+        units = {}
+        for allocation in allocations:
+            gpu = allocation.gpu
+            if gpu and gpu not in self._units:
+                self._units[gpu] = self._units_of(gpu)
+            for unit in self._units[gpu] if gpu else (allocation,):
+                units[unit.request.id] = unit
+        return units.values()
 
     def room_on(self, node: NodeState) -> Resources:
         freed = self._freed.get(node.name)
@@ -72,9 +108,8 @@ class PreemptionPlan:
         return [running[key] for key in self.rights.unprotected if key in running]
 
     def cost(self, allocation: Allocation) -> float:
-        """Charge times running time, as if no checkpoint was saved. Work within its share costs more than any other."""
-        lost_seconds = self.now - allocation.started_at + RESTART_COST_SECONDS
-        cost = (allocation.size.charge or _UNCHARGED_WEIGHT) * lost_seconds
+        """The work that is lost. Work within its share costs more than any other."""
+        cost = lost_work(allocation, self.now)
         for branch, _ in self._floors(allocation) or ():
             if branch.load <= branch.share:
                 return cost + _WITHIN_SHARE_PENALTY
@@ -87,7 +122,7 @@ class PreemptionPlan:
         """Those of the allocations that could become victims. Of two that cost the same, the newer comes first."""
         ranked = [
             (self.cost(allocation), -allocation.request.id, allocation)
-            for allocation in allocations
+            for allocation in self.units(allocations)
             if allocation.request.id not in self.victims and self._floors(allocation) is not None
         ]
         ranked.sort()
@@ -187,6 +222,17 @@ class PreemptionPlan:
         extend(0, 0, [])
         return VictimSet(best_cost, best_victims) if best_victims else None
 
+    def _units_of(self, gpu: SharedGpu) -> list[Allocation]:
+        stoppable = [sharer for sharer in gpu.sharers.values() if self._floors(sharer) is not None]
+        if gpu is self._joined:
+            return [as_one_allocation([sharer], frees_gpu=False) for sharer in stoppable]
+        return [self._as_unit(stoppable)] if stoppable else []
+
+    def _as_unit(self, sharers: list[Allocation]) -> Allocation:
+        """The first decides on the floors of all, so it must be a protected one if there is any."""
+        unprotected = self.rights.unprotected
+        return as_one_allocation(sorted(sharers, key=lambda one: (one.request.id in unprotected, one.request.id)))
+
     def _count_freed(self, allocation: Allocation, sign: int) -> None:
         for name, taken in allocation.size.members(allocation.nodes):
             self._freed[name] = self._freed.get(name, NOTHING) + taken * sign
@@ -198,7 +244,7 @@ class PreemptionPlan:
             return None
         if self.now - allocation.started_at < self.pool.rules.min_runtime:
             return None
-        if request.id in self.rights.unprotected or (self.rights.takes_uncharged and not allocation.size.charge):
+        if request.id in self.rights.unprotected or (self.rights.takes_uncharged and not allocation.size.is_charged):
             return ()
         if request.project not in self._floors_by_project:
             self._floors_by_project[request.project] = self._project_floors(request.project)

@@ -6,6 +6,7 @@ from math import inf
 from typing import NamedTuple
 
 from quotas.scheduler.resources import Size
+from quotas.scheduler.shared_gpus import relief_from
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import SchedulingRequest
@@ -42,7 +43,7 @@ def widening_rights(
     At every stage, guaranteed work may also preempt work that is charged nothing.
     """
     project = pool.branches[request.project]
-    stages = _reach_stages(pool, project, size.charge) if size.charge else []
+    stages = _reach_stages(pool, project, size.charge) if size.is_charged else []
     lower_priority = _lower_priority_work(project, request, size)
     takes_uncharged = bool(pool.uncharged_work) and is_guaranteed(pool, request, size)
     if not (backfill or stages or lower_priority or takes_uncharged):
@@ -62,8 +63,8 @@ def widening_rights(
         yield PreemptionRights((), unprotected, max_growth=max_growth, takes_uncharged=takes_uncharged)
         if stages:
             yield PreemptionRights(stages[-1], unprotected, max_growth=max_growth, takes_uncharged=takes_uncharged)
-    own_relief = sum(project.preemptible[key].size.charge for key in unprotected & project.preemptible.keys())
-    if request.often_preempted or not (size.charge and own_relief):
+    own_relief = relief_from(project.preemptible[key] for key in unprotected & project.preemptible.keys())
+    if request.often_preempted or not (size.is_charged and own_relief):
         return
     earned_stages = _reach_stages(pool, project, size.charge - own_relief)
     if earned_stages and earned_stages[-1:] != stages[-1:]:
@@ -82,14 +83,14 @@ def widest_rights(
 
 def is_guaranteed(pool: PoolState, request: SchedulingRequest, size: Size) -> bool:
     """Whether the request has its project's guarantee behind it."""
-    return size.charge > 0 and not request.guest and pool.branches[request.project].has_guarantee_for(size.charge)
+    return size.is_charged and not request.guest and pool.branches[request.project].has_guarantee_for(size.charge)
 
 
 def _lower_priority_work(project: QuotaTreeNode, request: SchedulingRequest, size: Size) -> frozenset[int]:
     if not project.has_work_below(request.priority):
         return frozenset()
     # Charged work that came back within the guarantee would preempt an uncharged request in turn, and so on for ever.
-    takes_charged = size.charge or (project.load > project.guaranteed and not request.often_preempted)
+    takes_charged = size.is_charged or (project.load > project.guaranteed and not request.often_preempted)
     return frozenset(
         key
         for key, allocation in project.preemptible.items()

@@ -1,10 +1,13 @@
 """Cheap upper bounds on what a waiting request could get. They spare most projects and requests a real search."""
 
+from math import inf
+
 from quotas.scheduler.fair_order import QueuePhase
 from quotas.scheduler.preemption_candidates import CandidateIndex
 from quotas.scheduler.resources import Size
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import Allocation, EquivalenceClass, SchedulingRequest
+from turnwell.quantities import WHOLE_GPU
 
 
 class Prospects:
@@ -34,18 +37,62 @@ class Prospects:
         is_borrowing = not (only_guaranteed or is_for_guests)
         if is_borrowing and not (self._has_claim(project, most_gpus) or self._might_outrank(project)):
             return []
+        # Parts leave scraps of room on most nodes, so the bounds by GPUs alone rule out too little.
+        needs_free_room = self.pool.rules.gpu_sharing and self._can_no_room_be_made()
         classes = []
         for peers in project.equivalence_classes.values():
             first = peers.requests[0]
-            per_worker, workers, charge, _ = peers.size
+            per_worker, workers, charge, _, gpu_part = peers.size
             if first.guest != is_for_guests:
                 continue
-            if only_guaranteed and not (charge and project.has_guarantee_for(charge)):
+            if needs_free_room and not self._has_room(first, peers.size):
+                continue
+            might_join = gpu_part < WHOLE_GPU and self._might_join(project, first, peers.size)
+            if only_guaranteed and not (charge and project.has_guarantee_for(0 if might_join else charge)):
                 continue
             might_fit = per_worker.gpus <= most_gpus and per_worker.gpus * workers <= nodes.idle_gpus
-            if might_fit or self._might_preempt(project, first, peers.size):
+            if might_fit or might_join or self._might_preempt(project, first, peers.size):
                 classes.append(peers)
         return classes
+
+    def _might_join(self, project: QuotaTreeNode, request: SchedulingRequest, size: Size) -> bool:
+        """Whether a GPU of the project has room for the part, or sharers that the part may preempt."""
+        if not project.shared_gpus:
+            return False
+        if project.has_work_below(request.priority) or request.id in self.pool.holds:
+            return True
+        return any(self.pool.shared_gpus.with_room_for(request.project, size))
+
+    def _can_no_room_be_made(self) -> bool:
+        """Whether no room is coming free, and `min_runtime` protects all preemptible work."""
+        pool = self.pool
+        protected_since = self.candidates.now - pool.rules.min_runtime
+        if pool.nominations or pool.nodes.are_freeing:
+            return False
+        if pool.earliest_start <= protected_since:
+            earliest = inf
+            for allocation in pool.running.values():
+                if allocation.request.preemptible:
+                    earliest = min(earliest, allocation.started_at)
+                    if earliest <= protected_since:
+                        return False
+            pool.earliest_start = earliest
+        return True
+
+    def _has_room(self, request: SchedulingRequest, size: Size) -> bool:
+        """Whether any node has room for one worker. No start can change a no, so that is kept until work has gone."""
+        pool = self.pool
+        key = size, request.project if size.is_part else None
+        if key in pool.without_room:
+            return False
+        if any(pool.nodes.with_room_for(size.per_worker)):
+            return True
+        if size.is_part:
+            beside = size.joining().per_worker
+            if any(beside.fits_in(node.room) for _, node in pool.shared_gpus.with_room_for(request.project, size)):
+                return True
+        pool.without_room.add(key)
+        return False
 
     def _has_claim(self, project: QuotaTreeNode, most_gpus: int) -> bool:
         """Whether a request might fit, has a hold, or is within the project's guarantee or share."""

@@ -10,12 +10,13 @@ from quotas.scheduler.holds import HoldAccess, HoldRules
 from quotas.scheduler.limits import MUST_STRAND_NO_GPU, fits_limits, over_quota_reason
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.obstacles import ObstacleFinder
+from quotas.scheduler.part_reasons import cannot_join_reason
 from quotas.scheduler.pinned_work import is_pinned
 from quotas.scheduler.placement import find_placement
 from quotas.scheduler.resources import NOTHING, Resources, Size
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import Allocation, EquivalenceClass, Nomination, SchedulingRequest, format_node_names
-from turnwell.quantities import format_count, format_duration
+from turnwell.quantities import as_gpus, format_count, format_duration
 
 BACKFILL_NOTICE = "It uses room that is held for larger work, and will be stopped when that can start."
 _SHORTEST_WINDOW_SUGGESTED_SECONDS = 60
@@ -92,6 +93,8 @@ class _Explainer:
             stopping |= {key for key, allocation in self.pool.nodes[name].allocations.items() if allocation.stopping}
         charge = nomination.size.charge
         room = f"Room for {self.pool.shapes.counted(charge)}" if charge else "Room"
+        if nomination.size.is_part:
+            room = f"Room for {as_gpus(nomination.size.gpu_part)} of a GPU"
         kept = f"{room} is kept for it on {format_node_names(nomination.nodes)}."
         if not stopping:
             return f"{kept} It starts when work that is stopping no longer counts against its limit."
@@ -111,6 +114,8 @@ class _Explainer:
             if key not in self._lack_of_room:
                 self._lack_of_room[key] = self._explain_lack_of_room(request, size)
             reason = self._lack_of_room[key] + self._explain_lack_of_victims(request, size)
+        if size.is_part:
+            reason = f"{cannot_join_reason(pool, request, size)} {reason}"
         hold = pool.holds.get(request.id)
         if hold:
             reason += f" {format_node_names(hold.nodes)} {_is_or_are(len(set(hold.nodes)))} being held for it."

@@ -101,6 +101,31 @@ class Size(NamedTuple):
     workers: int
     charge: int  # in the pool's unit of quota
     launcher: Resources | None = None
+    gpu_part: int = (
+        WHOLE_GPU  # in hundredths. A part has the GPU and the charge that it would have on a GPU of its own.
+    )
+
+    @property
+    def is_part(self) -> bool:
+        return self[4] < WHOLE_GPU
+
+    @property
+    def is_charged(self) -> bool:
+        """A part is charged work even where it adds nothing to the charge of its GPU."""
+        return self[2] > 0 or self[4] < WHOLE_GPU
+
+    @property
+    def least_charge(self) -> int:
+        return self[2] if self[4] == WHOLE_GPU else 0
+
+    @property
+    def weight(self) -> int:
+        """Its own part of the charge, in hundredths."""
+        return self[4] if self[2] == 1 else self[2] * WHOLE_GPU
+
+    def joining(self, charge: int = 0) -> "Size":
+        """What a part adds on a GPU that its project shares already."""
+        return Size(_new_tuple(Resources, (0, *self[0][1:])), 1, charge, None, self[4])
 
     @property
     def total(self) -> Resources:

@@ -42,6 +42,7 @@ class SimulatedRun(NamedTuple):
     nodes: tuple[str, ...]
     charge: int
     ending: RunOutcome
+    gpu_index: int | None = None  # for a part
 
 
 # A time, a serial number that breaks ties, a pool and a subject. The last two say what happens:
@@ -184,12 +185,13 @@ class Simulation:
         job.queued_in = [pool]
         pool.enqueue(job.request._replace(guest=allocation.request.guest))
         if all(name in pool.nodes for name in allocation.moves_to):
-            pool.add_nomination(job.request.id, allocation.moves_to)
+            pool.add_nomination(job.request.id, allocation.moves_to, gpu_index=allocation.moves_to_gpu)
 
     def _end_run(self, pool: PoolState, key: int, outcome: RunOutcome) -> Allocation:
         allocation = pool.release(key)
+        times = allocation.started_at, self.now
         self.runs.append(
-            SimulatedRun(key, pool, allocation.started_at, self.now, allocation.nodes, allocation.size.charge, outcome)
+            SimulatedRun(key, pool, *times, allocation.nodes, allocation.size.charge, outcome, allocation.gpu_index)
         )
         self._pools_to_schedule[pool] = None
         return allocation
@@ -197,7 +199,7 @@ class Simulation:
     def _add_hold_events(self, job: SimulatedJob) -> None:
         """Its pool needs a cycle when a large job has waited long enough for a hold, and for that to be firm."""
         pool = job.pools[0]
-        if pool.shapes.is_large(pool.shapes.size(job.request.wanted)):
+        if pool.is_large(pool.shapes.size(job.request.wanted)):
             for times in 1, FIRM_AFTER:
                 self._add_event(job.request.since + times * pool.rules.hold_after, pool, job)
 

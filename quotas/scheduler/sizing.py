@@ -1,6 +1,7 @@
 """A request's default CPU and memory, and the charge that keeps CPU and memory from being a way around quota."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from math import ceil
 
 from quotas.scheduler.extras import Extras, disk_extras, extras_fit
@@ -78,7 +79,7 @@ class NodeShapes:
             per_worker = self._with_defaults(wanted)
             if wanted.workers > 1:
                 per_worker += self._fabric
-            size = Size(per_worker, wanted.workers, charge=0, launcher=launcher)
+            size = Size(per_worker, wanted.workers, charge=0, launcher=launcher, gpu_part=wanted.gpu_part)
             self._size_cache[wanted] = size._replace(charge=self._charge_for(size.total))
         return self._size_cache[wanted]
 
@@ -100,8 +101,26 @@ class NodeShapes:
         return WHOLE_GPU if self.slices else self.resolve(wanted).gpu_part
 
     def usage_of(self, size: Size) -> float:
-        """The GPUs that usage, cost and budgets count."""
-        return size.charge
+        """The GPUs that usage, cost and budgets count. A part counts as more only for whole GPUs' CPU or memory."""
+        if not size.is_part:
+            return size.charge
+        return self._charge_for(size.joining().per_worker) or size.gpu_part / WHOLE_GPU
+
+    def charge_for_sharers(self, sharers: Resources) -> int:
+        """The sharers of a GPU are charged like one workload with all their CPU and memory."""
+        if not sharers.gpus:
+            return 0
+        if sharers.cpu < self._two_gpus.cpu and sharers.memory < self._two_gpus.memory:
+            return 1
+        return self._charge_for(sharers._replace(gpus=1))
+
+    @cached_property
+    def _two_gpus(self) -> Resources:
+        """Two GPUs' part of a generous node. Less than that is charged as one, which spares a look at every size."""
+        parts = [
+            Resources(2, 2 * host.cpu // host.gpus, 2 * host.memory // host.gpus) for host in self.sizes if host.gpus
+        ]
+        return max(parts, key=lambda part: part.cpu * part.memory, default=Resources())
 
     def is_large(self, size: Size) -> bool:
         """Whether a request needs more room than the smallest charged work leaves behind, and so could starve."""
@@ -134,6 +153,10 @@ class NodeShapes:
 
     def _with_defaults(self, wanted: ResourceRequest) -> Resources:
         default = self._default_for(wanted.gpus)
+        if wanted.gpu_part < WHOLE_GPU:
+            default = _rounded(
+                1, default.cpu * wanted.gpu_part // WHOLE_GPU, default.memory * wanted.gpu_part // WHOLE_GPU
+            )
         return Resources(
             wanted.gpus,
             cpu=wanted.cpu or default.cpu,
@@ -153,7 +176,7 @@ class NodeShapes:
         if not gpus:
             cpu = min(cpu, DEFAULT_WITHOUT_GPUS.cpu)
             memory = min(memory, DEFAULT_WITHOUT_GPUS.memory)
-        return Resources(gpus, cpu=max(cpu, 1), memory=max(memory // MIB * MIB, MIN_MEMORY))
+        return _rounded(gpus, cpu, memory)
 
     def _charge_for(self, total: Resources) -> int:
         """The units asked for or, where CPU or memory is a larger part of a node, that many units, rounded down."""
@@ -164,3 +187,7 @@ class NodeShapes:
                 charges.append(max(total.cpu * units // host.cpu, total.memory * units // host.memory))
         asked = total.gpus if self.has_gpus else ceil(total.cpu / 1000)
         return max(asked, min(charges, default=0))  # among unequal nodes, the most generous one sets the charge
+
+
+def _rounded(gpus: int, cpu: int, memory: int) -> Resources:
+    return Resources(gpus, cpu=max(cpu, 1), memory=max(memory // MIB * MIB, MIN_MEMORY))

@@ -6,9 +6,12 @@ Where a private method takes a `sign`, 1 adds something to the totals and -1 tak
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from math import inf
+from typing import TypeVar
 
 from quotas.scheduler.extras import DISK, UNLIMITED, Extras, amount_of, as_extras
+from quotas.scheduler.gpu_sharing import SharedGpuIndex
 from quotas.scheduler.nodes import NodeIndex, NodeState
+from quotas.scheduler.part_demand import demand_of_parts
 from quotas.scheduler.resources import NOTHING, ResourceRequest, Resources, Size
 from quotas.scheduler.shares import compute_fair_shares, fit_guarantees
 from quotas.scheduler.sizing import NodeShapes
@@ -28,6 +31,8 @@ from quotas.scheduler.work import (
 )
 
 DEFAULT_HOLD_AFTER_SECONDS = 600
+
+_Key = TypeVar("_Key")
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +84,7 @@ class PoolState:
             cpu=self.rules.uncharged_cpu or self.shapes.largest.cpu,
             memory=self.rules.uncharged_memory or self.shapes.largest.memory,
         )
+        self.shared_gpus = SharedGpuIndex(self.nodes, branches, self.shapes)
         self.root = QuotaTreeNode(name)
         for key in sorted(branches):
             parent = branches[key].parent or self.root
@@ -92,6 +98,11 @@ class PoolState:
         self.uncharged_work: dict[int, Allocation] = {}  # that is preemptible, and not stopping yet
         self.last_started: dict[tuple[int, int], float] = {}  # by project and person; missing means never
         self.waiting_projects: dict[int, QuotaTreeNode] = {}  # those with a queued request that is not nominated
+        self._with_queued_parts: dict[int, QuotaTreeNode] = {}
+        # Caches that `prospects.py` fills: the sizes that no node has room for, with the project where it is a part,
+        # and a time before which no preemptible work that is running has started.
+        self.without_room: set[tuple[Size, int | None]] = set()
+        self.earliest_start = -inf
         self.guest_count = 0
         self.queued_with_time_limit = 0
         self.running_with_time_limit = 0
@@ -128,6 +139,12 @@ class PoolState:
         return sum(branch.promised for branch in self.root.children)
 
     @property
+    def used(self) -> int:
+        """The charge of all allocations, also those of projects that have lost their quota."""
+        whole = sum(allocation.size.charge for allocation in self.running.values() if not allocation.gpu)
+        return whole + sum(gpu.charges.used for gpu in self.shared_gpus.values())
+
+    @property
     def has_spare_room(self) -> bool:
         """Whether any node could run work without GPUs, of the default size, beside work on all its GPUs."""
         if self._has_spare_room is None:
@@ -135,6 +152,10 @@ class PoolState:
             default = self.shapes.default_without_gpus
             self._has_spare_room = any(default.fits_in(self.shapes.spare_in(offer)) for offer in offers)
         return self._has_spare_room
+
+    def is_large(self, size: Size) -> bool:
+        """Whether smaller work could starve it. Parts could keep every GPU shared, and so starve any work with GPUs."""
+        return (self.rules.gpu_sharing and size.gpus > 0) or self.shapes.is_large(size)
 
     def change_offer(self, name: str, offered: Resources) -> None:
         """Sets what a node offers, after other people's pods have come or gone."""
@@ -146,6 +167,7 @@ class PoolState:
         self.nodes.adjust(node, change, change)
         self._has_spare_room = None
         self._shares_are_stale = True
+        self.without_room.clear()
 
     def update_guarantees(self) -> None:
         capacity = self.capacity
@@ -158,8 +180,31 @@ class PoolState:
         """Call this before reading a branch's `share`. It costs nothing while demand has not changed."""
         if self._shares_are_stale or force:
             self.update_guarantees()
+            for key, project in self._with_queued_parts.items():
+                demand = demand_of_parts(self.shared_gpus, self.shapes, key, project.queued_parts)
+                project.queued += demand - project.queued_for_parts
+                project.queued_for_parts = demand
             compute_fair_shares(self.root, self.capacity)
             self._shares_are_stale = False
+
+    def recount_parts(self) -> None:
+        """Unlike other work, parts change their project's demand as they start and stop, since it depends on where."""
+        if self.shared_gpus or self._with_queued_parts:
+            self._shares_are_stale = True
+
+    def add_demand(self, project_key: int, size: Size, sign: int = 1) -> None:
+        """Counts a waiting request. A part is in its project's `queued` only after `update_shares`."""
+        project = self.branches[project_key]
+        self._shares_are_stale = True
+        if not size.is_part:
+            project.queued += size.charge * sign
+            return
+        _add_to_count(project.queued_parts, size, sign)
+        self._with_queued_parts[project_key] = project
+        if not project.queued_parts:
+            del self._with_queued_parts[project_key]
+            project.queued -= project.queued_for_parts
+            project.queued_for_parts = 0
 
     def enqueue(self, request: SchedulingRequest) -> None:
         """The request must be one that could start some day: see `unschedulable_reason`."""
@@ -176,13 +221,19 @@ class PoolState:
         self._leave_class(request)
         self._count_demand(request, -1)
 
-    def start(self, request: SchedulingRequest, size: Size, nodes: tuple[str, ...], now: float) -> Allocation:
+    def start(
+        self, request: SchedulingRequest, size: Size, nodes: tuple[str, ...], now: float, gpu_index: int | None = None
+    ) -> Allocation:
+        """Here and below, a part without a `gpu_index` opens a GPU."""
         # Demand is what runs plus what waits, so a start leaves the shares as they are. Only a guest was no demand yet.
         shares_are_stale = self._shares_are_stale or request.guest
         self.dequeue(request.id)
         if self.topology.applies_to(size):
             nodes = self.topology.in_network_order(nodes, size)
         allocation = Allocation(request, size, nodes, now, now + request.time_left)
+        if size.is_part:
+            allocation.size = self.shapes.size(request.wanted)
+            allocation.gpu_index = self.shared_gpus.index_for(request.project, nodes[0], gpu_index)
         self.add_allocation(allocation)
         self.last_started[request.project, request.person] = now
         self._shares_are_stale = shares_are_stale
@@ -190,6 +241,8 @@ class PoolState:
 
     def add_allocation(self, allocation: Allocation) -> None:
         self.running[allocation.request.id] = allocation
+        if allocation.started_at < self.earliest_start:
+            self.earliest_start = allocation.started_at
         self._count_allocation(allocation, 1)
 
     def add_unmanaged_pod(self, project: int, node: str, taken: Resources) -> None:
@@ -223,6 +276,7 @@ class PoolState:
 
     def release(self, request_id: int) -> Allocation:
         allocation = self.running.pop(request_id)
+        self.without_room.clear()
         self._count_allocation(allocation, -1)
         for hold in self.holds.values():
             hold.backfilled.discard(request_id)
@@ -237,25 +291,36 @@ class PoolState:
         self._count_allocation(allocation, 1)
         self._shares_are_stale = shares_are_stale
 
-    def add_destination(self, allocation: Allocation, nodes: tuple[str, ...]) -> None:
+    def add_destination(self, allocation: Allocation, nodes: tuple[str, ...], gpu_index: int | None = None) -> None:
         """Turns a stop into a move: the allocation's quota, and room on those nodes, are kept for it."""
         shares_are_stale = self._shares_are_stale
         self._count_allocation(allocation, -1)
         allocation.moves_to = nodes
+        if allocation.gpu:
+            allocation.moves_to_gpu = self.shared_gpus.index_for(allocation.request.project, nodes[0], gpu_index)
         self._count_allocation(allocation, 1)
         self._shares_are_stale = shares_are_stale
 
-    def add_nomination(self, request_id: int, nodes: tuple[str, ...], backfilled_holds: Iterable[int] = ()) -> None:
+    def add_nomination(
+        self,
+        request_id: int,
+        nodes: tuple[str, ...],
+        backfilled_holds: Iterable[int] = (),
+        gpu_index: int | None = None,
+    ) -> None:
         if request_id in self.holds:
             self.drop_hold(request_id)
         request = self.queue[request_id]
         self._leave_class(request)
         nomination = Nomination(request, self.shapes.size(request.wanted), nodes, frozenset(backfilled_holds))
+        if nomination.size.is_part:
+            nomination.gpu_index = self.shared_gpus.index_for(request.project, nodes[0], gpu_index)
         self.nominations[request_id] = nomination
         self._count_nomination(nomination, 1)
 
     def drop_nomination(self, request_id: int) -> None:
         nomination = self.nominations.pop(request_id)
+        self.without_room.clear()
         self._count_nomination(nomination, -1)
         self._join_class(nomination.request)
 
@@ -307,7 +372,7 @@ class PoolState:
         peers = project.equivalence_classes.get(key)
         if not peers:
             size = self.shapes.size(request.wanted)
-            peers = EquivalenceClass(size, self.shapes.is_large(size))
+            peers = EquivalenceClass(size, self.is_large(size))
             project.equivalence_classes[key] = peers
         project.forget_queue_bounds()
         insert_by_age(peers.requests, request)
@@ -335,10 +400,12 @@ class PoolState:
         if request.guest:
             self.guest_count += sign
         else:
-            self.branches[request.project].queued += self.shapes.size(request.wanted).charge * sign
-            self._shares_are_stale = True
+            self.add_demand(request.project, self.shapes.size(request.wanted), sign)
 
     def _count_nomination(self, nomination: Nomination, sign: int) -> None:
+        if nomination.gpu_index is not None:
+            self.shared_gpus.count_nomination(nomination, sign)
+            return
         self._keep_room(nomination.size, nomination.nodes, sign)
         self._count_pinned(nomination, sign)
         self._charge(nomination.request, nomination.size, sign, used_sign=0, load_sign=sign)
@@ -357,6 +424,15 @@ class PoolState:
 
     def _count_allocation(self, allocation: Allocation, sign: int) -> None:
         request = allocation.request
+        self._shares_are_stale = True
+        if request.time_left < inf or allocation.stopping:
+            self.running_with_time_limit += sign
+        project = self.branches.get(request.project)
+        if request.preemptible and not allocation.stopping:
+            self._count_preemptible(allocation, project, sign)
+        if allocation.gpu_index is not None:
+            self._used_on_unusable_nodes += self.shared_gpus.count_allocation(allocation, sign)
+            return
         for name, taken in allocation.size.members(allocation.nodes):
             node = self.nodes.get(name)
             if not node:  # a node can leave the pool while it runs work
@@ -373,15 +449,9 @@ class PoolState:
             self._keep_room(allocation.size, allocation.moves_to, sign)
         if not allocation.stopping:
             self._count_pinned(allocation, sign)
-        self._shares_are_stale = True
-        if request.time_left < inf or allocation.stopping:
-            self.running_with_time_limit += sign
-        project = self.branches.get(request.project)
         if project:
             is_leaving = allocation.stopping and not allocation.moves_to
             self._charge(request, allocation.size, sign, used_sign=sign, load_sign=0 if is_leaving else sign)
-        if request.preemptible and not allocation.stopping:
-            self._count_preemptible(allocation, project, sign)
 
     def _count_preemptible(self, allocation: Allocation, project: QuotaTreeNode | None, sign: int) -> None:
         _add_to_index(project.preemptible if project else self.orphans, allocation, sign)
@@ -397,7 +467,7 @@ class PoolState:
         charge = size.charge
         if not charge:
             project.uncharged += size.total.without_extras * sign
-        _add_to_count(project.person_loads, request.person, charge * load_sign)
+        project.add_person_load(request.person, size.weight * load_sign)
         for branch in project.chain:
             branch.used += charge * used_sign
             branch.load += charge * load_sign
@@ -412,7 +482,7 @@ def _add_to_index(index: dict[int, Allocation], allocation: Allocation, sign: in
         del index[allocation.request.id]
 
 
-def _add_to_count(counts: dict[int, int], key: int, change: int) -> None:
+def _add_to_count(counts: dict[_Key, int], key: _Key, change: int) -> None:
     """A count of 0 is removed, so that the least and the greatest key are ones that occur."""
     count = counts.pop(key, 0) + change
     if count:

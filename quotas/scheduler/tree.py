@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple
 
-from quotas.scheduler.resources import NOTHING, Resources
+from quotas.scheduler.resources import NOTHING, Resources, Size
+from quotas.scheduler.shared_gpus import SharedGpu
 from quotas.scheduler.work import Allocation, Arrival, EquivalenceClass, Hold
 
 
@@ -52,8 +53,11 @@ class QuotaTreeNode:
 
     # The rest is kept for projects only.
     queued: int = field(default=0, init=False)
+    queued_parts: dict[Size, int] = field(default_factory=dict, init=False, repr=False)  # how many of each size
+    queued_for_parts: int = field(default=0, init=False)  # their part of `queued`, as of the last update of the shares
+    shared_gpus: dict[SharedGpu, None] = field(default_factory=dict, init=False, repr=False)  # a set with an order
     uncharged: Resources = field(default=NOTHING, init=False)  # held by work that is charged nothing
-    person_loads: dict[int, int] = field(default_factory=dict, init=False, repr=False)  # each person's part of `load`
+    person_loads: dict[int, int] = field(default_factory=dict, init=False, repr=False)  # by `Size.weight`
     hold: Hold | None = field(default=None, init=False, repr=False)
     equivalence_classes: dict[Hashable, EquivalenceClass] = field(default_factory=dict, init=False, repr=False)
     # The preemptible allocations that are not stopping yet, and how many of those have each priority and each charge.
@@ -80,6 +84,11 @@ class QuotaTreeNode:
     def has_work_below(self, priority: int) -> bool:
         """Whether the project runs preemptible work of a lower priority."""
         return bool(self.priority_counts) and min(self.priority_counts) < priority
+
+    def add_person_load(self, person: int, change: int) -> None:
+        load = self.person_loads.pop(person, 0) + change
+        if load:
+            self.person_loads[person] = load
 
     def forget_queue_bounds(self) -> None:
         self._queue_bounds = None
@@ -121,11 +130,11 @@ def _bounds_of(classes: Collection[EquivalenceClass]) -> QueueBounds:
     by_priority: dict[int, int] = {}
     for peers in classes:
         first = peers.requests[0]
-        gpus = peers.size.per_worker.gpus
+        gpus = 0 if peers.size.is_part else peers.size.per_worker.gpus  # a part may need no free GPU
         if first.guest:
             least_gpus_of_guests = min(least_gpus_of_guests, gpus)
             continue
-        least_charge = min(least_charge, peers.size.charge)
+        least_charge = min(least_charge, peers.size.least_charge)
         by_priority[first.priority] = min(by_priority.get(first.priority, gpus), gpus)
         if peers.is_large:
             least_large_charge = min(least_large_charge, peers.size.charge)

@@ -94,7 +94,7 @@ class ImaginedTurns:
             request = line.popleft()
             if is_eligible(request):
                 load, _ = self._standings[request.person]
-                self._standings[request.person] = load + self.pool.shapes.size(request.wanted).charge, inf
+                self._standings[request.person] = load + self.pool.shapes.size(request.wanted).weight, inf
                 yield request
             else:
                 self.unserved.append(request)

@@ -25,6 +25,7 @@ class PreemptionResult:
     victims: list[Allocation]  # in the order in which they were checked against their floors, and are to be stopped
     backfill: frozenset[int] = frozenset()  # a victim among these is preempted because it was backfilling a hold
     destinations: dict[int, tuple[str, ...]] = field(default_factory=dict)  # of the victims that are moved
+    gpu_index: int | None = None  # of the GPU that a part joins
 
 
 class VictimSearch:
@@ -54,11 +55,7 @@ class VictimSearch:
             if not host:
                 return None
             nodes += (host.name,)
-        victims = in_stopping_order(plan)
-        own_relief = sum(victim.size.charge for victim in victims if victim.request.project == plan.request.project)
-        if plan.size.charge - own_relief > plan.rights.max_growth:
-            return None
-        return PreemptionResult(nodes, victims)
+        return PreemptionResult(nodes, in_stopping_order(plan)) if plan.is_within_growth() else None
 
     def _is_open(self, node: NodeState) -> bool:
         is_closed = node.hold is not None and node.hold.request.id in self.closed_holds
@@ -129,7 +126,7 @@ class VictimSearch:
             within_reach |= {borrower.request.id: borrower for borrower in self.candidates.borrowers(reach)}
         if plan.rights.takes_uncharged:
             within_reach |= self.pool.uncharged_work
-        if len(within_reach) > _MAX_EXHAUSTIVE_CANDIDATES:
+        if len(list(plan.units(within_reach.values()))) > _MAX_EXHAUSTIVE_CANDIDATES:
             return False
         for victim in reversed(list(plan.victims.values())):
             plan.undo_last_victim(victim)

@@ -5,11 +5,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from math import inf
 from operator import attrgetter
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from quotas.scheduler.resources import ResourceRequest, Size
 
+if TYPE_CHECKING:
+    from quotas.scheduler.shared_gpus import SharedGpu
+
 NEW_NODE = "(new node)"  # stands for a node that an autoscaler has yet to add
+# A shared GPU on such a node gets an index from this on that is unique in its pool, since it may end up on any node.
+FIRST_UNBOUND_GPU_INDEX = 1000
 MANY_PREEMPTIONS = 3  # after this many, a request is `often_preempted`
 REST_AFTER_MOVE_SECONDS = 3600  # doubles with every further move of the same workload
 _MAX_DOUBLINGS = 12
@@ -66,6 +71,10 @@ class Allocation:
     stopping: bool = False
     grace_period: float = 0
     moves_to: tuple[str, ...] = ()  # while it stops in order to be moved, the nodes on which room is kept for it
+    gpu_index: int | None = None  # for a part, which of its node's shared GPUs it is on
+    moves_to_gpu: int | None = None  # the same, on the node that it moves to
+    gpu: "SharedGpu | None" = field(default=None, compare=False, repr=False)  # set by the pool, from `gpu_index`
+    sharers: tuple["Allocation", ...] = ()  # while victims are sought, one allocation stands for these sharers of a GPU
 
     @property
     def movable_at(self) -> float:
@@ -85,6 +94,7 @@ class Nomination:
     nodes: tuple[str, ...]
     # The holds that the request will backfill once it starts, as things stood when it was nominated.
     backfilled_holds: frozenset[int] = frozenset()
+    gpu_index: int | None = None  # for a part
 
 
 @dataclass(slots=True)

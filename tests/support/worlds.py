@@ -208,9 +208,9 @@ class WatchedPool(PoolState):
         self.victims[request_id] = Books(self)
         return super().release(request_id)
 
-    def add_destination(self, holding, nodes):
+    def add_destination(self, holding, nodes, *rest):
         self.plans[-1].destinations[holding.request.id] = nodes
-        super().add_destination(holding, nodes)
+        super().add_destination(holding, nodes, *rest)
 
     def add_nomination(self, request_id, nodes, *rest):
         request = self.queue[request_id]

@@ -1,0 +1,201 @@
+"""How a part of a GPU gets in. Joining a GPU and opening one differ in their charge, so each has rights of its own.
+
+It takes the first of these that works: room that is free, room that is coming free, the room of borrowers, and that of
+its project's work of lower priority. At each step it would rather join than open, which stops less work.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import NamedTuple
+
+from quotas.scheduler.holds import HoldAccess, HoldRules
+from quotas.scheduler.join_victims import plan_join
+from quotas.scheduler.limits import fits_fixed_bounds, fits_guarantee_as_sharer, fits_quota_as_sharer
+from quotas.scheduler.part_placement import GpuChoices, GpuPlace, JoinRule, choose_gpu, takes_held_room
+from quotas.scheduler.preemption import PreemptionPlanner
+from quotas.scheduler.preemption_rights import PreemptionRights, widening_rights
+from quotas.scheduler.resources import Size
+from quotas.scheduler.shared_gpus import SharedGpu
+from quotas.scheduler.state import PoolState
+from quotas.scheduler.victims import PreemptionResult
+from quotas.scheduler.work import Nomination, SchedulingRequest
+from turnwell.quantities import WHOLE_GPU
+
+
+class PartPreemption(NamedTuple):
+    result: PreemptionResult
+    size: Size  # what the part adds where it is nominated
+
+
+class PartAdmission:
+    """One try for one request. It leaves the pool as it is."""
+
+    def __init__(
+        self,
+        planner: PreemptionPlanner,
+        hold_rules: HoldRules,
+        request: SchedulingRequest,
+        size: Size,
+        *,
+        only_guaranteed: bool = False,
+    ) -> None:
+        self.pool = planner.pool
+        self.planner = planner
+        self.hold_rules = hold_rules
+        self.request = request
+        self.size = size
+        self.project = self.pool.branches[request.project]
+        self.only_guaranteed = only_guaranteed
+        self.may_open = self._is_allowed(size) and fits_fixed_bounds(self.pool, request, size)
+        self.is_waiting_for_victims = False  # until `min_runtime` has stopped protecting them
+
+    def decide(self) -> GpuPlace | PartPreemption | None:
+        """As with whole GPUs, the room of a firm hold that yields to the part is its last resort."""
+        pool = self.pool
+        place = self._place(self._joins_unheld_room, pool.holds.keys())
+        if place:
+            return place
+        if not pool.holds:
+            return self._preempt(self.planner, self._joins_unheld_room, frozenset(), frozenset())
+        barred, last_resort = self.hold_rules.closed_holds(self.request, self.size)
+        if last_resort or self.hold_rules.closed_holds(self.request, self.size.joining()).last_resort:
+            closed = barred | last_resort
+            backfill = frozenset() if self.request.often_preempted else self.hold_rules.own_backfill(last_resort)
+            decision = self._place(self._joins_open_room, closed)
+            found = decision or self._preempt(self.planner, self._joins_open_room, closed, backfill)
+            if found:
+                return found
+            if pool.rules.min_runtime:
+                later = PreemptionPlanner(pool, self.planner.now + pool.rules.min_runtime)
+                self.is_waiting_for_victims = bool(self._preempt(later, self._joins_open_room, closed, backfill))
+                if self.is_waiting_for_victims:
+                    return None
+        place = self._place(self._joins_as_last_resort, barred)
+        return place or self._preempt(self.planner, self._joins_as_last_resort, barred, frozenset())
+
+    def _is_allowed(self, size: Size) -> bool:
+        """Whether the phase, and the holds on quota, let the part add that charge."""
+        if self.only_guaranteed and not self.project.has_guarantee_for(size.charge):
+            return False
+        rules = self.hold_rules
+        holds = rules.holds_on_quota(self.request, size) if self.pool.holds else ()
+        return all(rules.access(hold, self.request, size) is not HoldAccess.BARRED for hold in holds)
+
+    def _joins_unheld_room(self, gpu: SharedGpu, joining: Size) -> bool:
+        return not takes_held_room(self.pool.nodes[gpu.node], self.request, joining) and self._is_allowed(joining)
+
+    def _joins_open_room(self, gpu: SharedGpu, joining: Size) -> bool:
+        return self._access_to(gpu, joining) in (HoldAccess.FREE, HoldAccess.BACKFILL)
+
+    def _joins_as_last_resort(self, gpu: SharedGpu, joining: Size) -> bool:
+        return self._access_to(gpu, joining) is not HoldAccess.BARRED
+
+    def _access_to(self, gpu: SharedGpu, joining: Size) -> HoldAccess:
+        node = self.pool.nodes[gpu.node]
+        if not self._is_allowed(joining):
+            return HoldAccess.BARRED
+        if not node.hold or not takes_held_room(node, self.request, joining):
+            return HoldAccess.FREE
+        return self.hold_rules.access_to_gpu(node.hold, gpu, self.request, joining)
+
+    def _place(self, rule: JoinRule, closed_holds: Iterable[int]) -> GpuPlace | None:
+        open_holds = self.pool.holds.keys() - closed_holds if self.may_open else None
+        return choose_gpu(GpuChoices(self.pool, self.request, self.size, rule, open_holds))
+
+    def _preempt(
+        self, planner: PreemptionPlanner, rule: JoinRule, closed_holds: frozenset[int], backfill: frozenset[int]
+    ) -> PartPreemption | None:
+        request = self.request
+        if request.guest:
+            return None
+        if self.only_guaranteed and not self.project.has_guarantee_for(self.size.charge):
+            return None  # nobody is stopped before it has had the chance to borrow a free GPU
+        hold = self.pool.holds.get(request.id)
+        if hold:
+            backfill |= hold.backfilled
+
+        def join(attempts: Iterable[tuple[Size, PreemptionRights]]) -> PartPreemption | None:
+            for joining, rights in attempts:
+                result = plan_join(self.pool, planner.now, request, joining, rights, rule)
+                if result:
+                    return PartPreemption(replace(result, backfill=backfill), joining)
+            return None
+
+        def open_gpu(*, spares_own_work: bool) -> PartPreemption | None:
+            if not self.may_open:
+                return None
+            result = planner.plan(request, self.size, closed_holds, backfill, spares_own_work=spares_own_work)
+            return PartPreemption(result, self.size) if result else None
+
+        joined = join((joining, PreemptionRights()) for joining in self._ways_to_join)
+        if joined:
+            return joined
+        opened = open_gpu(spares_own_work=True)
+        if opened and not opened.result.victims:
+            return opened
+        attempts = [
+            (joining, rights)
+            for joining in self._ways_to_join
+            for rights in widening_rights(self.pool, request, joining, backfill)
+        ]
+        # The more charge a way may add, the fewer sharers it has to stop.
+        against_own_work = [attempt for attempt in attempts if attempt[1].unprotected > backfill]
+        against_own_work.sort(key=lambda attempt: -attempt[0].charge)
+        return (
+            join(attempt for attempt in attempts if attempt[1].unprotected <= backfill)
+            or opened
+            or join(against_own_work)
+            or open_gpu(spares_own_work=False)
+        )
+
+    @cached_property
+    def _ways_to_join(self) -> list[Size]:
+        """One for each charge that joining may add. That is 0, unless the sharers' CPU or memory adds up to more."""
+        project = self.project
+        if not project.shared_gpus:
+            return []
+        gpus: Iterable[SharedGpu] = project.shared_gpus
+        if not project.has_work_below(self.request.priority):
+            gpus = (gpu for gpu, _ in self.pool.shared_gpus.with_room_for(self.request.project, self.size))
+        most = max((gpu.added_by(self.request, self.size).load for gpu in gpus if gpu.later.gpus), default=0)
+        return [self.size.joining(charge) for charge in range(most + 1)]
+
+
+def review_part_nomination(pool: PoolState, nomination: Nomination) -> tuple[bool, GpuPlace | None]:
+    """For a nomination that is out of the pool's totals: whether it can still come true, and where it starts now."""
+    request = nomination.request
+    size = nomination.size
+    project = pool.branches[request.project]
+    node = pool.nodes[nomination.nodes[0]]
+    assert nomination.gpu_index is not None
+    gpu = pool.shared_gpus.at(request.project, node.name, nomination.gpu_index)
+    added = gpu.added_by(request, size)
+    joining = size.joining(added.load)
+    needed_later = joining if gpu.later.gpus else size
+    if not fits_guarantee_as_sharer(project, request, added) or project.would_pass_limit(added.load):
+        return False, None
+    if gpu.later.gpus + size.gpu_part > WHOLE_GPU:
+        return False, None
+    if not (node.admits(request) and needed_later.per_worker.fits_in(node.free_later)):
+        return False, None
+    needed_now = joining if gpu.sharers else size
+    is_free = gpu.now.gpus + size.gpu_part <= WHOLE_GPU and needed_now.per_worker.fits_in(node.free)
+    if is_free and fits_quota_as_sharer(project, request, added):
+        return True, GpuPlace(node.name, _lowest_index_for(pool, gpu), needed_later)
+    return True, choose_gpu(GpuChoices(pool, request, size))
+
+
+def _lowest_index_for(pool: PoolState, gpu: SharedGpu) -> int:
+    """A GPU that was kept while its victims still had their index takes a lower one as it opens, with its nominees."""
+    if gpu.sharers:
+        return gpu.index
+    lowest = pool.shared_gpus.index_for(gpu.project, gpu.node)
+    nominees = [one for one in pool.nominations.values() if (one.nodes, one.gpu_index) == ((gpu.node,), gpu.index)]
+    awaits_moved_work = gpu.later.gpus > sum(nominee.size.gpu_part for nominee in nominees)
+    if lowest >= gpu.index or awaits_moved_work:
+        return gpu.index
+    for nominee in nominees:
+        pool.drop_nomination(nominee.request.id)
+        pool.add_nomination(nominee.request.id, nominee.nodes, nominee.backfilled_holds, lowest)
+    return lowest
