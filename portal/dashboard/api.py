@@ -10,7 +10,7 @@ from rest_framework.response import Response
 
 from core.api import BaseAPIView
 from core.http.handlers import filter_parameters, spec_parameters
-from core.http.serializers import serializer_response, unpaged_response, unpaged_schema
+from core.http.serializers import GpusField, serializer_response, unpaged_response, unpaged_schema
 from portal.dashboard.attention import AttentionFinder, AttentionItem, AttentionKind
 from portal.dashboard.checklist import ChecklistStep, checklist_steps
 from quotas.api.pools import ResourcesSerializer
@@ -110,17 +110,23 @@ class PoolSuggestionsView(BaseAPIView):
 
 
 class PartSerializer(serializers.Serializer[Any]):
-    use = serializers.CharField(help_text="work, foreign, held, stranded, free, out or unhealthy.")
-    amount = serializers.IntegerField()
+    use = serializers.CharField(help_text="work, spare, foreign, held, stranded, free, out or unhealthy.")
+    amount = GpusField()
     project = serializers.CharField(allow_null=True)
     workload = serializers.CharField(allow_null=True)
     busy = serializers.FloatField(allow_null=True)
+    shared_gpu = serializers.IntegerField(
+        allow_null=True,
+        help_text="The same in the parts of one shared GPU. `spare` is what is left of it.",
+    )
+    slices = serializers.CharField(allow_null=True, help_text="Such as `2 1g.10gb MIG slices`.")
 
 
 class MappedNodeSerializer(serializers.Serializer[Any]):
     name = serializers.CharField()
     condition = serializers.CharField()
-    unhealthy_gpus = serializers.IntegerField(help_text="With those on which work still runs.")
+    domains = serializers.DictField(child=serializers.CharField(), help_text="Its label for each level of topology.")
+    unhealthy_gpus = GpusField(help_text="With those on which work still runs.")
     parts = PartSerializer(many=True)
 
 

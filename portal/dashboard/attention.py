@@ -16,10 +16,11 @@ from quotas.selectors.pool_warnings import selector_overlap_warnings
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
-from turnwell.quantities import format_count, format_duration
+from turnwell.quantities import format_count, format_duration, rounded_gpus
 from workloads.accounting.budgets import budgets_for
 from workloads.accounting.ledger import TimeSpan
 from workloads.models import Activity, QueueEntry, UnkeptGuarantee, UnknownJob, Workload
+from workloads.models.activity import MEASURED_GPUS
 from workloads.selectors.usage import BranchUsage, PoolUsage, describe_excess, usage_for
 from workloads.specs.states import ACTIVE
 
@@ -181,9 +182,11 @@ class AttentionFinder:
         idle = Activity.objects.fresh().filter(
             idle_since__lt=self.now - LONG_IDLE, attempt__workload__in=self.workloads, attempt__pool__in=self.pools
         )
-        columns = "attempt__workload__key", "attempt__workload__name", "attempt__project__name", "gpus", "idle_since"
-        for key, name, project, gpus, since in idle.order_by("-gpus").values_list(*columns)[:MAX_ITEMS_PER_CHECK]:
-            detail = f"{name} in {project} has left {format_count(gpus, 'GPU')} idle for {self._format_age(since)}."
+        columns = "attempt__workload__key", "attempt__workload__name", "attempt__project__name", "held", "idle_since"
+        largest_first = idle.annotate(held=MEASURED_GPUS).order_by("-held")
+        for key, name, project, gpus, since in largest_first.values_list(*columns)[:MAX_ITEMS_PER_CHECK]:
+            held = format_count(rounded_gpus(gpus), "GPU")
+            detail = f"{name} in {project} has left {held} idle for {self._format_age(since)}."
             yield AttentionItem(AttentionKind.IDLE_GPUS, detail, reverse("workload", args=[key]))
 
     def _check_unused_guarantees(self) -> Iterator[AttentionItem]:

@@ -26,7 +26,7 @@ class BranchUsage(Record):
     held: float
     left_to_give: int | None
     lent: float
-    measured: int
+    measured: float
     busy: float
     guaranteed_starts: int
     mean_guaranteed_wait: float | None
@@ -60,7 +60,7 @@ class PoolUsage(Record):
     left_to_give: float | None
     waiting: int
     longest_waiting: list[Waiter]
-    measured: int
+    measured: float
     busy: float
     branches: list[BranchUsage]
 
@@ -68,6 +68,7 @@ class PoolUsage(Record):
 class MappedNode(Record):
     name: str
     condition: str
+    domains: dict[str, str]
     unhealthy_gpus: float
     parts: list[dict[str, Any]]
 

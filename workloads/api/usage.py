@@ -52,7 +52,7 @@ class BranchUsageSerializer(serializers.Serializer[BranchUsage]):
         "a department of which the caller sees only a part.",
     )
     lent = GpusField(help_text="Of its guarantee, what others use meanwhile.")
-    measured = serializers.IntegerField(help_text="The GPUs in use whose activity is known.")
+    measured = GpusField(help_text="The GPUs in use whose activity is known.")
     busy = serializers.FloatField(help_text="How many of those are at work, on average.")
     guaranteed_starts = serializers.IntegerField(
         source="waits.count", help_text="The attempts of the last 7 days that had fitted the guarantee."
@@ -106,7 +106,7 @@ class PoolUsageSerializer(serializers.Serializer[Any]):
     longest_waiting = WaiterSerializer(
         source="waiters.longest", many=True, help_text=f"Up to {MAX_WAITERS} of those, the longest wait first."
     )
-    measured = serializers.IntegerField()
+    measured = GpusField()
     busy = serializers.FloatField()
     branches = BranchUsageSerializer(many=True)
 

@@ -4,11 +4,14 @@ from datetime import timedelta
 from typing import Self
 
 from django.db import models
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from workloads.models.attempts import Attempt
 
 FRESH_FOR = timedelta(minutes=2)
+# An activity's `gpus`, with a slice or a part of a GPU as that part.
+MEASURED_GPUS = Coalesce("attempt__usage_gpus", "gpus", output_field=models.FloatField())
 
 
 class ActivityQuerySet(models.QuerySet["Activity"]):

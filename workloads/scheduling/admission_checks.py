@@ -33,7 +33,7 @@ class AdmissionChecks:
     def add(self, candidate: Candidate) -> None:
         request = candidate.request
         self._candidates[request.id] = candidate
-        if self.budget_reason(candidate.project_path, candidate.charge):
+        if self.budget_reason(candidate.project_path, candidate.usage):
             return
         if self._is_limited(candidate):
             self._personal_limits[request.person].add(candidate)
@@ -83,7 +83,7 @@ class AdmissionChecks:
             for candidate in changes.passed:
                 self.state.enqueue(candidate.request)
 
-    def budget_reason(self, project_path: str, charge: int) -> str:
+    def budget_reason(self, project_path: str, charge: float) -> str:
         return self.rules.budget_reason(project_path) if self._counts_as_gpus(charge) else ""
 
     def could_restart(self, person_id: int, project_path: str, charge: int) -> bool:
@@ -96,7 +96,7 @@ class AdmissionChecks:
         candidate = self._candidates.get(request_id)
         if not candidate or request_id in self.state.queue or request_id in self.state.running:
             return ""
-        budget_reason = self.budget_reason(candidate.project_path, candidate.charge)
+        budget_reason = self.budget_reason(candidate.project_path, candidate.usage)
         if budget_reason:
             return budget_reason
         personal_reason = ""
@@ -104,31 +104,31 @@ class AdmissionChecks:
             personal_reason = self._personal_limits[candidate.request.person].blocking_reason(candidate)
         return personal_reason or self._loan_limit.blocking_reason(candidate)
 
-    def reason_at_the_end(self, candidate: Candidate, unread_ahead: Collection[tuple[str, int]] = ()) -> str:
+    def reason_at_the_end(self, candidate: Candidate, unread_ahead: Collection[tuple[str, float]] = ()) -> str:
         """Why a candidate would be blocked if it joined the end of the queue, or nothing.
 
-        `unread_ahead` has the project's path and the charge of the person's queued work that was not added here.
+        `unread_ahead` has the project's path and the usage of the person's queued work that was not added here.
         """
-        reason = self.budget_reason(candidate.project_path, candidate.charge)
+        reason = self.budget_reason(candidate.project_path, candidate.usage)
         if not reason and self._is_limited(candidate):
             person_id = candidate.request.person
             usage = GpusPerPerson.running([person_id])
             passed = self._personal_limits.get(person_id, OrderedLimit()).passed.values()
-            for project_path, charge in (*unread_ahead, *((ahead.project_path, ahead.charge) for ahead in passed)):
-                usage.add(person_id, project_path, charge)
+            for project_path, gpus in (*unread_ahead, *((ahead.project_path, ahead.usage) for ahead in passed)):
+                usage.add(person_id, project_path, gpus)
             reason = self.rules.take_personal_gpus(usage, candidate)
         return reason or self._loans.take(candidate.request)
 
     def confirm(self, winner_ids: Collection[int]) -> dict[int, str]:
         """See `LimitRules.confirm`."""
         winners = [self._candidates[request_id] for request_id in winner_ids]
-        return self.rules.confirm([winner for winner in winners if self._counts_as_gpus(winner.charge)])
+        return self.rules.confirm([winner for winner in winners if self._counts_as_gpus(winner.usage)])
 
-    def _counts_as_gpus(self, charge: int) -> bool:
+    def _counts_as_gpus(self, charge: float) -> bool:
         return charge > 0 and self.state.shapes.has_gpus
 
     def _is_limited(self, candidate: Candidate) -> bool:
-        return self._counts_as_gpus(candidate.charge) and self.rules.limits_people(candidate.project_path)
+        return self._counts_as_gpus(candidate.usage) and self.rules.limits_people(candidate.project_path)
 
     def _pass_personal_limit(self, candidate: Candidate) -> None:
         if self._loans.applies_to(candidate.request):

@@ -110,7 +110,7 @@ class CauseFinder:
             return True
         if not self.state.shapes.has_gpus or not checks.rules.limits_people(project_path):
             return False
-        candidate = Candidate.of(request, charge, project_path, is_reserved=False)
+        candidate = Candidate.of(request, self.state.shapes, project_path, is_reserved=False)
         return bool(checks.rules.take_personal_gpus(self._personal_gpus, candidate))
 
     def _maintenance(self, request: SchedulingRequest) -> NodeConstraints:

@@ -8,7 +8,7 @@ from django.db.models import Q
 from core.db import locks
 from tenants.models import Scope
 from tenants.models.scopes import lineage_of
-from turnwell.quantities import format_count
+from turnwell.quantities import format_count, rounded_gpus
 from workloads.accounting.budgets import budgets_of
 from workloads.accounting.personal_limits import GpusPerPerson
 from workloads.scheduling.ordered_limit import Candidate
@@ -48,14 +48,15 @@ class LimitRules:
     def take_personal_gpus(self, usage: GpusPerPerson, candidate: Candidate) -> str:
         """Adds the candidate to `usage`, or else returns why its person may not have that many GPUs."""
         person_id = candidate.request.person
-        scope = usage.exceeded_limit(self._scopes_above(candidate.project_path), person_id, candidate.charge)
+        scope = usage.exceeded_limit(self._scopes_above(candidate.project_path), person_id, candidate.usage)
         if not scope:
-            usage.add(person_id, candidate.project_path, candidate.charge)
+            usage.add(person_id, candidate.project_path, candidate.usage)
             return ""
         limit = format_count(scope.policy_gpus_per_person or 0, "GPU")
+        held = rounded_gpus(usage.held(scope, person_id))
         return (
             f"The policy of {scope.label} allows a person {limit} at a time. "
-            f"Its requester has {usage.held(scope, person_id)} running or ahead in line; this needs {candidate.charge}."
+            f"Its requester has {held} running or ahead in line; this needs {rounded_gpus(candidate.usage)}."
             " To start sooner, pause or cancel some of that work."
         )
 

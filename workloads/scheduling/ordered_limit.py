@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable
 from heapq import heapify, heappop, heapreplace
 from typing import NamedTuple
 
+from quotas.scheduler.sizing import NodeShapes
 from quotas.scheduler.work import Arrival, SchedulingRequest
 
 
@@ -18,13 +19,14 @@ class Candidate(NamedTuple):
 
     rank: tuple[bool, int, Arrival]
     request: SchedulingRequest
-    charge: int
+    usage: float  # what budgets and personal limits count: its GPUs, or its part of one
     project_path: str
 
     @classmethod
-    def of(cls, request: SchedulingRequest, charge: int, project_path: str, *, is_reserved: bool) -> "Candidate":
+    def of(cls, request: SchedulingRequest, shapes: NodeShapes, project_path: str, *, is_reserved: bool) -> "Candidate":
         """Those with a nomination or a hold go first, then by priority, and then by age."""
-        return cls((not is_reserved, -request.priority, request.arrival), request, charge, project_path)
+        usage = shapes.usage_of(shapes.size(request.wanted))
+        return cls((not is_reserved, -request.priority, request.arrival), request, usage, project_path)
 
 
 class LimitChanges(NamedTuple):
@@ -86,4 +88,4 @@ class OrderedLimit:
 def _kind_of(candidate: Candidate) -> Hashable:
     """The time limit matters only to work that cannot be preempted, which may outlast a loan."""
     request = candidate.request
-    return request.project, candidate.charge, request.preemptible or request.time_left
+    return request.project, candidate.usage, request.preemptible or request.time_left

@@ -252,9 +252,9 @@ class PoolSnapshot:
         if constraints.reason:
             self.avoidance_reasons[request.id] = constraints.reason
             request = request._replace(avoid=constraints.avoid)
-        charge = self.state.shapes.size(request.wanted).charge
         is_reserved = bool(row.reservation_kind)
-        self.admission_checks.add(Candidate.of(request, charge, row.workload.project__path, is_reserved=is_reserved))
+        candidate = Candidate.of(request, self.state.shapes, row.workload.project__path, is_reserved=is_reserved)
+        self.admission_checks.add(candidate)
 
     def _note_dependencies(
         self, workload_id: int, volumes: Collection[DataSource], constraints: NodeConstraints

@@ -47,18 +47,16 @@ def _describe_cost(workload: Workload, shapes: NodeShapes, currency: str) -> str
     change = workload.pending_change
     if change and "time_limit" not in change:
         return ""
-    charge = shapes.size(workload.wanted).charge
-    if not charge:
+    used = shapes.usage_of(shapes.size(workload.wanted))
+    if not used:
         return "It is charged nothing."
     group = decided_group(workload)
     limit_seconds = change["time_limit"] if change else workload.time_limit
     if not limit_seconds:
-        return f"Without a time limit, it costs {amount(charge * group.parallelism * 24)} for every day that it runs."
+        return f"Without a time limit, it costs {amount(used * group.parallelism * 24)} for every day that it runs."
     if not change:
-        return f"It costs at most {amount(charge * group.size * limit_seconds / 3600)}."
+        return f"It costs at most {amount(used * group.size * limit_seconds / 3600)}."
     added_seconds = limit_seconds - (workload.time_limit or limit_seconds)
     return (
-        f"The extension costs at most {amount(charge * group.size * added_seconds / 3600)}."
-        if added_seconds > 0
-        else ""
+        f"The extension costs at most {amount(used * group.size * added_seconds / 3600)}." if added_seconds > 0 else ""
     )

@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from math import ceil
 
 from django.db.models import prefetch_related_objects
 
 from quotas.models import Pool
 from quotas.models.periods import format_utc
+from quotas.scheduler.sizing import NodeShapes
 from tenants.auth.principal import Principal
 from tenants.models import Scope
-from turnwell.quantities import format_count
+from turnwell.quantities import WHOLE_GPU, format_count, rounded_gpus
 from workloads.accounting.budgets import Budget, budgets_of
 from workloads.models import Attempt, Workload
 from workloads.selectors.approval_costs import decided_group, shapes_by_pool
@@ -37,11 +39,12 @@ def describe_approval_effects(
     for workload in workloads:
         sentences = list(_change_effects(workload, deadlines.get(workload.pk)))
         if workload.pool_id in usages:
-            charge = shapes[workload.pool_id].size(workload.wanted).charge
+            pool_shapes = shapes[workload.pool_id]
+            used = pool_shapes.usage_of(pool_shapes.size(workload.wanted))
             if not workload.pending_change:
-                sentences += _quota_effects(workload, charge, usages[workload.pool_id])
-            if charge:
-                sentences += _budget_effects(workload, charge, budgets)
+                sentences += _quota_effects(workload, used, pool_shapes, usages[workload.pool_id])
+            if used:
+                sentences += _budget_effects(workload, used, budgets)
         effects.append(sentences)
     return effects
 
@@ -56,31 +59,35 @@ def _change_effects(workload: Workload, deadline: datetime | None) -> Iterator[s
         yield f"Unless this is approved, it reaches its time limit at {format_utc(deadline)}, and fails."
 
 
-def _quota_effects(workload: Workload, charge: int, usage: PoolUsage) -> Iterator[str]:
+def _quota_effects(workload: Workload, used: float, shapes: NodeShapes, usage: PoolUsage) -> Iterator[str]:
     group = decided_group(workload)
     if group.size > 1:
         whole, part = ("the array", "task") if workload.is_array else ("its experiment", "trial")
         parts = f"{format_count(group.size, part)} of this size, up to {group.parallelism:,} at a time"
         yield f"This decides all of {whole}: {parts}."
+    added = used * group.parallelism
+    if 0 < used < 1 and not shapes.slices:  # Quota counts the GPUs that parts touch, at worst none that it has already.
+        added = ceil(group.parallelism / (WHOLE_GPU // round(used * WHOLE_GPU)))
+        yield "A part of a GPU takes no more quota where it fits on a GPU that its project already shares."
     branches = {branch.scope.pk: branch for branch in usage.branches}
     for scope_id in reversed(workload.project.lineage):
         if scope_id in branches and scope_id in (workload.project_id, workload.approval_scope_id):
-            yield _describe_added_use(usage, branches[scope_id], charge * group.parallelism)
+            yield _describe_added_use(usage, branches[scope_id], added)
 
 
-def _describe_added_use(usage: PoolUsage, branch: BranchUsage, added: int) -> str:
-    after = branch.used + added
+def _describe_added_use(usage: PoolUsage, branch: BranchUsage, added: float) -> str:
+    after = rounded_gpus(branch.used + added)
     today = f"{branch.scope.name} uses {branch.used} of its {branch.in_effect} guaranteed in {usage.pool.name}"
     if branch.limit is not None and after > branch.limit:
         return f"{today}. This would pass its limit of {branch.limit}, and so wait."
-    borrowing = f", and borrow {after - branch.in_effect}" if after > branch.in_effect else ""
+    borrowing = f", and borrow {rounded_gpus(after - branch.in_effect)}" if after > branch.in_effect else ""
     return f"{today}. With this it would use {format_count(after, usage.unit)}{borrowing}."
 
 
-def _budget_effects(workload: Workload, charge: int, budgets: Mapping[int, Budget]) -> list[str]:
+def _budget_effects(workload: Workload, used: float, budgets: Mapping[int, Budget]) -> list[str]:
     limit_seconds = (workload.pending_change or {}).get("time_limit", workload.time_limit)
     if limit_seconds:
-        gpu_hours = round(charge * decided_group(workload).size * limit_seconds / 3600)
+        gpu_hours = round(used * decided_group(workload).size * limit_seconds / 3600)
         cost = f"This could take {gpu_hours:,}."
     else:
         cost = "This has no time limit."

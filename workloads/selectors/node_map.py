@@ -4,8 +4,6 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from quotas.scheduler.topology import network_order
-
 from quotas.models import Node, Pool, Window
 from quotas.models.windows import NodeConditions
 from quotas.scheduler.limits import fits_limits
@@ -14,6 +12,7 @@ from quotas.scheduler.resources import ResourceRequest, Resources
 from quotas.scheduler.sizing import NodeShapes
 from quotas.scheduler.slices import DeviceKind, SliceCount, SliceLayout
 from quotas.scheduler.state import PoolState
+from quotas.scheduler.topology import network_order
 from quotas.selectors.unmanaged_pods import unmanaged_pods_on
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission

@@ -16,8 +16,9 @@ from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import NEW_NODE, SchedulingRequest
 from quotas.selectors.pool_warnings import shortfall_warning
-from turnwell.quantities import as_gpus
+from turnwell.quantities import as_gpus, rounded_gpus
 from workloads.models import Activity, QueueEntry, QueueStatus
+from workloads.models.activity import MEASURED_GPUS
 from workloads.models.workloads import REQUEST_FIELDS, resource_request
 from workloads.scheduling.snapshot import DRY_RUN_ID, PoolSnapshot
 
@@ -39,7 +40,7 @@ class _BranchFigures(NamedTuple):
     unmanaged: float
     borrowed_of_late: float
     queued: float
-    measured: int
+    measured: float
     busy: float
     room: float | None
     temporary: int
@@ -76,7 +77,7 @@ def figures_of(snapshot: PoolSnapshot) -> dict[str, Any]:
         "queued": shown(queued[state.root]),
         "held": shown(held[state.root]),
         "left_to_give": shown(max(0, state.healthy_capacity - given[state.root] * scale)),
-        "measured": measured[state.root],
+        "measured": rounded_gpus(measured[state.root]),
         "busy": round(busy[state.root], 2),
         "fits": _largest_fit(snapshot),
         "is_short": state.promised > state.capacity,
@@ -95,7 +96,7 @@ def figures_of(snapshot: PoolSnapshot) -> dict[str, Any]:
                 unmanaged=shown(branch.unmanaged),
                 borrowed_of_late=round(branch.recent_borrowing / scale, 2),
                 queued=shown(queued.get(branch, 0)),
-                measured=measured.get(branch, 0),
+                measured=rounded_gpus(measured[branch]) if branch in measured else 0,
                 busy=round(busy.get(branch, 0), 2),
                 room=_room_under_limit(branch, state),
                 temporary=temporary[scope_id],
@@ -143,8 +144,13 @@ def _activity_by_branch(snapshot: PoolSnapshot) -> tuple[Counter[QuotaTreeNode],
     state = snapshot.state
     measured = Counter[QuotaTreeNode]()
     busy = Counter[QuotaTreeNode]()
-    rows = Activity.objects.fresh().filter(attempt__pool=snapshot.pool).values_list("attempt__project")
-    for project_id, gpus, busy_gpus in rows.annotate(total=Sum("gpus"), busy_gpus=Sum(F("gpus") * F("busy"))):
+    rows = Activity.objects.fresh().filter(attempt__pool=snapshot.pool)
+    groups = rows.values_list("attempt__project", "attempt__shared_gpu")
+    sums = groups.annotate(total=Sum(MEASURED_GPUS), busy_gpus=Sum(MEASURED_GPUS * F("busy")))
+    for project_id, shared_gpu, gpus, busy_gpus in sums:
+        if shared_gpu:  # Every sharer has the reading of the whole GPU, which counts once.
+            busy_gpus /= gpus
+            gpus = 1
         chain = state.branches[project_id].chain if project_id in state.branches else ()
         for branch in (*chain, state.root):
             measured[branch] += gpus

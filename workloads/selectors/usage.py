@@ -44,7 +44,7 @@ class BranchUsage:
     unmanaged: float
     borrowed_of_late: float
     queued: float
-    measured: int  # the GPUs whose activity is known
+    measured: float  # the GPUs whose activity is known
     busy: float  # how many of those are busy, on average
     room: float | None  # what its limit leaves for new work, after holds for waiting work
     temporary: int = 0  # what temporary quota adds to the guarantee
@@ -76,7 +76,7 @@ class PoolUsage:
     used: float
     free: float
     queued: float
-    measured: int
+    measured: float
     busy: float
     fits: float  # the largest single worker that there is room for now
     is_short: bool  # its capacity is below the sum of its departments' guarantees

@@ -122,9 +122,7 @@ def _forecast_in(pool: Pool, workload: Workload, rules: LimitRules, *, guest: bo
     constraints &= snapshot.for_gpu_memory(request.wanted)
     constraints &= snapshot.windows.for_request(request, workload.grace_period, snapshot.now)
     request = request._replace(avoid=constraints.avoid)
-    candidate = Candidate.of(
-        request, state.shapes.size(request.wanted).charge, workload.project.path, is_reserved=False
-    )
+    candidate = Candidate.of(request, state.shapes, workload.project.path, is_reserved=False)
     obstacle = constraints.reason if constraints.must_wait or constraints.is_impossible else ""
     obstacle = obstacle or snapshot.reason_at_the_end(candidate)
     if obstacle:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.utils.safestring import SafeString
-from quotas.scheduler.topology import level_name
 
 from core.http.pagination import numbered_page
 from quotas.models import Pool
 from quotas.scheduler.gpu_memory import format_gpu_memory
+from quotas.scheduler.topology import level_name
 from tenants.auth.callers import principal_of
 from turnwell.errors import Invalid, unknown_name_message
 from turnwell.quantities import rounded_gpus

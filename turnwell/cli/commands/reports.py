@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import groupby
 from math import isclose
 from textwrap import wrap
 from typing import TYPE_CHECKING, Any
@@ -23,7 +24,7 @@ from turnwell.cli.portal import get_client
 from turnwell.quantities import format_duration
 
 if TYPE_CHECKING:
-    from turnwell.records import Figures, PoolSuggestion, Report
+    from turnwell.records import Figures, MappedNode, PoolSuggestion, Report
 
 
 @click.command()
@@ -121,15 +122,30 @@ def pool_map(pool: str, as_json: bool) -> None:
     columns: Columns = {
         "NODE": "name",
         "CONDITION": "condition",
-        "GPUS": lambda node: ", ".join(map(_format_node_part, node.parts)),
     }
-    print_rows(get_client().pools.map(pool), columns, as_json, if_empty="The pool has no nodes.")
+    nodes = list(get_client().pools.map(pool))
+    if any(node.get("domains") for node in nodes):
+        columns["DOMAIN"] = lambda node: "/".join(filter(None, node.domains.values()))
+    columns["GPUS"] = _format_node_parts
+    print_rows(nodes, columns, as_json, if_empty="The pool has no nodes.")
+
+
+def _format_node_parts(node: MappedNode) -> str:
+    """The parts of a shared GPU stand together in brackets."""
+    texts = []
+    for shared_gpu, parts in groupby(node.parts, lambda part: part.get("shared_gpu")):
+        text = ", ".join(map(_format_node_part, parts))
+        texts.append(text if shared_gpu is None else f"[{text}]")
+    return ", ".join(texts)
 
 
 def _format_node_part(part: dict[str, Any]) -> str:
+    if part["use"] == "spare":
+        return f"{part['amount']} left"
     holder = part["project"] or ("other projects" if part["use"] == "work" else part["use"])
     workload = f" ({part['workload']})" if part["workload"] else ""
-    return f"{part['amount']} {holder}{workload}"
+    slices = f" in {part['slices']}" if part.get("slices") else ""
+    return f"{part['amount']} {holder}{workload}{slices}"
 
 
 @click.command("suggest-pools")
