@@ -12,13 +12,12 @@ from django.db.models import QuerySet
 
 from core.db import locks
 from quotas.models import Cluster
+from quotas.scheduler.work import FIRST_UNBOUND_GPU_INDEX
 from turnwell.quantities import WHOLE_GPU
 from workloads.backends.plans import shared_gpu_key
 from workloads.backends.protocol import Backend, BackendError
 from workloads.lifecycle.dispatch import backend_of
 from workloads.models import Attempt
-
-FIRST_UNBOUND_GPU_INDEX = 1000
 
 
 @contextmanager
