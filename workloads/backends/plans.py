@@ -208,6 +208,7 @@ class AttemptPlan:
     port_is_a_default: bool = False  # the tool takes its port from the environment, so a backend may pick another
 
     grace_period: int = 30  # seconds that the program has from SIGTERM to SIGKILL
+    longest_grace_period: int = 30  # of any workload in its pool
     upload_timeout: int = 900  # seconds that the agent has after that
     helper_image: str = DEFAULT_HELPER_IMAGE
     adds_nodes: bool = False  # some of `nodes` were NEW_NODE at launch

@@ -108,6 +108,7 @@ def plan_of(attempt: Attempt, key: str = "") -> AttemptPlan:
         port=workload.tool_port,
         port_is_a_default=bool(workload.tool_port and not workload.port),
         grace_period=attempt.grace_period,
+        longest_grace_period=pool.longest_grace_period,
         upload_timeout=settings.UPLOAD_TIMEOUT,
         helper_image=settings.HELPER_IMAGE,
         adds_nodes=attempt.adds_nodes,

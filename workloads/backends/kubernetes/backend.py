@@ -24,7 +24,6 @@ from workloads.backends.kubernetes.names import (
     INSTALLATION_LABEL,
     MAIN_CONTAINER,
     PREPARE_CONTAINER,
-    SHARED_GPU_LABEL,
     attempt_selector,
     collection_path,
     job_name,
@@ -34,7 +33,7 @@ from workloads.backends.kubernetes.names import (
 from workloads.backends.kubernetes.namespaces import Namespaces
 from workloads.backends.kubernetes.pod_fields import node_placement
 from workloads.backends.kubernetes.refusals import refusal_from
-from workloads.backends.kubernetes.reservations import Reservations, uses_reservation
+from workloads.backends.kubernetes.reservations import Reservations, live_sharers, uses_reservation
 from workloads.backends.kubernetes.service_accounts import ServiceAccounts
 from workloads.backends.kubernetes.shared_claims import SharedClaims
 from workloads.backends.kubernetes.short_names import with_full_names
@@ -167,6 +166,8 @@ class KubernetesBackend:
                 self.api.delete(object_path("pods", pod), pod, grace_seconds=_SIDECAR_GRACE_SECONDS)
             elif not status.is_being_deleted(pod):
                 self.api.delete(object_path("pods", pod), pod)
+            if uses_reservation(pod):
+                self.reservations.release_if_lost(pod)
 
     def attempt_keys(self) -> set[str]:
         selector = f"{INSTALLATION_LABEL}={self.installation},{ATTEMPT_LABEL}"
@@ -178,12 +179,8 @@ class KubernetesBackend:
 
     def release_gpu(self, namespace: str, key: str) -> bool:
         """After a restore, the portal may not know every sharer, so the cluster is asked too."""
-        selector = f"{INSTALLATION_LABEL}={self.installation},{SHARED_GPU_LABEL}={key}"
-        for pod in self.api.items(collection_path("pods", namespace), labelSelector=selector):
-            if not (
-                status.has_ended(pod) or status.is_being_deleted(pod) or "terminated" in status.container_state(pod)
-            ):
-                return False
+        if not all(map(status.is_being_deleted, live_sharers(self.api, self.installation, namespace, key))):
+            return False
         self.reservations.release(namespace, key)
         self.shared_claims.release(namespace, key)
         return True

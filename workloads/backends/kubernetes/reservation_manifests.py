@@ -126,7 +126,7 @@ def _pod_spec(installation: str, plan: AttemptPlan) -> Json:
         plan.pod_security, [], plan.inputs.run_as, platform_sets_ids=bool(plan.platform_sets_ids)
     )
     spec |= {
-        "terminationGracePeriodSeconds": plan.grace_period + _STOP_MARGIN_SECONDS,
+        "terminationGracePeriodSeconds": plan.longest_grace_period + _STOP_MARGIN_SECONDS,
         "nodeSelector": dict(plan.selector),
         "tolerations": [dict(toleration) for toleration in plan.tolerations],
         "initContainers": [],

@@ -50,6 +50,13 @@ def uses_reservation(pod: Json) -> bool:
     return names.GPU_ANNOTATION in pod["metadata"].get("annotations", {})
 
 
+def live_sharers(api: KubernetesApi, installation: str, namespace: str, key: str) -> list[Json]:
+    """The pods of a shared GPU whose programs run, or may yet."""
+    selector = f"{names.INSTALLATION_LABEL}={installation},{names.SHARED_GPU_LABEL}={key}"
+    pods = api.items(collection_path("pods", namespace), labelSelector=selector)
+    return [pod for pod in pods if not status.has_ended(pod) and "terminated" not in status.container_state(pod)]
+
+
 class Reservations:
     def __init__(
         self, api: KubernetesApi, installation: str, review_refusal: Callable[[Json | None, WorkerStatus], WorkerStatus]
@@ -84,7 +91,7 @@ class Reservations:
         if worker.phase is Phase.ENDED or worker.is_storing or status.is_being_deleted(sharer):
             return observation
         namespace, key = _shared_gpu_of(sharer)
-        holder_uid = sharer["metadata"]["annotations"].get(names.RESERVATION_ANNOTATION)
+        holder_uid = _holder_of(sharer)
         if holder_uid:
             if any(pod["metadata"]["uid"] == holder_uid and _gpu_of(pod) for pod in self._list("pods", namespace, key)):
                 return observation
@@ -101,7 +108,7 @@ class Reservations:
 
     def hand_over(self, plan: AttemptPlan, sharer: Json) -> None:
         """Takes the next step: gives the reservation its new node, or gives the sharer its GPU and that GPU's node."""
-        if names.RESERVATION_ANNOTATION in sharer["metadata"]["annotations"]:
+        if _holder_of(sharer):
             return
         reservation = self._read(*_shared_gpu_of(sharer))
         holder, placeholder = reservation
@@ -121,6 +128,14 @@ class Reservations:
 
     def release(self, namespace: str, key: str) -> None:
         self._delete(self._list("jobs", namespace, key), self._list("pods", namespace, key))
+
+    def release_if_lost(self, sharer: Json) -> None:
+        """Ends the grace period of the sharer's evicted reservation pod, once no program is left on its GPU."""
+        namespace, key = _shared_gpu_of(sharer)
+        uid = _holder_of(sharer)
+        lost = [pod for pod in self._list("pods", namespace, key) if pod["metadata"]["uid"] == uid and _is_leaving(pod)]
+        if lost and uid not in map(_holder_of, live_sharers(self.api, self.installation, namespace, key)):
+            self._delete([], lost)
 
     def keys(self) -> set[tuple[str, str]]:
         paths = names.ALL_JOBS_PATH, names.ALL_PODS_PATH
@@ -171,6 +186,11 @@ class Reservations:
 
 def _shared_gpu_of(sharer: Json) -> tuple[str, str]:
     return sharer["metadata"]["namespace"], sharer["metadata"]["labels"][names.SHARED_GPU_LABEL]
+
+
+def _holder_of(sharer: Json) -> str:
+    """The uid of the reservation pod whose GPU the sharer was given. Empty while it waits."""
+    return sharer["metadata"].get("annotations", {}).get(names.RESERVATION_ANNOTATION, "")
 
 
 def _gpu_of(pod: Json) -> str:
