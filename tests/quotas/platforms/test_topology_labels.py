@@ -18,7 +18,9 @@ CLIQUE = "nvidia.com/gpu.clique"
 
 def two_nodes(keys):
     """They differ in these labels, and are otherwise in one zone."""
-    return [NodeReport(name, labels={"pool": "a", ZONE_LABEL: "z"} | dict.fromkeys(sorted(keys), name)) for name in "ab"]
+    return [
+        NodeReport(name, labels={"pool": "a", ZONE_LABEL: "z"} | dict.fromkeys(sorted(keys), name)) for name in "ab"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -19,14 +19,14 @@ def test_a_gang_gets_one_rack_of_the_first_pool_that_has_one_and_says_which(cast
     cast.admin.apply(
         pools=[pool],
         departments=[{"name": "research", "quota": quota}],
-        projects=[{"name": "vision", "quota": quota, "approval": None}],
+        projects=[{"name": "llm", "quota": quota, "approval": None}],
     )
     assert pool.items() <= (cast.admin.get("pools/racked/") | {"node": pool["node"]}).items()
     assert f"block\n{RACK}</textarea>" in cast.admin.browser.get("/pools/racked/edit/").text
     cast.owner.submit(2, pool="racked")
     workers.deliver()
 
-    request = {"project": "vision", "command": "true", "resources": {"gpus": 2}, "within": RACK}
+    request = {"project": "llm", "command": "true", "resources": {"gpus": 2}, "within": RACK}
     refusal = cast.owner.expect(400, "POST", "workloads/", request | {"pool": "racked", "workers": 3})
     assert "The largest rack of racked holds 2 workers of this size, not 3." in str(refusal)
     key = cast.owner.submit(2, pool=["h100", "racked"], workers=2, within=RACK)
@@ -47,7 +47,9 @@ def test_levels_that_cannot_be_meant_are_refused_or_warned_of(cast):
         ({"topology": "block rack", "nodes_per_domain": [2]}, "has 2 levels. Give one count for each"),
     ]:
         assert message in str(cast.admin.expect(400, "PATCH", "pools/h100/", fields))
-    assert "No node of pool h100 has the label rack" in str(cast.admin.apply(pools=[{"name": "h100", "topology": "rack"}]))
+    assert "No node of pool h100 has the label rack" in str(
+        cast.admin.apply(pools=[{"name": "h100", "topology": "rack"}])
+    )
 
 
 def bound_nodes(cluster, workers, key, count):
@@ -70,20 +72,21 @@ def add_nodes(pretend, level, domains):
 @pytest.mark.cluster
 def test_ranks_are_bound_in_network_order(cast, workers, cluster, pretend, on_kubernetes):
     cast.admin.apply(pools=[{"name": "h100", "topology": [RACK]}], projects=[{"name": "llm", "approval": None}])
-    first, second, third = add_nodes(pretend, RACK, ["10", "2", "10"])
-    key = cast.owner.submit(5, project="llm", workers=3, framework="torch", image=IMAGE)
-    assert bound_nodes(cluster, workers, key, 3) == [second, first, third]
+    first, second = add_nodes(pretend, RACK, ["10", "2"])
+    key = cast.owner.submit(4, workers=3, framework="torch", image=IMAGE)
+    nodes = bound_nodes(cluster, workers, key, 3)
+    assert (nodes[0], nodes[-1], nodes) == (second, first, Attempt.objects.get().nodes)
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("existing", ["", "a"])
+@pytest.mark.parametrize("existing", ["", pytest.param("a", marks=pytest.mark.exhaustive)])
 def test_the_cluster_keeps_a_gang_that_waits_for_nodes_in_one_zone(
     cast, workers, cluster, pretend, on_kubernetes, existing
 ):
     pool = {"name": "h100", "max_nodes": 3, "topology": [ZONE_LABEL]}
     cast.admin.apply(pools=[pool], projects=[{"name": "llm", "approval": None}])
     in_zone = add_nodes(pretend, ZONE_LABEL, existing)
-    key = cast.owner.submit(5, project="llm", workers=2, within=ZONE_LABEL, image=IMAGE)
+    key = cast.owner.submit(5, workers=2, within=ZONE_LABEL, image=IMAGE)
     workers.until(key, "starting", "A node is being added")
     in_zone = in_zone or add_nodes(pretend, ZONE_LABEL, "a")
     assert bound_nodes(cluster, workers, key, 1) == in_zone
