@@ -2,12 +2,13 @@
 
 from collections.abc import Collection
 
+from quotas.scheduler.gpu_limits import nodes_short_of_memory
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.pinned_work import needs_spare_room
 from quotas.scheduler.resources import Size
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.topology import level_name, workers_held
-from quotas.scheduler.work import SchedulingRequest
+from quotas.scheduler.work import NEW_NODE, SchedulingRequest
 from turnwell.quantities import format_count
 
 
@@ -24,7 +25,9 @@ def never_within_reason(pool: PoolState, request: SchedulingRequest, size: Size)
         return f"Pool {pool.name} has no level '{within}'. Name one of its levels: {', '.join(topology.levels)}."
     if not topology.applies_to(size) or not pool.nodes:
         return ""
-    rooms = {node: node.capacity for node in pool.nodes.values()}
+    short = nodes_short_of_memory(pool, request.wanted)
+    hosts = (node for node in pool.nodes.values() if (node.name if node.exists else NEW_NODE) not in short)
+    rooms = {node: node.capacity for node in hosts}
     if needs_spare_room(pool, request, size):
         rooms = {node: pool.shapes.spare_in(room) for node, room in rooms.items()}
     most = topology.most_workers(within, rooms, size)
@@ -32,7 +35,7 @@ def never_within_reason(pool: PoolState, request: SchedulingRequest, size: Size)
         return ""
 
     name = level_name(within)
-    if any(topology.domain_of(node, within) for node in rooms) or (topology.can_add_nodes_within(within) and most):
+    if most or any(topology.domain_of(node, within) for node in pool.nodes.values()):
         beside = " beside the launcher" if size.launcher else ""
         workers = format_count(most, "worker")
         reason = f"The largest {name} of {pool.name} holds {workers} of this size{beside}, not {size.workers}."
@@ -63,7 +66,7 @@ def lack_of_domain_reason(pool: PoolState, request: SchedulingRequest, size: Siz
     most_gpus = max((sum(group.values()) for group in topology.by_domain(within, gpus).values()), default=0)
     if topology.can_add_nodes_within(within):
         most_gpus += sum(count for node, count in gpus.items() if not node.exists)
-    if most_gpus < size.gpus:
+    if size.workers > 1 and most_gpus < size.gpus:
         free = f"{pool.shapes.counted(sum(gpus.values()))} are free in {pool.name}"
         shown = pool.shapes.shown
         return f"{free}, but no {name} has more than {shown(most_gpus)}; this needs {shown(size.gpus)} in one."

@@ -32,7 +32,8 @@ class NfsExport(NamedTuple):
 
 class GangDomain(NamedTuple):
     level: str  # a node label's key
-    name: str  # its value, or empty if any will do
+    name: str = ""  # its value, or empty if any will do
+    is_required: bool = True
 
 
 @dataclass(frozen=True)
@@ -212,7 +213,7 @@ class AttemptPlan:
     upload_timeout: int = 900  # seconds that the agent has after that
     helper_image: str = DEFAULT_HELPER_IMAGE
     adds_nodes: bool = False  # some of `nodes` were NEW_NODE at launch
-    within: GangDomain | None = None  # in which the cluster must keep a gang that adds nodes
+    within: GangDomain | None = None  # in which the cluster is to keep a gang that adds nodes
     closed_nodes: tuple[str, ...] = ()  # nodes that the cluster must not choose in place of NEW_NODE
     hostnames: Mapping[str, str] = field(default_factory=dict)  # the hostname labels of those and of `nodes`, by name
     pod_settings: PodSettings = field(default_factory=PodSettings)

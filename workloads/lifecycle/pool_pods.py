@@ -4,6 +4,7 @@ from django.conf import settings
 
 from quotas.models import Cluster, Pool
 from quotas.models.windows import windows_affecting
+from quotas.scheduler.topology import ZONE_LABEL
 from quotas.scheduler.work import NEW_NODE
 from quotas.selectors.hostnames import hostnames_of
 from workloads.backends.plans import GangDomain, PodSettings
@@ -37,10 +38,12 @@ def closed_nodes_for(attempt: Attempt) -> tuple[str, ...]:
 
 
 def gang_domain_for(attempt: Attempt) -> GangDomain | None:
-    """None unless the cluster chooses nodes for a gang with `within`. Members that have nodes decide the domain."""
-    level = attempt.workload.within
-    if not (level and attempt.adds_nodes and len(attempt.nodes) > 1):
+    """None unless the cluster chooses nodes for a gang. With `within`, members that have nodes decide the domain."""
+    if not attempt.adds_nodes or len(attempt.nodes) == 1:
         return None
+    level = attempt.workload.within
+    if not level:
+        return GangDomain(ZONE_LABEL, is_required=False) if ZONE_LABEL in attempt.pool.topology else None
     names = [name for span in attempt.domains or () if span["level"] == level for name in span["names"]]
     return GangDomain(level, names[0].rpartition("/")[2] if names else "")
 
