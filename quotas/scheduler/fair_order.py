@@ -9,6 +9,7 @@ from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.turns import ImaginedTurns
 from quotas.scheduler.work import Arrival, SchedulingRequest
+from turnwell.quantities import WHOLE_GPU
 
 
 class QueuePhase(NamedTuple):
@@ -71,6 +72,7 @@ def queue_order(pool: PoolState) -> list[int]:
     order = sorted(pool.nominations)
     real_loads = {branch: branch.load for branch in pool.branches.values()}
     turns = {project: ImaginedTurns(pool, _waiting_in(project)) for project in pool.waiting_projects.values()}
+    shared_room = dict.fromkeys(turns, 0)  # in hundredths
 
     def pretend_to_start(project: QuotaTreeNode, phase: QueuePhase) -> Iterator[SchedulingRequest]:
         only_guaranteed, is_for_guests = phase
@@ -78,10 +80,18 @@ def queue_order(pool: PoolState) -> list[int]:
         def is_in_phase(request: SchedulingRequest) -> bool:
             if request.guest != is_for_guests:
                 return False
-            return not only_guaranteed or is_guaranteed(pool, request, pool.shapes.size(request.wanted))
+            if not only_guaranteed:
+                return True
+            size = pool.shapes.size(request.wanted)
+            return is_guaranteed(pool, request, size.joining() if size.gpu_part <= shared_room[project] else size)
 
         for request in turns[project].serve(is_in_phase):
-            charge = pool.shapes.size(request.wanted).charge
+            size = pool.shapes.size(request.wanted)
+            charge = size.charge
+            if size.is_part:  # It joins the GPU that was opened last, if it fits there.
+                joins = size.gpu_part <= shared_room[project]
+                shared_room[project] = (shared_room[project] if joins else WHOLE_GPU) - size.gpu_part
+                charge = 0 if joins else charge
             for branch in project.chain:
                 branch.load += charge
             yield request

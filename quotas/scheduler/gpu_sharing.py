@@ -41,11 +41,13 @@ class SharedGpuIndex(dict[tuple[int, str, int], SharedGpu]):
             yield gpu, self._nodes[gpu.node]
 
     def index_for(self, project: int, node_name: str, wanted: int | None = None) -> int:
-        """`wanted`, unless another project's GPU has it. Otherwise the lowest that no shared GPU of the node has."""
+        """`wanted`, unless another GPU has it. Otherwise the lowest that no shared GPU of the node has."""
         node = self._nodes.get(node_name)
         gpus = node.shared_gpus if node else ()
-        if wanted is not None and not any(gpu.index == wanted and gpu.project != project for gpu in gpus):
-            return wanted
+        if wanted is not None:
+            is_taken = wanted in self._unbound_indexes or any(gpu.index == wanted for gpu in gpus)
+            if not is_taken or (project, node_name, wanted) in self:
+                return wanted
         if node and node.exists:
             taken = {gpu.index for gpu in gpus}
             return next(index for index in count() if index not in taken)

@@ -1,12 +1,15 @@
 """A long queue as totals, from which a forecast takes the queue's demand and a new request's place."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from typing import NamedTuple
 
+from quotas.scheduler.part_demand import charge_for_parts
+from quotas.scheduler.resources import Size
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import SchedulingRequest
+from turnwell.quantities import WHOLE_GPU
 
 
 class QueueTotal(NamedTuple):
@@ -41,14 +44,21 @@ def summarize_queue(pool: PoolState, leaving_out: Collection[int]) -> list[Queue
     counts = Counter[tuple[int, int, int]]()
     charges = Counter[tuple[int, int, int]]()
     fewest_gpus: dict[tuple[int, int, int], int] = {}
+    parts = defaultdict[tuple[int, int, int], Counter[Size]](Counter)
     for request in pool.queue.values():
         if not request.guest and request.id not in leaving_out:
             key = request.project, request.person, request.priority
             counts[key] += 1
-            charges[key] += pool.shapes.size(request.wanted).charge
+            size = pool.shapes.size(request.wanted)
+            if size.is_part:
+                parts[key][size] += 1
+            else:
+                charges[key] += size.charge
             gpus = request.wanted.gpus
             if gpus:
                 fewest_gpus[key] = min(gpus, fewest_gpus.get(key, gpus))
+    for key, sizes in parts.items():
+        charges[key] += charge_for_parts(pool.shapes, sizes)
     return [QueueTotal(*key, count, charges[key], fewest_gpus.get(key, 0)) for key, count in counts.items()]
 
 
@@ -70,10 +80,10 @@ def estimate_requests_ahead(pool: PoolState, totals: Collection[QueueTotal], req
 
 def _ahead_in_project(pool: PoolState, totals: list[QueueTotal], request: SchedulingRequest) -> _Amount:
     """Higher priorities go first. At the request's own, a teammate is served until they hold as much as its person."""
-    held = Counter[int]()
+    held = defaultdict[int, float](float)
     for allocation in pool.running.values():
         if allocation.request.project == request.project and not allocation.stopping:
-            held[allocation.request.person] += allocation.size.charge
+            held[allocation.request.person] += allocation.size.weight / WHOLE_GPU
     ahead = _Amount()
     for total in totals:
         if total.priority > request.priority or (total.priority, total.person) == (request.priority, request.person):

@@ -81,6 +81,18 @@ class Departures:
         return allocation.size.joining(relief) if after.gpus else allocation.size._replace(charge=relief)
 
 
+def charge_of(allocations: Iterable[Allocation]) -> int:
+    """What these would be charged if nothing else ran."""
+    charge = 0
+    sums: dict[SharedGpu, Resources] = {}
+    for allocation in allocations:
+        if allocation.gpu:
+            sums[allocation.gpu] = sums.get(allocation.gpu, NOTHING) + as_sharer(allocation.size)
+        else:
+            charge += allocation.size.charge
+    return charge + sum([gpu.shapes.charge_for_sharers(sharers) for gpu, sharers in sums.items()])
+
+
 def relief_from(allocations: Iterable[Allocation]) -> int:
     """By how much the load falls when all of these stop."""
     departures = Departures()

@@ -385,7 +385,7 @@ class AttemptReconciler:
             trigger, message = next_transition(workload, attempt)
             transition(workload, trigger, message)
             if attempt.moves_to and workload.state == State.QUEUED:
-                nominate_moved_workload(workload, attempt.pool_id, attempt.moves_to)
+                nominate_moved_workload(workload, attempt.pool_id, attempt.moves_to, attempt.moves_to_gpu)
             if abandoned_nodes:  # Those nodes take no work for now.
                 record_changes([Change(attempt.pool_id)])
             request_cycles([attempt.pool_id])
@@ -435,7 +435,7 @@ class AttemptReconciler:
         with transaction.atomic():
             self.attempt.workload = lock_workload(self.attempt.workload)
             self.attempt.refresh_from_db(
-                fields=["outcome", "reason", "exit_code", "decided_at", "is_backfill", "moves_to"]
+                fields=["outcome", "reason", "exit_code", "decided_at", "is_backfill", "moves_to", "moves_to_gpu"]
             )
             yield
 

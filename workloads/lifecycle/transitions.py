@@ -105,10 +105,10 @@ def rebuild_queue_entries(workload: Workload) -> None:
     request_cycles(change.pool_id for change in changes)
 
 
-def nominate_moved_workload(workload: Workload, pool_id: int, nodes: list[str]) -> None:
+def nominate_moved_workload(workload: Workload, pool_id: int, nodes: list[str], gpu_index: int | None) -> None:
     """Passes the room that was kept for a moved workload on to its new queue entry, in the transaction that made it."""
     entry = QueueEntry.objects.filter(workload=workload, pool=pool_id)
-    entry.update(is_open=True, reservation_kind=ReservationKind.CLAIM, nodes=nodes)
+    entry.update(is_open=True, reservation_kind=ReservationKind.CLAIM, nodes=nodes, gpu_index=gpu_index)
 
 
 def set_reason(workload: Workload, reason: str, *, on_timeline: bool = True) -> None:

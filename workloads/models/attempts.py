@@ -18,7 +18,18 @@ from turnwell.quantities import WHOLE_GPU, as_gpus, format_count, rounded_gpus
 from workloads.models.workloads import Workload
 from workloads.specs.states import Outcome
 
-SIZE_FIELDS = "nodes", "gpus", "cpu", "memory", "charge", "launcher_cpu", "launcher_memory", "extras", "launcher_extras"
+SIZE_FIELDS = (
+    "nodes",
+    "gpus",
+    "cpu",
+    "memory",
+    "charge",
+    "launcher_cpu",
+    "launcher_memory",
+    "extras",
+    "launcher_extras",
+    "gpu_part",
+)
 USED_GPUS = Coalesce("usage_gpus", "charge", output_field=models.FloatField())  # as `Attempt.used_gpus`
 # As `Attempt.quota_taken`.
 QUOTA_TAKEN = Case(When(gpu_index=None, then=USED_GPUS), default="charge", output_field=models.FloatField())
@@ -35,12 +46,13 @@ def attempt_size(
     launcher_memory: int | None,
     extras: dict[str, int] | None,
     launcher_extras: dict[str, int] | None,
+    gpu_part: int = WHOLE_GPU,
 ) -> Size:
     launcher = None
     if launcher_cpu and launcher_memory:
         launcher = Resources(0, launcher_cpu, launcher_memory, as_extras(launcher_extras or {}))
     workers = len(nodes) - 1 if launcher else len(nodes)
-    return Size(Resources(gpus, cpu, memory, as_extras(extras) if extras else ()), workers, charge, launcher)
+    return Size(Resources(gpus, cpu, memory, as_extras(extras) if extras else ()), workers, charge, launcher, gpu_part)
 
 
 class Attempt(models.Model):

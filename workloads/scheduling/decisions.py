@@ -18,12 +18,14 @@ from core.db.sql import fetch_related, insert_instances
 from quotas.scheduler.admission import Decisions
 from quotas.scheduler.reasons import BACKFILL_NOTICE, preemption_reason
 from quotas.scheduler.resources import Size
+from quotas.scheduler.shared_gpus import Departures
 from quotas.scheduler.sizing import NodeShapes
-from quotas.scheduler.work import NEW_NODE
+from quotas.scheduler.work import NEW_NODE, Allocation
 from quotas.services.enqueueing import Change, enqueue_scheduling, record_changes, request_cycles
 from quotas.services.prices import price_at
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
+from turnwell.quantities import as_gpus
 from workloads.backends.plans import READ_WRITE_ONCE
 from workloads.lifecycle.dispatch import installation_key, namespace_of
 from workloads.lifecycle.enqueueing import enqueue_launches, enqueue_reconcile
@@ -54,6 +56,8 @@ def status_message(attempt: Attempt, *, running: bool = False) -> str:
         message = f"Starting on {attempt.where} in pool {attempt.pool.name}."
     if attempt.gpu_slice:
         message += f" {'Each worker' if attempt.size.workers > 1 else 'It'} has a {attempt.gpu_slice}."
+    elif attempt.gpu_index is not None:
+        message += f" It has {as_gpus(attempt.gpu_part)} of a GPU."
     return f"{message} {BACKFILL_NOTICE}" if attempt.is_backfill else message
 
 
@@ -111,9 +115,15 @@ class DecisionWriter:
     def _save_reservations(self) -> None:
         """A workload's other pools are told too, because they leave it alone while it is nominated here."""
         changes = set()
-        for workload_id, (kind, nodes, related_ids, granted_at) in self.changed_reservations.items():
+        for workload_id, (kind, nodes, related_ids, granted_at, gpu_index) in self.changed_reservations.items():
             entry = QueueEntry.objects.filter(pk=self.snapshot.queued[workload_id].entry_id)
-            entry.update(reservation_kind=kind, nodes=nodes, related_ids=related_ids, hold_granted_at=granted_at)
+            entry.update(
+                reservation_kind=kind,
+                nodes=nodes,
+                related_ids=related_ids,
+                hold_granted_at=granted_at,
+                gpu_index=gpu_index,
+            )
             changes |= {Change(pool_id, workload_id) for pool_id in self.workloads[workload_id].pool_ids}
         record_changes(changes)
         request_cycles({change.pool_id for change in changes} - {self.pool.pk})
@@ -123,7 +133,9 @@ class DecisionWriter:
         reservations = dict.fromkeys(self.snapshot.reserved, Reservation("", [], []))
         for workload_id, nomination in self.state.nominations.items():
             holders = sorted(nomination.backfilled_holds)
-            reservations[workload_id] = Reservation(ReservationKind.CLAIM, list(nomination.nodes), holders)
+            reservations[workload_id] = Reservation(
+                ReservationKind.CLAIM, list(nomination.nodes), holders, gpu_index=nomination.gpu_index
+            )
         for workload_id, hold in self.state.holds.items():
             backfilled = sorted(hold.backfilled)
             reservations[workload_id] = Reservation(ReservationKind.HOLD, list(hold.nodes), backfilled, hold.granted_at)
@@ -156,8 +168,8 @@ class DecisionWriter:
         attempts: list[Attempt] = []
         for workload_id in sorted(filter(self._may_go_ahead, starts)):
             workload = self.workloads[workload_id]
-            size, slice_columns = _as_stored(self.state.shapes, starts[workload_id].size)
-            nodes = [name if self.state.nodes[name].exists else NEW_NODE for name in starts[workload_id].nodes]
+            size, part_columns = _as_stored(self.state.shapes, starts[workload_id].size)
+            nodes = self._nodes_of(starts[workload_id])
             if workload.has_mounts and not self._attach_volumes(workload, nodes[0]):
                 request_cycles([self.pool.pk])
                 continue
@@ -177,6 +189,7 @@ class DecisionWriter:
                 namespace=namespace_of(workload.project, key),
                 nodes=nodes,
                 gpus=size.per_worker.gpus,
+                gpu_index=starts[workload_id].gpu_index,
                 cpu=size.per_worker.cpu,
                 memory=size.per_worker.memory,
                 launcher_cpu=size.launcher.cpu if size.launcher else None,
@@ -195,7 +208,7 @@ class DecisionWriter:
                 adds_nodes=NEW_NODE in nodes,
                 admitted_at=now,
                 check_at=now + _LAUNCH_TIMEOUT + (launches_ahead + len(attempts)) * _TIME_PER_LAUNCH,
-                **slice_columns,
+                **part_columns,
             )
             attempts.append(attempt)
         insert_instances(attempts)
@@ -203,17 +216,25 @@ class DecisionWriter:
         transition_all([(attempt.workload, Trigger.ADMIT, status_message(attempt)) for attempt in attempts])
         transaction.on_commit(lambda: enqueue_launches([attempt.pk for attempt in attempts]))
 
+    def _nodes_of(self, start: Allocation) -> list[str]:
+        """A GPU whose sharers all wait for a node is counted on a likely one, but may still end up on another."""
+        earlier = start.gpu.sharers.keys() - self.decisions.starts.keys() if start.gpu else None
+        if earlier and all(map(self.snapshot.is_unbound, earlier)):
+            return [NEW_NODE]
+        return [name if self.state.nodes[name].exists else NEW_NODE for name in start.nodes]
+
     def _guaranteed_waits(self, now: datetime) -> dict[int, float]:
         """For the starts that fit their project's guarantee, or did while they waited: for how long they have."""
         starts = self.decisions.starts
         waits: dict[int, float] = {}
         started_later = Counter[int]()  # by project
+        departures = Departures()
         for workload_id, allocation in reversed(starts.items()):
             project_id = allocation.request.project
             project = self.state.branches[project_id]
             if allocation.size.charge and project.load - started_later[project_id] <= project.guaranteed:
                 waits[workload_id] = 0
-            started_later[project_id] += allocation.size.charge
+            started_later[project_id] += departures.freed_by(allocation).charge
         # The queue's status keeps `guaranteed_since` without telling the journal, so it is not in the snapshot.
         entries = QueueEntry.objects.filter(workload__in=starts, pool=self.pool)
         for workload_id, since in entries.values_list("workload", "guaranteed_since"):
@@ -254,13 +275,16 @@ class DecisionWriter:
             reasons[attempt] = preemption_reason(self.state, victim, preemptions[victim_id])
             if victim.moves_to:
                 attempt.moves_to = list(victim.moves_to)
-                attempt.save(update_fields=["moves_to"])
+                attempt.moves_to_gpu = victim.moves_to_gpu
+                attempt.save(update_fields=["moves_to", "moves_to_gpu"])
             self.snapshot.returning.add(victim_id)
         preempt_attempts(reasons)
 
 
 def _as_stored(shapes: NodeShapes, size: Size) -> tuple[Size, dict[str, Any]]:
-    """In a pool with slices, an attempt's size counts devices, and further columns say which and how large they are."""
+    """With the further columns of a part of a GPU, or of slices. In a pool with slices, the size counts devices."""
+    if size.is_part:
+        return size, {"gpu_part": size.gpu_part, "usage_gpus": shapes.usage_of(size)}
     if not shapes.slices:
         return size, {}
     stored = shapes.slices.in_devices(size)

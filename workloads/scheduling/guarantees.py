@@ -46,8 +46,11 @@ def _unused_guarantees(state: PoolState) -> Counter[int]:
     """By project. A guarantee counts as promised, so that a pool which is too small does not hide its waits."""
     unused = Counter({project_id: branch.promised - branch.load for project_id, branch in state.branches.items()})
     for nomination in state.nominations.values():  # A project's load includes its nominations, which still wait.
-        if not nomination.request.guest:
+        if not nomination.request.guest and not nomination.size.is_part:
             unused[nomination.request.project] += nomination.size.charge
+    for gpu in state.shared_gpus.values():
+        if not gpu.staying:  # so it is only kept for parts
+            unused[gpu.project] += gpu.charges.load
     return unused
 
 

@@ -74,6 +74,7 @@ class Reservation(NamedTuple):
     nodes: list[str]
     related_ids: list[int]  # For a hold, the workloads backfilled onto it. For a nomination, the holders it backfills.
     granted_at: float | None = None  # of a hold
+    gpu_index: int | None = None  # of a nominated part
 
 
 class QueueRow(NamedTuple):
@@ -87,6 +88,7 @@ class QueueRow(NamedTuple):
     nodes: list[str]
     related_ids: list[int]
     hold_granted_at: float | None
+    gpu_index: int | None
     reason: str
     failed_on: list[str]
     retry_at: datetime | None
@@ -104,7 +106,7 @@ class QueueRow(NamedTuple):
 
     @property
     def reservation(self) -> Reservation:
-        return Reservation(self.reservation_kind, self.nodes, self.related_ids, self.hold_granted_at)
+        return Reservation(self.reservation_kind, self.nodes, self.related_ids, self.hold_granted_at, self.gpu_index)
 
 
 class AttemptRow(NamedTuple):
@@ -116,6 +118,8 @@ class AttemptRow(NamedTuple):
     outcome: str
     is_backfill: bool
     moves_to: list[str] | None
+    moves_to_gpu: int | None
+    gpu_index: int | None
     gpu_resource: str
     nodes: list[str]
     size: Size
@@ -133,6 +137,8 @@ class AttemptRow(NamedTuple):
             tuple(self.nodes),
             stopping=bool(self.outcome),
             moves_to=tuple(self.moves_to or ()),
+            gpu_index=self.gpu_index,
+            moves_to_gpu=self.moves_to_gpu,
         )
         self.set_times(allocation, now)
         return allocation
@@ -157,6 +163,8 @@ _ATTEMPT_COLUMNS = (
     "outcome",
     "is_backfill",
     "moves_to",
+    "moves_to_gpu",
+    "gpu_index",
     "gpu_resource",
     *SIZE_FIELDS,
 )
@@ -169,6 +177,7 @@ _QUEUE_COLUMNS = (  # in the order of `QueueRow`
     "nodes",
     "related_ids",
     "hold_granted_at",
+    "gpu_index",
     "workload__reason",
     "workload__failed_on",
     "workload__retry_at",
@@ -214,11 +223,15 @@ def resources_by_node(attempts: QuerySet[Attempt]) -> dict[str, Resources]:
     """What the attempts take of each node. The database sums the attempts that are on the same nodes."""
     sums = {f"total_{field}": Sum(field) for field in ("gpus", "cpu", "memory", "launcher_cpu", "launcher_memory")}
     marked = attempts.order_by().annotate(lacks_launcher=Q(launcher_cpu=None))
-    groups = marked.values_list("nodes", "extras", "launcher_extras", "lacks_launcher").annotate(
-        count=Count("pk"), **sums
-    )
+    alike = marked.values_list("nodes", "pool", "gpu_index", "extras", "launcher_extras", "lacks_launcher")
+    groups = alike.annotate(count=Count("pk"), **sums)
+    shared_gpus = set()
     taken: dict[str, Resources] = {}
-    for nodes, extras, launcher_extras, _, count, gpus, cpu, memory, launcher_cpu, launcher_memory in groups:
+    for nodes, pool_id, gpu_index, extras, launcher_extras, _, count, *amounts in groups:
+        gpus, cpu, memory, launcher_cpu, launcher_memory = amounts
+        if gpu_index is not None:  # its sharers take one GPU between them
+            gpus = int((pool_id, nodes[0], gpu_index) not in shared_gpus)
+            shared_gpus.add((pool_id, nodes[0], gpu_index))
         size = attempt_size(
             nodes,
             gpus,

@@ -14,6 +14,7 @@ from quotas.scheduler.extras import as_extras
 from quotas.scheduler.limits import unschedulable_reason
 from quotas.scheduler.placement import find_placement
 from quotas.scheduler.resources import NOTHING, ResourceRequest, Resources, Size
+from quotas.scheduler.shared_gpus import SharedGpu
 from quotas.scheduler.work import NEW_NODE, Allocation, SchedulingRequest
 from quotas.selectors.pool_state import empty_pool_state
 from workloads.models import Attempt, DataSource
@@ -80,7 +81,7 @@ class PoolSnapshot:
 
     @property
     def used(self) -> int:
-        return sum(allocation.size.charge for allocation in self.state.running.values())
+        return self.state.used
 
     @property
     def blocked(self) -> dict[int, str]:
@@ -97,6 +98,10 @@ class PoolSnapshot:
         if wanted not in self._gpu_memory_constraints:
             self._gpu_memory_constraints[wanted] = constraints_of_gpu_memory(self.state, wanted)
         return self._gpu_memory_constraints[wanted]
+
+    def is_unbound(self, workload_id: int) -> bool:
+        """Whether its attempt waits for a node to be added."""
+        return workload_id in self._unbound
 
     def estimate_starts(self, returning: Collection[int]) -> dict[int, float]:
         """Plays the state forward, which uses it up.
@@ -213,6 +218,9 @@ class PoolSnapshot:
         """Kubernetes binds a pod that waits for a new node wherever there is room first, so it is counted there."""
         state = self.state
         size = allocation.size
+        if allocation.gpu:
+            self._place_unbound_sharer(allocation, allocation.gpu)
+            return
         unbound_workers = allocation.nodes[: size.workers].count(NEW_NODE)
         unbound_launcher = size.launcher if allocation.nodes[size.workers :] == (NEW_NODE,) else None
         if unbound_workers:
@@ -226,6 +234,19 @@ class PoolSnapshot:
         state.release(allocation.request.id)
         allocation.nodes = tuple(next(placement, name) if name == NEW_NODE else name for name in allocation.nodes)
         state.add_allocation(allocation)
+
+    def _place_unbound_sharer(self, allocation: Allocation, gpu: SharedGpu) -> None:
+        """It goes where another sharer of its GPU is. The first looks for a node with room for them all."""
+        state = self.state
+        fellows = (other for other in state.shared_gpus.values() if other.index == gpu.index and other is not gpu)
+        nodes = next(((other.node,) for other in fellows if other.project == gpu.project and other.sharers), None)
+        request = allocation.request._replace(avoid=frozenset(), preemptible=True)
+        for needed in gpu.now._replace(gpus=1), allocation.size.per_worker:
+            nodes = nodes or find_placement(state, request, Size(needed, workers=1, charge=0))
+        if nodes:
+            state.release(allocation.request.id)
+            allocation.nodes = nodes
+            state.add_allocation(allocation)
 
     def _add_entry(self, row: QueueRow, volumes: Collection[DataSource], misplaced: NodeConstraints) -> None:
         """Makes the workload a candidate, unless it is `impossible`, or may use no node for now."""
@@ -275,7 +296,7 @@ class PoolSnapshot:
         if not all(name in state.nodes for name in nodes):
             return
         if reservation.kind == ReservationKind.CLAIM:
-            state.add_nomination(workload_id, nodes, reservation.related_ids)
+            state.add_nomination(workload_id, nodes, reservation.related_ids, reservation.gpu_index)
         else:
             backfilled = [key for key in reservation.related_ids if key in self.backfilled]
             state.add_hold(workload_id, nodes, backfilled, granted_at=reservation.granted_at)

@@ -3,7 +3,7 @@
 import os
 import random
 import re
-from dataclasses import astuple, replace
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -46,7 +46,8 @@ def contents(snapshot):
         for key, branch in state.branches.items()
     }
     return {
-        "running": {key: astuple(allocation) for key, allocation in state.running.items()},
+        "running": {key: replace(allocation) for key, allocation in state.running.items()},
+        "shared": {key: (gpu.now, gpu.later, gpu.charges) for key, gpu in state.shared_gpus.items()},
         "queue": dict(state.queue),
         "nominations": dict(state.nominations),
         "holds": dict(state.holds),
@@ -87,10 +88,12 @@ def clock(monkeypatch, cast):
 class History:
     """Seeded use of the portal through its API, served by two workers that each keep their own snapshots."""
 
-    def __init__(self, seed, cast, workers, backend, clock, *, spans_pools):
+    def __init__(self, seed, cast, workers, backend, clock, *, spans_pools, shares_gpus):
         self.random = random.Random(seed)
         self.cast, self.workers, self.backend, self.clock, self.spans_pools = cast, workers, backend, clock, spans_pools
         self.other_cache = {}
+        self.parts = [0.25, 0.25, 0.5, 0.6, 0.75] if shares_gpus else []
+        cast.admin.apply(pools=[{"name": "h100", "gpu_sharing": shares_gpus}])
         cast.admin.apply(
             pools=[
                 {"name": "h100", "nodes": 3, "node": {"disk": "100Gi"}, "hold_after": "30s", "retry_backoff": "20s"}
@@ -131,6 +134,8 @@ class History:
             "data": "disk" if project == "llm" and self.random.random() < 0.3 else [],
             "max_restarts": 3,
         }
+        if self.parts and self.random.random() < 0.5:
+            body |= {"resources": body["resources"] | {"gpus": choose(self.parts)}, "workers": 1}
         assert caller.call("POST", "workloads/", body).status_code in (201, 400)
 
     def start(self):
@@ -194,11 +199,12 @@ def test_an_updated_snapshot_equals_a_new_one(seed, cast, workers, backend, cloc
         monkeypatch.setattr(live_snapshot, "_RECHECK_INTERVAL", timedelta())
     for lifetime in "_LIFETIME", "_MAX_LIFETIME":
         monkeypatch.setattr(snapshot_cache, lifetime, timedelta(days=1))
-    history = History(seed, cast, workers, backend, clock, spans_pools=spans_pools)
+    history = History(seed, cast, workers, backend, clock, spans_pools=spans_pools, shares_gpus=seed % 3 != 2)
     for _ in range(50):
         history.step()
     assert len(updates) > 20
     assert all(any(update[part] for update in updates) for part in ("running", "queue", "blocked"))
+    assert any(update["shared"] for update in updates) == bool(history.parts)
 
 
 def fill_the_pool(cast, workers, backend):
