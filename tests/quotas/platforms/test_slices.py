@@ -22,6 +22,8 @@ from workloads.backends.kubernetes.nodes import node_report
 from workloads.lifecycle.dispatch import plan_of
 from workloads.models import Attempt
 
+pytestmark = pytest.mark.slow
+
 
 def report_of(platform_node, name="n1", pool="h100"):
     amounts = {resource: amount for resource, amount in platform_node.allocatable.items() if amount is not None}

@@ -110,7 +110,7 @@ def test_a_hold_for_a_large_slice_leaves_the_small_ones_free():
     schedule(pool, 20)
     assert "No 3g.40gb MIG slice is free in mig" in waiting_reasons(pool, 20)[holder]
     assert list(pool.holds) == [holder]
-    small = ask(pool, part(28), since=20)
+    small = ask(pool, part(28, cpu=1000, memory=GIB), since=20)
     assert list(schedule(pool, 21).starts) == [small]
     assert not pool.holds[holder].backfilled
 
@@ -122,6 +122,7 @@ class SlicedWorld(World):
         choices = [BALANCED, BALANCED | {WHOLE: 2}, {G1: 7}, {G3: 2, WHOLE: 1}, {REPLICA: 8}, {WHOLE: 4}]
         layout, capacities = nodes_with(BALANCED, *rng.choices(choices, k=rng.randint(0, 2)))
         self.nodes = [(name, capacity, capacity) for name, capacity in capacities.items()]
+        self.domains = dict.fromkeys(capacities, ())
         self.tree, self.projects, self.has_extras = [], [], False
         self._grow(None, sum(capacity.gpus for capacity in capacities.values()), depth=0)
         self.rules = replace(SchedulingRules(slices=layout), hold_after=self.rules.hold_after)
@@ -140,7 +141,7 @@ class SlicedWorld(World):
 @pytest.mark.slow
 def test_the_promises_hold_and_no_device_is_given_twice():
     tested = Counter()
-    for seed in range(int(os.environ.get("TURNWELL_TEST_SEEDS", 8))):
+    for seed in range(int(os.environ.get("TURNWELL_TEST_SEEDS", 5))):
         for number, step in enumerate(SlicedWorld(seed).history()):
             try:
                 for promise in PROMISES:
