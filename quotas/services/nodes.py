@@ -45,7 +45,10 @@ def record_nodes(cluster: Cluster, reports: Iterable[NodeReport]) -> set[str]:
         selecting = [pool for pool in pools if _selects(pool, report.labels)]
         pool_id = selecting[0].pk if selecting else None  # the oldest pool keeps the node
         reports_by_pool[pool_id].append(report)
-        values = asdict(report) | {"pool_id": pool_id, "also_selected_by": [pool.name for pool in selecting[1:]]}
+        values: dict[str, Any] = asdict(report) | {
+            "pool_id": pool_id,
+            "also_selected_by": [pool.name for pool in selecting[1:]],
+        }
         values["gpu_memory"] = _gpu_memory(report, selecting[0] if selecting else None)
         if report.name in unknown_load:
             values["foreign"] = dict(Counter(report.foreign) + Counter(unknown_load[report.name]))

@@ -15,6 +15,8 @@ from workloads.selectors.gpu_memory import gpu_memory_of
 from workloads.services.dry_run import dry_run
 from workloads.specs.gpus import GpuRequest
 
+pytestmark = pytest.mark.slow
+
 
 def request(**resources):
     return {"project": "vision", "command": SLEEP, "resources": resources}

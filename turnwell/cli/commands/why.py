@@ -101,7 +101,7 @@ def _quota_details(portal: Client, workload: Workload) -> Iterator[str]:
                 yield _describe_risk(workload, branch.borrowed)
 
 
-def _describe_risk(workload: Workload, borrowed: int) -> str:
+def _describe_risk(workload: Workload, borrowed: float) -> str:
     if workload.attempts and not workload.attempts[-1].charge:
         return "This workload is charged nothing, so it could be moved or stopped to make room for guaranteed work."
     if borrowed:
