@@ -18,7 +18,8 @@ from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.placement import find_placement
 from quotas.scheduler.reasons import waiting_reasons
 from quotas.scheduler.resources import ResourceRequest, Resources
-from quotas.scheduler.state import PoolState
+from quotas.scheduler.state import PoolState, SchedulingRules
+from quotas.scheduler.topology import numbered_domains
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import Allocation, SchedulingRequest
 from turnwell.quantities import GIB
@@ -27,6 +28,9 @@ NODE = Resources(8, 96_000, 768 * GIB)
 NOW = 100_000
 RUNS = 3
 DEPARTMENTS, PROJECTS = 50, 1000
+LEVELS = "block", "row", "rack"
+NODES_PER_DOMAIN = 200, 40, 8
+RACKED_NODES = 1000
 SHAPES = (
     [ResourceRequest(1)] * 12
     + [ResourceRequest(2)] * 3
@@ -172,6 +176,40 @@ def measure(label: str, build: Callable[[], PoolState], act: Callable[[PoolState
     return median(times)
 
 
+def racked_pool(busy: float, gang: ResourceRequest, *, gangs: int = 1, gpus: int = 8, lent: bool = True) -> PoolState:
+    """That part of the nodes each run work of `gpus`, which is borrowed if `lent`, and otherwise can only be moved."""
+    rng = random.Random(1)
+    labels = (numbered_domains(LEVELS, NODES_PER_DOMAIN, index) for index in range(RACKED_NODES))
+    racked = [NodeState(f"node-{index}", NODE, NODE, domains=tuple(own.values())) for index, own in enumerate(labels)]
+    branches = {0: QuotaTreeNode("gangs", None, 5000), 1: QuotaTreeNode("others", None, 0 if lent else 3000)}
+    pool = PoolState("racked", racked, branches, SchedulingRules(topology=LEVELS))
+    for key, node in enumerate(rng.sample(racked, round(busy * RACKED_NODES))):
+        request = SchedulingRequest(key, 1, ResourceRequest(gpus))
+        pool.add_allocation(
+            Allocation(request, pool.shapes.size(request.wanted), (node.name,), NOW - rng.uniform(0, 86_400))
+        )
+    for key in range(RACKED_NODES, RACKED_NODES + gangs):
+        pool.enqueue(SchedulingRequest(key, 0, gang, since=NOW))
+    assert pool.topology.paths  # built once for a snapshot, and not for each cycle
+    return pool
+
+
+def measure_topology() -> None:
+    """On 5 blocks of 5 rows of 5 racks."""
+    for workers in 4, 64, 400:
+        measure(
+            f"Placing {workers} nodes, half in use",
+            partial(racked_pool, 0.5, ResourceRequest(8, workers=workers)),
+            one_cycle,
+        )
+    measure("Placing 100 gangs of 4", partial(racked_pool, 0.5, ResourceRequest(8, workers=4), gangs=100), one_cycle)
+    for workers, within in (8, ""), (8, "rack"), (128, ""), (128, "block"):
+        gang = ResourceRequest(8, workers=workers, within=within)
+        subject = f"{workers} nodes within {within or 'the pool'}"
+        measure(f"Preempting for {subject}", partial(racked_pool, 1, gang), one_cycle)
+        measure(f"Moves for {subject}", partial(racked_pool, 1, gang, gpus=1, lent=False), one_cycle)
+
+
 def main() -> None:
     def uneven(queued: int) -> Callable[[], PoolState]:
         return lambda: large_pool(queued, lopsided=False)
@@ -194,6 +232,7 @@ def main() -> None:
     measure("Moves for 100 guarantees", partial(fragmented, [1] * 7, 100, whole_node), one_cycle)
     measure("Moves for an 800-GPU gang", partial(fragmented, [1] * 7, 1, ResourceRequest(8, workers=100)), one_cycle)
     measure("Preempting for a 2,000-GPU gang on 500 full nodes", before_a_gang, one_cycle)
+    measure_topology()
 
 
 if __name__ == "__main__":
