@@ -189,3 +189,16 @@ def test_trials_can_have_parts_of_gpus(cast, fields, at_once, gpus):
     key = create(cast.owner, searcher, project="vision", **fields)
     assert Experiment.objects.get(key=key).config.method.at_once == at_once
     assert {trial.total_gpus for trial in Workload.objects.filter(group=key)} == {gpus}
+
+
+@pytest.mark.usefixtures("pools")
+def test_work_that_starts_in_its_next_pool_has_and_shows_the_part_of_that_pool(cast):
+    cast.owner.submit(8, project="vision", pool="a40", preemptible=False)
+    reply = cast.owner.expect(201, "POST", "workloads/", request(gpu_memory="10Gi"))
+    assert (reply["pool"], reply["resources"]["gpus"]) == ("a40", 1)
+    for name in "a40", "h100":
+        run_scheduling_cycle(Pool.objects.get(name=name).pk)
+    started = cast.owner.workload(reply["id"])
+    [attempt] = started["attempts"]
+    assert (started["pool"], started["resources"]["gpus"], attempt["resources"]["gpus"]) == ("h100", 0.13, 0.13)
+    assert Attempt.objects.get(workload__key=reply["id"]).resources_text.startswith("0.13 GPUs, ")
