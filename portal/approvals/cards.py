@@ -139,7 +139,8 @@ def _is_given_by_the_site(request: QuotaRequest) -> bool:
 def _left_above(request: QuotaRequest, usage: PoolUsage | None) -> int | None:
     """What the level above has left to give, or None if it has no quota in the pool."""
     giver = usage if _is_given_by_the_site(request) else _branch_of(request.scope.parent_id, usage)
-    return giver.left_to_give if giver else None
+    left = giver.left_to_give if giver else None
+    return None if left is None else int(left)  # a guarantee is whole GPUs
 
 
 def _giver_name(request: QuotaRequest) -> str:

@@ -152,7 +152,7 @@ def _copy_to_pool(pool: Pool, reports: list[NodeReport]) -> None:
 
 def _slices_of(report: NodeReport, unhealthy: Mapping[str, int], node: Node | None) -> StoredSlices | None:
     installed = replace(report, offered=dict(installed_amounts(report.offered, unhealthy)))
-    return slices_to_store(installed, node and node.slices, node.installed if node else {}) or None
+    return slices_to_store(installed, node.slices if node else None, node.installed if node else {}) or None
 
 
 def _remember_slices(pool: Pool, of_nodes: list[StoredSlices | None]) -> None:
