@@ -82,8 +82,8 @@ class _RegionVictimSearch(VictimSearch):
         super()._reprieve_victims()
 
     def _choose_worker_nodes(self) -> tuple[str, ...]:
-        unheld = {}
-        held = {}
+        unheld: dict[NodeState, int] = {}
+        held: dict[NodeState, int] = {}
         for node in sorted(self.slots, key=lambda node: (self.plan.room_on(node), node.number)):
             is_held_for_another = node.hold and node.hold.request.id != self.plan.request.id
             (held if is_held_for_another else unheld)[node] = self.slots[node]

@@ -97,7 +97,7 @@ class _Search:
         domains = list(self.slots_in)
         while domains:
             self.by_depth.append(domains)
-            parents = {}
+            parents: dict[Domain, None] = {}  # a set that keeps its order
             for domain in domains:
                 if domain.parent:
                     self.room[domain.parent] += self.room[domain]

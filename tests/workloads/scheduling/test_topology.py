@@ -95,3 +95,20 @@ def test_the_cluster_keeps_a_gang_that_waits_for_nodes_in_one_zone(
     assert sorted(bound_nodes(cluster, workers, key, 2)) == in_zone
     eventually(lambda: workers.look_at_everything() or NEW_NODE not in Attempt.objects.get().nodes)
     assert Attempt.objects.get().spans == ["zone: a"]
+
+
+@pytest.mark.cluster
+@pytest.mark.exhaustive
+def test_without_within_a_gang_asks_for_new_nodes_in_one_zone_but_takes_any(
+    cast, workers, cluster, pretend, on_kubernetes
+):
+    pool = {"name": "h100", "max_nodes": 2, "topology": [ZONE_LABEL]}
+    cast.admin.apply(pools=[pool], projects=[{"name": "llm", "approval": None}])
+    key = cast.owner.submit(5, workers=2, image=IMAGE)
+    workers.until(key, "starting", "A node is being added")
+    nodes = add_nodes(pretend, ZONE_LABEL, "ab")
+    assert sorted(bound_nodes(cluster, workers, key, 2)) == nodes
+    [preference] = cluster.pods(key)[0]["spec"]["affinity"]["podAffinity"][
+        "preferredDuringSchedulingIgnoredDuringExecution"
+    ]
+    assert preference["podAffinityTerm"]["topologyKey"] == ZONE_LABEL
