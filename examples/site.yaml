@@ -6,19 +6,32 @@ pools:
     selector: {nvidia.com/gpu.product: NVIDIA-A100-SXM4-80GB}
     nodes: 4
     node: {gpus: 8, cpu: 96, memory: 768Gi}
+    gpu_memory: 80Gi
     price: 1.8
   - name: h100
     title: NVIDIA H100 80 GB
     selector: {nvidia.com/gpu.product: NVIDIA-H100-80GB-HBM3}
     nodes: 4
     node: {gpus: 8, cpu: 96, memory: 768Gi}
+    gpu_memory: 80Gi
     price: 3.2
   - name: a40
     title: NVIDIA A40
     selector: {nvidia.com/gpu.product: NVIDIA-A40}
     nodes: 2
     node: {gpus: 8, cpu: 64, memory: 512Gi}
+    gpu_memory: 48Gi
     price: 0.6
+  - name: l40s
+    title: NVIDIA L40S, shared, in two racks
+    selector: {nvidia.com/gpu.product: NVIDIA-L40S}
+    nodes: 4
+    node: {gpus: 4, cpu: 48, memory: 384Gi}
+    gpu_memory: 48Gi
+    gpu_sharing: true
+    topology: [rack]
+    nodes_per_domain: [2]
+    price: 0.9
 
 departments:
   - name: research
@@ -33,10 +46,10 @@ departments:
     quota: {h100: {guaranteed: 8, limit: 16}, a40: {guaranteed: 8}}
   - name: discovery
     title: Scientific discovery (example)
-    quota: {a100: {guaranteed: 24}}
+    quota: {a100: {guaranteed: 24}, l40s: {guaranteed: 12}}
   - name: teaching
     title: Teaching (example)
-    quota: {a100: {guaranteed: 8, limit: 16}}
+    quota: {a100: {guaranteed: 8, limit: 16}, l40s: {guaranteed: 4}}
 
 projects:
   - name: llm
@@ -64,11 +77,11 @@ projects:
   - name: climate
     title: Climate models (example)
     department: discovery
-    quota: {a100: {guaranteed: 8}}
+    quota: {a100: {guaranteed: 8}, l40s: {guaranteed: 12}}
   - name: courses
     title: Course work (example)
     department: teaching
-    quota: {a100: {guaranteed: 8}}
+    quota: {a100: {guaranteed: 8}, l40s: {guaranteed: 4}}
 
 people:
   - email: researcher@demo.example

@@ -4,6 +4,7 @@ import random
 from collections import defaultdict
 from collections.abc import Collection
 from datetime import UTC, datetime, timedelta
+from math import ceil
 from typing import NamedTuple
 
 from django.utils import timezone
@@ -15,6 +16,7 @@ from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import SchedulingRequest, format_node_names
 from quotas.selectors.pool_state import empty_pool_state
 from tenants.models import Account, Installation, Scope
+from turnwell.gpu_amounts import split_gpus
 from workloads.models import Attempt, TimelineEntry, Workload
 from workloads.specs.states import Outcome, State, Trigger
 
@@ -31,9 +33,16 @@ class Habit(NamedTuple):
     person: str
     names: tuple[str, ...]
     daily: float  # requests on a working day
-    sizes: tuple[int, ...]  # in GPUs, over all workers
+    sizes: tuple[float, ...]  # in GPUs, over all workers
     hours: float
     busy: float
+    gpus_per_node: int = 8
+    within: str = ""  # for its gangs
+
+    def request_for(self, size: float) -> ResourceRequest:
+        gpus, gpu_part = split_gpus(min(size, self.gpus_per_node))
+        workers = ceil(size / self.gpus_per_node)
+        return ResourceRequest(gpus, workers=workers, gpu_part=gpu_part, within=self.within if workers > 1 else "")
 
 
 _HABITS = (
@@ -47,6 +56,8 @@ _HABITS = (
     Habit("vision", "h100", "researcher", ("vit-sweep", "segmenter"), 2, (4, 8), 9, 0.77),
     Habit("vision", "a40", "researcher", ("augment-study", "label-check"), 4, (1, 2, 4), 8, 0.52),
     Habit("ranking", "h100", "engineer", ("ranker-nightly", "two-tower"), 2, (4, 8), 8, 0.71),
+    Habit("courses", "l40s", "student", ("homework-4", "lab-exercise"), 6, (0.25, 0.25, 0.5), 6, 0.42),
+    Habit("climate", "l40s", "scientist", ("storm-tracker",), 1, (4, 8), 10, 0.79, gpus_per_node=4, within="rack"),
 )
 _FAILING = 0.08
 
@@ -69,9 +80,7 @@ def make_history() -> None:
     states = {name: empty_pool_state(pool) for name, pool in pools.items()}
     asked, simulation = sorted(_requests(first, chance)), Simulation(restart_cost=300)
     for index, (at, habit, gpus, seconds) in enumerate(asked):
-        request = SchedulingRequest(
-            index, projects[habit.project].pk, ResourceRequest(min(gpus, 8), workers=-(-gpus // 8)), since=at
-        )
+        request = SchedulingRequest(index, projects[habit.project].pk, habit.request_for(gpus), since=at)
         simulation.submit([SimulatedJob(request, [states[habit.pool]], seconds)])
     guaranteed_waits = _play(simulation, states.values(), until=now.timestamp())
     exit_times = _exit_times(simulation.runs)
@@ -85,7 +94,11 @@ def make_history() -> None:
         workload = Workload(key=f"{_KEY}{len(workloads):03x}", name=f"{chance.choice(habit.names)} (example)")
         workload.project, workload.requester, workload.pool = projects[habit.project], people[habit.person], pool
         workload.kind, workload.created_at = "training", _moment(at)
-        workload.gpus, workload.workers = min(gpus, 8), -(-gpus // 8)
+        wanted = habit.request_for(gpus)
+        workload.gpus = wanted.gpus
+        workload.gpu_part = wanted.gpu_part
+        workload.workers = wanted.workers
+        workload.within = wanted.within
         workload.command = ["python3", "-c", f"print({_MARK!r})"]
         workloads.append(workload)
         events.append(TimelineEntry(workload=workload, at=workload.created_at, kind=Trigger.SUBMIT, message=_MARK))
@@ -139,7 +152,7 @@ def _exit_times(runs: list[SimulatedRun]) -> dict[tuple[str, float], float]:
     return {(node, run.end): chance.uniform(5, 30) for run in preempted for node in run.nodes}
 
 
-def _requests(first: datetime, chance: random.Random) -> list[tuple[float, Habit, int, float]]:
+def _requests(first: datetime, chance: random.Random) -> list[tuple[float, Habit, float, float]]:
     """Mostly in working hours, and few at weekends."""
     found = []
     for day in (first + timedelta(days=number) for number in range(DAYS + 1)):
@@ -160,10 +173,16 @@ def _attempt(workload: Workload, run: SimulatedRun, habit: Habit, chance: random
     attempt.pool, attempt.cluster_id, attempt.price = workload.pool, workload.pool.cluster_id, workload.pool.price
     attempt.path = workload.project.path
     attempt.currency = "" if attempt.price is None else currency
-    attempt.gpus, attempt.cpu, attempt.memory, _ = run.pool.shapes.size(workload.wanted).per_worker
+    size = run.pool.shapes.size(workload.wanted)
+    attempt.gpus, attempt.cpu, attempt.memory, _ = size.per_worker
+    attempt.gpu_part = size.gpu_part
+    attempt.gpu_index = run.gpu_index
+    attempt.usage_gpus = run.pool.shapes.usage_of(size) if size.is_part else None
+    attempt.domains = run.pool.topology.spans_of(run.nodes) if run.pool.topology else None
     attempt.admitted_at = attempt.started_at = began
     attempt.waited = max(0, (began - (workload.ended_at or workload.created_at)).total_seconds())
-    attempt.charge, attempt.gpu_seconds = run.charge, run.charge * (ended - began).total_seconds()
+    attempt.charge = run.charge
+    attempt.gpu_seconds = attempt.used_gpus * (ended - began).total_seconds()
     attempt.busy = min(0.99, habit.busy * chance.uniform(0.8, 1.15))
     attempt.ended_at = workload.ended_at = ended
     if run.ending is RunOutcome.PREEMPTED:

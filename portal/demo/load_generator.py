@@ -21,12 +21,13 @@ class ExampleWorkload(NamedTuple):
     person: str
     project: str
     pool: str
-    gpus: int
+    gpus: float
     seconds: int
     rest_seconds: int = 0
     delay_seconds: int = 0  # before its first submission
     workers: int = 1
     priority: str = "normal"
+    within: str | None = None
 
     @property
     def workload_name(self) -> str:
@@ -38,6 +39,7 @@ class ExampleWorkload(NamedTuple):
             "project": self.project,
             "pool": self.pool,
             "workers": self.workers,
+            "within": self.within,
             "priority": self.priority,
             "environment": "examples",
             "args": ["--epochs", str(self.seconds // _EPOCH_SECONDS), "--pause", str(_EPOCH_SECONDS)],
@@ -61,6 +63,11 @@ _EXAMPLES = (
     ExampleWorkload("fold-large", "scientist", "proteins", "a100", gpus=8, seconds=60, rest_seconds=3600, workers=2),
     ExampleWorkload("asr-finetune", "scientist", "speech", "h100", gpus=4, seconds=450, priority="low"),
     ExampleWorkload("ranker-nightly", "engineer", "ranking", "h100", gpus=4, seconds=510, priority="low"),
+    # A gang keeps to one rack, beside parts that share GPUs.
+    ExampleWorkload("storm-tracker", "scientist", "climate", "l40s", gpus=4, seconds=570, workers=2, within="rack"),
+    ExampleWorkload("homework-4", "student", "courses", "l40s", gpus=0.25, seconds=390),
+    ExampleWorkload("lab-exercise", "student", "courses", "l40s", gpus=0.5, seconds=465),
+    ExampleWorkload("plot-anomalies", "student", "climate", "l40s", gpus=0.25, seconds=435),
 )
 
 

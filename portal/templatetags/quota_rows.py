@@ -86,6 +86,8 @@ def _usage_note(row: BranchUsage) -> str:
     notes = []
     if row.unmanaged:
         notes.append(f"{row.unmanaged} unmanaged")
+    if row.spare:
+        notes.append(f"{row.spare} spare")
     if row.over:
         notes.append(f"{row.over} over")
     return ", ".join(notes)

@@ -18,7 +18,8 @@ def ran(start, end, gpus=1, project="llm", pool="h100", person="owner", **fields
     state = "succeeded" if end else "running"
     workload = Workload.objects.create(name="past", gpus=gpus, state=state, ended_at=end, **owners)
     size = {"nodes": [f"{pool.name}-1"], "gpus": gpus, "cpu": 1, "memory": 1, "charge": gpus}
-    times = {"admitted_at": start, "ended_at": end, "gpu_seconds": gpus * (end - start).total_seconds() if end else 0}
+    used = fields.get("usage_gpus") or gpus
+    times = {"admitted_at": start, "ended_at": end, "gpu_seconds": used * (end - start).total_seconds() if end else 0}
     fields = {"number": 1, "key": f"{workload.key}-1", "cluster_id": pool.cluster_id, **size, **times, **fields}
     return Attempt.objects.create(workload=workload, **owners, **fields)
 
@@ -33,6 +34,6 @@ def admit(caller, gpus=1, **fields):
 
 def finish(attempt):
     now = timezone.now()
-    seconds = attempt.charge * (now - attempt.admitted_at).total_seconds()
+    seconds = attempt.used_gpus * (now - attempt.admitted_at).total_seconds()
     Attempt.objects.filter(pk=attempt.pk).update(ended_at=now, gpu_seconds=seconds, outcome="succeeded", check_at=None)
     Workload.objects.filter(pk=attempt.workload_id).update(state="succeeded", ended_at=now)

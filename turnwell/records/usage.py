@@ -21,6 +21,7 @@ class BranchUsage(Record):
     borrowed: float
     borrowed_of_late: float
     unmanaged: float
+    spare: float
     over: float
     queued: float
     held: float

@@ -43,6 +43,7 @@ class BranchUsageSerializer(serializers.Serializer[BranchUsage]):
     borrowed = GpusField()
     borrowed_of_late = serializers.FloatField(help_text="An average, in a pool with a borrowing_half_life.")
     unmanaged = GpusField(help_text="The part of `used` that is pods which others have started.")
+    spare = GpusField(help_text="The part of `used` that is left on shared GPUs, each of which counts as a whole one.")
     over = GpusField(help_text="What it holds that could not have started under today's quota.")
     queued = GpusField()
     held = GpusField(help_text=_HELD_HELP)

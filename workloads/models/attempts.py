@@ -12,7 +12,7 @@ from quotas.models import Cluster, Pool
 from quotas.scheduler.extras import as_extras
 from quotas.scheduler.resources import Resources, Size
 from quotas.scheduler.topology import format_span
-from quotas.scheduler.work import format_node_names
+from quotas.scheduler.work import FIRST_UNBOUND_GPU_INDEX, NEW_NODE, format_node_names
 from tenants.models import Account, Scope
 from turnwell.quantities import WHOLE_GPU, as_gpus, format_count, rounded_gpus
 from workloads.models.workloads import Workload
@@ -53,6 +53,11 @@ def attempt_size(
         launcher = Resources(0, launcher_cpu, launcher_memory, as_extras(launcher_extras or {}))
     workers = len(nodes) - 1 if launcher else len(nodes)
     return Size(Resources(gpus, cpu, memory, as_extras(extras) if extras else ()), workers, charge, launcher, gpu_part)
+
+
+def shared_gpu_of(nodes: list[str], gpu_index: int) -> tuple[str, int]:
+    """The same for all sharers of a GPU. Those of a new node learn its name at different times."""
+    return NEW_NODE if gpu_index >= FIRST_UNBOUND_GPU_INDEX else nodes[0], gpu_index
 
 
 class Attempt(models.Model):

@@ -14,7 +14,7 @@ _SIZE_COLUMNS = [f"workload__{field}" for field in ("id", "project", *REQUEST_FI
 
 
 class AggregatePoolSnapshot(PoolSnapshot):
-    """Has the free room and the fair shares, but of single workloads only those that are starting or stopping.
+    """Has the free room and the fair shares, but of single workloads only sharers and those that start or stop.
 
     So its state cannot be scheduled. It takes from the last scheduling cycle which workloads are blocked.
     """
@@ -30,7 +30,7 @@ class AggregatePoolSnapshot(PoolSnapshot):
 
     def _read_attempts(self) -> None:
         attempts = self.pool.attempts.filter(ended_at=None)
-        is_steady = Q(outcome="") & (Q(adds_nodes=False) | Q(started_at__isnull=False))
+        is_steady = Q(outcome="", gpu_index=None) & (Q(adds_nodes=False) | Q(started_at__isnull=False))
         if self.state.shapes.slices:  # The database cannot sum slices of several sizes, so every attempt is read.
             is_steady = Q(pk=None)
         steady = attempts.filter(is_steady).order_by()
@@ -63,5 +63,5 @@ class AggregatePoolSnapshot(PoolSnapshot):
         for workload_id, project_id, *wanted in entries.values_list(*_SIZE_COLUMNS):
             if workload_id not in blocked and project_id in state.branches:
                 size = state.shapes.size(resource_request(*wanted))
-                state.branches[project_id].queued += size.charge
+                state.add_demand(project_id, size)
                 self.waiting.add((state.branches[project_id], size))

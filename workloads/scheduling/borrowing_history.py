@@ -1,16 +1,18 @@
 """Works out from attempts how much each department and project has borrowed recently, in pools with a half-life."""
 
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
 from datetime import datetime, timedelta
 
-from django.db.models import F, Q
+from django.db.models import Case, Q, QuerySet, When
 from django.utils import timezone
 
 from quotas.models import Pool
 from quotas.scheduler.borrowing import UsageSpan, update_recent_borrowing
 from quotas.scheduler.state import PoolState
 from quotas.selectors.pool_state import empty_pool_state
-from workloads.models import Borrowing
-from workloads.models.attempts import USED_GPUS
+from workloads.models import Attempt, Borrowing
+from workloads.models.attempts import QUOTA_TAKEN, shared_gpu_of
 
 _HALF_LIVES_READ = 8  # Borrowing that is older than this many half-lives counts for under half a percent.
 _MAX_LOOK_BACK_SECONDS = 10**9  # keeps the date in range
@@ -29,13 +31,28 @@ def load_borrowing(pool: Pool, state: PoolState, now: datetime) -> None:
         for scope_id, branch in state.branches.items():
             branch.recent_borrowing = recorded.recent.get(str(scope_id), 0) * state.shapes.scale
     attempts = pool.attempts.filter(Q(ended_at=None) | Q(ended_at__gt=since), charge__gt=0).order_by()
-    charges = USED_GPUS * state.shapes.scale if state.shapes.slices else F("charge")
-    rows = attempts.values_list("workload__project", charges, "admitted_at", "ended_at")
-    spans = (
-        UsageSpan(project_id, round(charge), admitted_at.timestamp(), (ended_at or now).timestamp())
-        for project_id, charge, admitted_at, ended_at in rows
-    )
+    spans = _usage_spans(attempts, state.shapes.scale, now)
     update_recent_borrowing(state, since.timestamp(), now.timestamp(), spans)
+
+
+def _usage_spans(attempts: QuerySet[Attempt], scale: int, now: datetime) -> Iterator[UsageSpan]:
+    """The time in which sharers of a GPU overlap counts once."""
+    sharers = defaultdict[tuple[int, Hashable], list[tuple[float, float, int]]](list)
+    sharers_nodes = Case(When(gpu_index__isnull=False, then="nodes"))  # no other attempt's are needed
+    columns = "workload__project", QUOTA_TAKEN, "admitted_at", "ended_at", "gpu_index", sharers_nodes
+    for project_id, gpus, admitted_at, ended_at, gpu_index, nodes in attempts.values_list(*columns):
+        start = admitted_at.timestamp()
+        end = (ended_at or now).timestamp()
+        if gpu_index is None:
+            yield UsageSpan(project_id, round(gpus * scale), start, end)
+        else:
+            sharers[project_id, shared_gpu_of(nodes, gpu_index)].append((start, end, round(gpus)))
+    for (project_id, _), times in sharers.items():
+        covered_until = 0.0
+        for start, end, charge in sorted(times):
+            if end > covered_until:
+                yield UsageSpan(project_id, charge, max(start, covered_until), end)
+                covered_until = end
 
 
 def record_borrowing() -> None:

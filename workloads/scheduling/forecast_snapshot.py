@@ -28,7 +28,7 @@ class ForecastSnapshot(PoolSnapshot):
         own = [total for total in self.totals if total.person == candidate.request.person]
         paths = dict(Scope.objects.filter(pk__in={total.project for total in own}).values_list("pk", "path"))
         return self.admission_checks.reason_at_the_end(
-            candidate, [(paths[total.project], total.charge) for total in own]
+            candidate, [(paths[total.project], total.charge / self.state.shapes.scale) for total in own]
         )
 
     def position_of(self, request: SchedulingRequest) -> QueuePosition:

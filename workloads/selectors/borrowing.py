@@ -1,9 +1,9 @@
 """Which running workloads borrow: use more than their project is guaranteed."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from datetime import timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.utils import timezone
 
@@ -12,7 +12,7 @@ from quotas.selectors.pool_state import empty_pool_state
 from tenants.models import Scope
 from turnwell.quantities import rounded_gpus
 from workloads.models import Attempt, Workload
-from workloads.models.attempts import QUOTA_TAKEN
+from workloads.models.attempts import QUOTA_TAKEN, USED_GPUS, shared_gpu_of
 from workloads.selectors.usage import BranchUsage
 from workloads.specs.states import State
 
@@ -44,22 +44,28 @@ def borrowed_parts(workloads: Iterable[Workload]) -> dict[int, BorrowedPart]:
     pools = {workload.pool for workload in running}
     projects = {workload.project_id: workload.project for workload in running}
     live = Attempt.objects.filter(pool__in=pools, project__in=list(projects), ended_at=None, outcome="", charge__gt=0)
-    columns = "pool_id", "project_id", "workload_id", "workload__preemptible", "quota", "charges_gpus"
-    attempts_by_quota = defaultdict(list)
-    for attempt in live.annotate(quota=QUOTA_TAKEN).order_by("-pk").values_list(*columns, named=True):
-        attempts_by_quota[attempt.pool_id, attempt.project_id].append(attempt)
+    columns = "pool_id", "project_id", "workload_id", "workload__preemptible", "charges_gpus", "nodes", "gpu_index"
+    rows = live.annotate(quota=QUOTA_TAKEN, used=USED_GPUS).order_by("-pk")
+    # For each pool and project, the attempts that are charged together: a single one, or the sharers of a GPU.
+    holders_by_quota = defaultdict[tuple[int, int], dict[Hashable, list[Any]]](dict)
+    for attempt in rows.values_list(*columns, "quota", "used", named=True):
+        key = attempt.workload_id if attempt.gpu_index is None else shared_gpu_of(attempt.nodes, attempt.gpu_index)
+        holders_by_quota[attempt.pool_id, attempt.project_id].setdefault(key, []).append(attempt)
 
     guarantees = dict(_read_guarantees(pools, projects))
     parts = {}
-    for quota_key, attempts in attempts_by_quota.items():
+    for quota_key, holders in holders_by_quota.items():
         guaranteed, unmanaged = guarantees.get(quota_key, _Guarantee())
-        excess = rounded_gpus(unmanaged + sum(attempt.quota for attempt in attempts) - guaranteed)
+        charges = [max(attempt.quota for attempt in attempts) for attempts in holders.values()]
+        excess = rounded_gpus(unmanaged + sum(charges) - guaranteed)
         if excess <= 0:
             continue
-        for attempt in attempts:
-            if attempt.workload__preemptible:
-                amount = rounded_gpus(min(attempt.quota, excess))
-                excess = rounded_gpus(excess - amount)
+        for attempts, charge in zip(holders.values(), charges, strict=True):
+            preemptible = [attempt for attempt in attempts if attempt.workload__preemptible]
+            borrowed = min(charge, excess) if len(preemptible) == len(attempts) else 0
+            excess = rounded_gpus(excess - borrowed)
+            for attempt in preemptible:
+                amount = rounded_gpus(min(attempt.used, borrowed))
                 parts[attempt.workload_id] = BorrowedPart(amount, "GPU" if attempt.charges_gpus else "CPU", guaranteed)
     return parts
 

@@ -34,10 +34,16 @@ class Offer:
     lent: float
     limit_left: float | None  # under the tightest limit at or above the project
     budget: Budget | None  # the one with the least left
+    joinable: float = 0  # the largest part that fits on a GPU which the project already shares
 
     @property
     def guarantee_left(self) -> float:
         return rounded_gpus(max(0, self.guaranteed - self.used))
+
+    @property
+    def starts_unborrowed(self) -> float:
+        """A part that joins a shared GPU takes no further quota."""
+        return max(self.guarantee_left, self.joinable if self.used <= self.guaranteed else 0)
 
     @property
     def field(self) -> str:
@@ -46,7 +52,8 @@ class Offer:
 
     @property
     def sizes(self) -> list[float]:
-        return sorted({size for size in (1, 2, 4, 8, self.starts_now) if 0 < size <= self.starts_now})
+        usual = (0.25, 1, 2, 4, 8) if self.pool.gpu_sharing else (1, 2, 4, 8)
+        return sorted({size for size in (*usual, self.starts_now) if 0 < size <= self.starts_now})
 
 
 def suggested_projects(principal: Principal) -> list[Scope]:
@@ -92,6 +99,7 @@ def offers_in(principal: Principal, projects: Sequence[Scope]) -> list[Offer]:
                 lent=own_branch.lent,
                 limit_left=rounded_gpus(min(limits_left)) if limits_left else None,
                 budget=min(budgets, key=lambda budget: budget.left, default=None),
+                joinable=own_branch.joinable,
             )
             offers.append(offer)
     return offers
@@ -110,8 +118,11 @@ def _largest_immediate_size(
     for size in range(int(min(caps)), 0, -1):
         if not _needs_approval(policy, usage.pool, gpus=size if has_gpus else 0):
             return size
-    is_slice_free = 0 < usage.fits < 1 and min(caps) == usage.fits
-    return usage.fits if is_slice_free and not _needs_approval(policy, usage.pool, gpus=1) else 0
+    if usage.pool.gpu_sharing:
+        part = min([max(chain[-1].joinable, min(caps)), *gpu_caps])
+    else:  # a slice, if any
+        part = usage.fits if min(caps) == usage.fits else 0
+    return rounded_gpus(part) if 0 < part < 1 and not _needs_approval(policy, usage.pool, gpus=1) else 0
 
 
 def _needs_approval(policy: Policy, pool: Pool, gpus: int) -> bool:

@@ -5,10 +5,12 @@ The figures are plain JSON, because a large site caches them in `Summary` rows.
 
 from collections import Counter
 from collections.abc import Sequence
+from math import ceil
 from typing import Any, NamedTuple
 
 from django.db.models import Count, F, Sum
 
+from quotas.scheduler.part_placement import GpuChoices
 from quotas.scheduler.placement import find_placement
 from quotas.scheduler.resources import ResourceRequest
 from quotas.scheduler.shares import apportion
@@ -16,7 +18,7 @@ from quotas.scheduler.state import PoolState
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import NEW_NODE, SchedulingRequest
 from quotas.selectors.pool_warnings import shortfall_warning
-from turnwell.quantities import as_gpus, rounded_gpus
+from turnwell.quantities import WHOLE_GPU, as_gpus, rounded_gpus
 from workloads.models import Activity, QueueEntry, QueueStatus
 from workloads.models.activity import MEASURED_GPUS
 from workloads.models.workloads import REQUEST_FIELDS, resource_request
@@ -49,7 +51,7 @@ class _BranchFigures(NamedTuple):
 
 
 def figures_of(snapshot: PoolSnapshot) -> dict[str, Any]:
-    """The keys are fields of `usage.PoolUsage`."""
+    """The keys are fields of `usage.PoolUsage`, but for `spare`, which only a pool with shared GPUs has."""
     pool = snapshot.pool
     state = snapshot.state
     configured = Counter(dict(pool.quotas.order_by().values_list("scope", "guaranteed")))
@@ -66,7 +68,8 @@ def figures_of(snapshot: PoolSnapshot) -> dict[str, Any]:
     scale = state.shapes.scale
     used = snapshot.used
     lent = _lent_by_branch(state.root.children, idle=state.capacity - used)
-    return {
+    probe = _probe_request(snapshot)
+    figures = {
         "unit": state.shapes.unit,
         "nodes": len(nodes),
         "nodes_out": sum(not node.usable for node in nodes),
@@ -79,7 +82,7 @@ def figures_of(snapshot: PoolSnapshot) -> dict[str, Any]:
         "left_to_give": shown(max(0, state.healthy_capacity - given[state.root] * scale)),
         "measured": rounded_gpus(measured[state.root]),
         "busy": round(busy[state.root], 2),
-        "fits": _largest_fit(snapshot),
+        "fits": _largest_fit(state, probe) if probe else 0,
         "is_short": state.promised > state.capacity,
         "warning": shortfall_warning(pool, state, state.promised),
         "branches": [
@@ -106,6 +109,9 @@ def figures_of(snapshot: PoolSnapshot) -> dict[str, Any]:
             for scope_id, branch in state.branches.items()
         ],
     }
+    if state.shared_gpus:
+        figures["spare"] = _spare_by_branch(state, probe)
+    return figures
 
 
 def _queued_by_branch(state: PoolState) -> Counter[QuotaTreeNode]:
@@ -125,9 +131,10 @@ def _held_by_branch(snapshot: PoolSnapshot) -> Counter[QuotaTreeNode]:
     held = Counter[QuotaTreeNode]()
     for project_id, *wanted, count in entries.values_list(*_SIZE_COLUMNS).annotate(Count("pk")):
         size = state.shapes.size(resource_request(*wanted))
+        charge = ceil(count / (WHOLE_GPU // size.gpu_part)) * size.charge  # parts of one size fill GPUs together
         chain = state.branches[project_id].chain if project_id in state.branches else ()
         for branch in (*chain, state.root):
-            held[branch] += size.charge * count
+            held[branch] += charge
     return held
 
 
@@ -168,14 +175,37 @@ def _room_under_limit(branch: QuotaTreeNode, state: PoolState) -> float | None:
     return state.shapes.shown(max(0, branch.limit - max(branch.used, branch.load) - held))
 
 
-def _largest_fit(snapshot: PoolSnapshot) -> float:
-    """What the largest single worker asks for that could be placed now, on a node that exists."""
-    state = snapshot.state
+def _probe_request(snapshot: PoolSnapshot) -> SchedulingRequest | None:
+    """A request that may use the nodes which exist and take new work. None while the pool starts nothing."""
     request = SchedulingRequest(DRY_RUN_ID, 0, ResourceRequest())
     constraints = snapshot.windows.for_request(request, None, snapshot.now)
     if constraints.must_wait:
-        return 0
-    request = request._replace(avoid=constraints.avoid | {NEW_NODE})
+        return None
+    return request._replace(avoid=constraints.avoid | {NEW_NODE})
+
+
+def _spare_by_branch(state: PoolState, probe: SchedulingRequest | None) -> list[tuple[int, float, float]]:
+    """A scope's id, what is left of its shared GPUs, and the largest part that could join one of a project's now."""
+    left = Counter[QuotaTreeNode]()
+    joinable = Counter[int]()
+    for gpu in state.shared_gpus.values():
+        if gpu.project not in state.branches or not gpu.sharers or gpu.left <= 0:
+            continue
+        for branch in state.branches[gpu.project].chain:
+            left[branch] += gpu.left
+        if probe and gpu.left > joinable[gpu.project] and gpu.node in state.nodes:
+            request = probe._replace(project=gpu.project, wanted=ResourceRequest(gpus=1, gpu_part=gpu.left))
+            if GpuChoices(state, request, state.shapes.size(request.wanted), open_holds=None).may_join(gpu):
+                joinable[gpu.project] = gpu.left
+    return [
+        (scope_id, as_gpus(left[branch]), as_gpus(joinable[scope_id]))
+        for scope_id, branch in state.branches.items()
+        if branch in left
+    ]
+
+
+def _largest_fit(state: PoolState, request: SchedulingRequest) -> float:
+    """What the largest single worker asks for that could be placed now."""
     shapes = state.shapes
     kinds = shapes.slices.kinds if shapes.slices else []
     has_only_slices = bool(kinds) and kinds[-1].is_slice

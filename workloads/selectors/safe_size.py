@@ -3,14 +3,14 @@
 from bisect import bisect_right
 from typing import NamedTuple
 
-from django.db.models import F, Sum
+from django.db.models import Sum
 
 from quotas.scheduler.resources import ResourceRequest
 from quotas.scheduler.sizing import NodeShapes
 from quotas.selectors.pool_state import empty_pool_state
 from turnwell.quantities import format_count
 from workloads.models import Workload
-from workloads.models.attempts import USED_GPUS
+from workloads.models.attempts import QUOTA_TAKEN, shared_gpu_of
 from workloads.models.queue import ReservationKind
 
 
@@ -62,8 +62,10 @@ def _charge_of_other_work(workload: Workload, shapes: NodeShapes) -> int:
         workload__project=workload.project_id, reservation_kind=ReservationKind.CLAIM
     )
     nominated = [entry.workload for entry in nominations.exclude(workload=workload).select_related("workload")]
-    charges = USED_GPUS * shapes.scale if shapes.slices else F("charge")
-    running_charge: int = round(running.aggregate(total=Sum(charges, default=0))["total"])
+    unshared = running.filter(gpu_index=None).aggregate(total=Sum(QUOTA_TAKEN, default=0.0))["total"]
+    sharers = running.exclude(gpu_index=None).order_by("charge").values_list("nodes", "gpu_index", "charge")
+    shared = {shared_gpu_of(nodes, gpu_index or 0): charge for nodes, gpu_index, charge in sharers}
+    running_charge: int = round(unshared * shapes.scale) + sum(shared.values())
     return running_charge + sum(shapes.size(other.wanted).charge for other in nominated)
 
 

@@ -52,6 +52,8 @@ class BranchUsage:
     # Of a department's guarantee, what nothing inside it is guaranteed. `usage_for` hides it as None.
     left_to_give: int | None = None
     waits: GuaranteedWaits = field(default_factory=GuaranteedWaits)  # read only if `usage_for` is asked to
+    spare: float = 0  # the part of `used` that is left on shared GPUs
+    joinable: float = 0  # for a project, the largest part that could start now on one of those
 
     @property
     def borrowed(self) -> float:
@@ -164,5 +166,9 @@ def _without_hidden_remainders(principal: Principal, usage: PoolUsage) -> PoolUs
 def _usage_from_figures(pool: Pool, at: datetime, figures: dict[str, Any], scopes: list[Scope]) -> PoolUsage:
     rows = {scope_id: values for scope_id, *values in figures["branches"]}
     branches = [BranchUsage(scope, *rows[scope.pk]) for scope in scopes if scope.pk in rows]
-    totals = {name: value for name, value in figures.items() if name != "branches"}
+    if "spare" in figures:
+        spare = {scope_id: amounts for scope_id, *amounts in figures["spare"]}
+        for branch in branches:
+            branch.spare, branch.joinable = spare.get(branch.scope.pk, (0, 0))
+    totals = {name: value for name, value in figures.items() if name not in ("branches", "spare")}
     return PoolUsage(pool, at, branches, **totals)

@@ -177,6 +177,12 @@ def _forecast_of_start(state: PoolState, allocation: Allocation) -> Forecast:
     gpu_slice = state.shapes.slice_for(allocation.request.wanted)
     if gpu_slice:
         reason += f" {'Each worker' if allocation.size.workers > 1 else 'It'} would get a {gpu_slice}."
+    if allocation.gpu:
+        others = len(allocation.gpu.sharers) - 1
+        if others:
+            reason += f" It would share a GPU with {format_count(others, 'other workload')} of {project.name}."
+        else:
+            reason += f" The rest of its GPU would be for other work of {project.name}, whose quota counts all of it."
     if borrowed:
         beyond = f"{state.shapes.counted(borrowed)} beyond the {state.shapes.shown(project.guaranteed)} guaranteed"
         reason += f" It would borrow {beyond}, so preemptible work in {project.name} could be stopped."

@@ -38,12 +38,15 @@ def test_totals_equal_the_attempts_own_in_every_step_grouping_and_time_zone(cast
     for _ in range(60):
         start = first + timedelta(days=chance.uniform(0, 290))
         end = start + timedelta(hours=chance.lognormvariate(4, 2) % 2000)
-        attempts.append(ran(start, end, chance.randint(1, 8), *chance.choice(places), price=chance.choice([1.5, 4])))
+        part = chance.choice([None, None, 0.25, 0.33, 1 / 7, 3 / 7])  # of a shared GPU, or a MIG slice
+        gpus = 1 if part else chance.randint(1, 8)
+        attempts.append(ran(start, end, gpus, *chance.choice(places), price=chance.choice([1.5, 4]), usage_gpus=part))
     attempts.append(ran(first + timedelta(days=200), None, 2, price=1))
+    attempts.append(ran(first + timedelta(days=250), None, price=1, usage_gpus=0.1))
 
     def own(since, until):
         parts = [(each, min(each.ended_at or until, until) - max(each.admitted_at, since)) for each in attempts]
-        return [(each, each.charge * max(0, part.total_seconds()) / 3600) for each, part in parts]
+        return [(each, (each.usage_gpus or each.charge) * max(0, part.total_seconds()) / 3600) for each, part in parts]
 
     for zone in ZONES:
         for by, step in zip(

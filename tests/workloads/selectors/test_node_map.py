@@ -1,3 +1,5 @@
+import json
+
 from django.utils import timezone
 
 from quotas.models import Node
@@ -44,3 +46,38 @@ def test_work_is_marked_idle_by_its_pools_own_threshold(cast, workers):
     assert "· idle" not in cast.owner.browser.get("/pools/h100/").text
     cast.admin.apply(pools=[{"name": "h100", "idle_gpus": {"warn_after": "1h", "below": "20%"}}])
     assert "· idle" in cast.owner.browser.get("/pools/h100/").text
+
+
+def test_a_shared_gpu_shows_its_sharers_and_what_is_left_only_to_those_who_see_its_project(cast, workers):
+    cast.admin.apply(pools=[{"name": "h100", "gpu_sharing": True, "gpu_memory": "80Gi"}])
+    for part in 0.1, 0.2:
+        cast.owner.submit(part, name="<notebook>")
+    workers.schedule()
+    parts = cast.owner.get("pools/h100/map/")["results"][0]["parts"]
+    shown = json.dumps([[part["use"], part["amount"], part["shared_gpu"]] for part in parts])
+    assert shown == '[["work", 0.1, 0], ["work", 0.2, 0], ["spare", 0.7, 0], ["free", 7, null]]'
+    page = cast.owner.browser.get("/pools/h100/")
+    assert (page.context["totals"], page.context["spare"]) == ({"work": 1, "free": 15}, 0.7)
+    assert page.context["features"] == ["GPU memory: 80Gi", "Parts of a GPU, shared within a project"]
+    assert ("Left for llm" in page.text, "&lt;notebook&gt;" in page.text) == (True, True)
+    assert mapped(cast.outsider)[0] == [("work", 1), ("free", 7)]
+    assert "llm" not in cast.outsider.browser.get("/pools/h100/").text
+
+
+def test_nodes_are_grouped_by_their_domains_and_found_by_them(cast):
+    levels = ["example.com/rack", "example.com/host"]
+    cast.admin.apply(pools=[{"name": "h100", "nodes": 4, "topology": levels}])
+    for number, rack in (1, "10"), (2, "9"), (3, "10"):
+        labels = dict(zip(levels, [rack, f"host-{number}"], strict=True))
+        Node.objects.filter(name=f"h100-{number}").update(labels=labels)
+    page = cast.owner.browser.get("/pools/h100/")
+    assert [(row.node.name, row.domain.name, row.domain.free) for row in page.context["rows"]] == [
+        ("h100-2", "rack 9", 8),
+        ("h100-1", "rack 10", 16),
+        ("h100-3", "rack 10", 16),
+        ("h100-4", "no rack", 8),
+    ]
+    assert page.context["features"] == ["Levels: rack, host"]
+    assert [row.node.name for row in cast.owner.browser.get("/pools/h100/?q=9").context["rows"]] == ["h100-2"]
+    first, *_ = cast.owner.get("pools/h100/map/")["results"]
+    assert first["domains"] == {"example.com/rack": "9", "example.com/host": "host-2"}

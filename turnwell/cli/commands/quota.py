@@ -77,6 +77,7 @@ def _print_pool(usage: PoolUsage) -> None:
     _print_remark("With loans, guarantees are", "in_effect", [row for row in branches if row.on_loan])
     _print_remark("The pool is too small for all its guarantees. For now they are", "in_effect", shrunk)
     _print_remark("Used by unmanaged pods", "unmanaged", [row for row in branches if row.unmanaged])
+    _print_remark("Left on shared GPUs", "spare", [row for row in branches if row.get("spare")])
     _print_remark("Borrowed of late, on average", "borrowed_of_late", [row for row in branches if row.borrowed_of_late])
     if usage.waiting:
         _print_waiters(usage)
