@@ -149,9 +149,9 @@ class OfferSerializer(serializers.Serializer[Any]):
     project = serializers.CharField(source="project.name")
     pool = serializers.CharField(source="pool.name")
     unit = serializers.CharField()
-    starts_now = serializers.IntegerField(help_text="The most for one worker, with no approval and no preemption.")
-    guarantee_left = serializers.IntegerField()
-    limit_left = serializers.IntegerField(allow_null=True)
+    starts_now = GpusField(help_text="The most for one worker, with no approval and no preemption.")
+    guarantee_left = GpusField()
+    limit_left = GpusField(allow_null=True)
     budget_left = serializers.FloatField(source="budget.left", allow_null=True, help_text="In GPU-hours.")
 
 

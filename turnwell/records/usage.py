@@ -78,9 +78,9 @@ class Offer(Record):
     project: str
     pool: str
     unit: str
-    starts_now: int
-    guarantee_left: int
-    limit_left: int | None
+    starts_now: float
+    guarantee_left: float
+    limit_left: float | None
     budget_left: float | None
 
 

@@ -108,7 +108,14 @@ def test_a_slice_is_charged_its_part_and_named_on_the_pages(cast, workers, backe
     assert "2g.20gb MIG slice (2/7 of a GPU)" in cast.owner.workload(keys[0])["reason"]
     assert "2g.20gb MIG slice (2/7 of a GPU)" in cast.owner.browser.get(f"/workloads/{keys[0]}/").text
     [mapped] = cast.admin.get("pools/h100/map/")["results"]
-    assert sum(part["amount"] for part in mapped["parts"]) == pytest.approx(3, abs=0.03)
+    assert {(part["use"], part["amount"], part["slices"]) for part in mapped["parts"]} == {
+        ("work", 0.29, "1 2g.20gb MIG slice"),
+        ("work", 0.14, "1 1g.10gb MIG slice"),
+        ("work", 1, None),
+        ("free", 0.14, "1 1g.10gb MIG slice"),
+        ("free", 0.43, "1 3g.40gb MIG slice"),
+        ("free", 1, None),
+    }
     for caller, path in (cast.admin, "/"), (cast.owner, "/"), (cast.admin, "/pools/h100/"):
         assert caller.browser.get(path).status_code == 200
 

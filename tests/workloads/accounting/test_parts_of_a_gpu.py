@@ -42,7 +42,7 @@ def test_a_shared_gpu_is_used_and_measured_once_and_whole_numbers_stay_integers(
     assert json.dumps([pool[name] for name in ("used", "free", "measured", "busy")]) == "[3, 13, 3, 1.5]"
     assert json.dumps([llm[name] for name in ("used", "spare", "borrowed")]) == "[3, 0.35, 0]"
     assert "0.35 spare" in cast.admin.browser.get("/dashboard/").text
-    by_size = cast.owner.get("workloads/?sort=-gpus")["results"]
+    by_size = cast.owner.get("workloads/?ordering=-gpus")["results"]
     assert json.dumps([workload["resources"]["gpus"] for workload in by_size]) == "[2, 0.35, 0.2, 0.1]"
 
 
