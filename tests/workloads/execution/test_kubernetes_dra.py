@@ -131,6 +131,7 @@ def test_whole_gpus_are_claimed_for_each_pod_beside_another_partys_claim(cast, c
     assert len(driver.devices_of(*driver.bound_pods(waiting))) == 1
 
 
+@pytest.mark.exhaustive
 def test_a_device_class_is_checked_when_it_is_saved_and_by_the_doctor(cast, cluster, driver):
     assert cast.admin.get("pools/h100/")["device_class"] == driver.name
     refusal = cast.admin.expect(400, "PATCH", "pools/h100/", {"device_class": "gpu.nowhere.test"})
