@@ -1,5 +1,6 @@
 """A node whose GPUs come from DRA is a GPU node."""
 
+from portal.pooltest.basic_checks import gpu_vendor
 from quotas.models import Cluster, Node
 from quotas.platforms.notices import find_notices
 from quotas.selectors.pool_suggestions import suggest_pools
@@ -69,6 +70,7 @@ def test_a_pool_has_its_devices_with_their_memory_and_no_plugin_is_missed(cast, 
     record_nodes(cluster, [node])
     row = Node.objects.get()
     assert (row.capacity.gpus, row.unhealthy, row.gpu_memory) == (8, {}, 81559 * MIB)
+    assert gpu_vendor(row.pool) == "nvidia"
     assert find_notices("", ClusterFacts(), [node], []) == []
 
     record_nodes(cluster, [node_with("a", [], labels)])  # as while the driver restarts

@@ -6,8 +6,11 @@ from dataclasses import replace
 from unittest.mock import patch
 
 import pytest
+from django.urls import reverse
+from django.utils import timezone
 
 from portal.doctor.clusters import check_cluster
+from portal.pooltest.runner import sweep_pool_tests
 from quotas.models import Cluster, Node, Pool
 from quotas.specs.node_reports import class_resource
 from tenants.models import Scope
@@ -238,3 +241,33 @@ def test_the_sweep_deletes_a_shared_claim_that_no_attempt_holds(cast, cluster, w
     workers.deliver()
     [claim] = driver.claims(plan.namespace)
     assert ({claim["metadata"]["name"]}, is_being_deleted(claim)) == (claim_names(pod), False)
+
+
+@pytest.mark.exhaustive
+def test_a_pool_test_claims_a_gpu_and_the_class_is_exported(cast, cluster, workers, driver):
+    driver.add_node(2)
+    cast.admin.expect(201, "POST", "pool-tests/", {"pool": "h100"})
+
+    def probe():
+        sweep_pool_tests(timezone.now())
+        workers.look_at_everything()
+        return Attempt.objects.filter(gpus=1).first()
+
+    [pod] = driver.bound_pods(eventually(probe).workload.key)
+    assert len(driver.devices_of(pod)) == 1
+    pools = {pool["name"]: pool for pool in cast.admin.get("site/")["pools"]}
+    assert (pools["h100"]["device_class"], "device_class" in pools["a40"]) == (driver.name, False)
+    assert f'value="{driver.name}"' in cast.admin.browser.get(reverse("pool-edit", args=["h100"])).text
+
+
+@pytest.mark.exhaustive
+def test_a_namespace_that_was_deleted_is_made_again_for_a_sharers_claim(cast, cluster, driver):
+    cast.admin.apply(pools=[{"name": "h100", "gpu_sharing": True}])
+    driver.add_node(1)
+    first = cast.owner.submit(0.5, image=IMAGE)
+    [pod] = driver.bound_pods(first)
+    driver.finish(first, pod)
+    path = f"/api/v1/namespaces/{pod['metadata']['namespace']}"
+    cluster.api.delete(path)
+    eventually(lambda: not cluster.api.find(path), 90, every=0.5)
+    assert len(driver.devices_of(*driver.bound_pods(cast.owner.submit(0.5, image=IMAGE)))) == 1
