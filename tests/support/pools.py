@@ -27,19 +27,27 @@ class Bench:
 
     def request(self, project, gpus, cpu=None, workers=1, memory=None, **options):
         self.last_id += 1
-        return SchedulingRequest(
-            self.last_id, self.keys[project], ResourceRequest(gpus, cpu, memory, workers), since=self.now, **options
-        )
+        wanted = ResourceRequest(gpus, cpu, memory, workers)
+        if 0 < gpus < 1:
+            wanted = wanted._replace(gpus=1, gpu_part=round(gpus * 100))
+        return SchedulingRequest(self.last_id, self.keys[project], wanted, since=self.now, **options)
 
     def ask(self, project, gpus, **options):
         self.pool.enqueue(self.request(project, gpus, **options))
         return self.last_id
 
-    def running(self, project, gpus, *nodes, age=0, **options):
+    def running(self, project, gpus, *nodes, age=0, gpu_index=None, **options):
         request = self.request(project, gpus, workers=len(nodes), **options)
         began = self.now - age
         self.pool.add_allocation(
-            Allocation(request, self.pool.shapes.size(request.wanted), nodes, began, began + request.time_left)
+            Allocation(
+                request,
+                self.pool.shapes.size(request.wanted),
+                nodes,
+                began,
+                began + request.time_left,
+                gpu_index=gpu_index,
+            )
         )
         return self.last_id
 
@@ -54,7 +62,7 @@ class Bench:
             request = allocation.request._replace(since=self.now)
             if allocation.moves_to:
                 self.pool.enqueue(request._replace(moves=request.moves + 1))
-                self.pool.add_nomination(key, allocation.moves_to)
+                self.pool.add_nomination(key, allocation.moves_to, (), allocation.moves_to_gpu)
             elif allocation.stopping:
                 self.pool.enqueue(request)
 

@@ -18,6 +18,7 @@ from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import MANY_PREEMPTIONS, Allocation, Nomination, SchedulingRequest
 from tests.support.domains import LEVELS, allowed_sets, random_domains
 from tests.support.pools import NODE
+from tests.support.sharers import gpu_of, hundredths, in_groups, with_sizes
 from turnwell.quantities import GIB
 
 SMALL_NODE = Resources(4, 32_000, 200 * GIB)
@@ -34,7 +35,7 @@ class Books:
         self.nominations = dict(pool.nominations)
         self.waiting = [request for key, request in pool.queue.items() if key not in pool.nominations]
         self.moving = [
-            Nomination(holding.request, holding.size, holding.moves_to)
+            Nomination(holding.request, holding.size, holding.moves_to, gpu_index=holding.moves_to_gpu)
             for holding in self.running.values()
             if holding.moves_to
         ]
@@ -50,15 +51,19 @@ class Books:
 
     def charged(self, work):
         totals = Counter()
-        for each in work:
-            totals.update(dict.fromkeys(self.chain(each.request), each.size.charge))
+        by_project = Counter()
+        for each, size in with_sizes(self.pool, work):
+            by_project[each.request.project] += size.charge
+        for project, charge in by_project.items():
+            for branch in self.pool.branches[project].chain:
+                totals[branch] += charge
         return totals
 
     def left(self, work):
         free = {name: node.offered for name, node in self.pool.nodes.items()}
-        for each in work:
+        for each, size in with_sizes(self.pool, work):
             for name in each.nodes:
-                free[name] -= each.size.per_worker
+                free[name] -= size.per_worker
         return free
 
     def settled(self, without=()):
@@ -70,7 +75,8 @@ class Books:
 
     def turn(self, request):
         own = [work for work in self.settled() if work.request.project == request.project]
-        held = sum(work.size.charge for work in own if work.request.person == request.person)
+        sizes = [work.size for work in own if work.request.person == request.person]
+        held = sum(size.gpu_part if size.charge == 1 else 100 * size.charge for size in sizes)
         return held, self.last_started.get((request.project, request.person), -inf), request.id
 
     def spare(self):
@@ -118,6 +124,38 @@ class Books:
 
     def fits(self, request, *moments, on=None):
         """Whether there is room and quota for it beside each of these lists of work."""
+        if not self.pool.shapes.size(request.wanted).is_part:
+            return self.fits_alone(request, *moments, on=on)
+        may_open = self.is_allowed_alone(request) and self.fits_alone(request, *moments, on=on)
+        return may_open or self.joins(request, *moments, on=on)
+
+    def joins(self, request, *moments, on=None, at_no_charge=False):
+        """Whether a part fits on a GPU that its project shares at each of these moments."""
+        size = self.pool.shapes.size(request.wanted)
+        shared = set.intersection(*({gpu_of(one) for one in work} for work in moments)) - {None}
+        fixed = [one for one in (*self.running.values(), *self.nominations.values()) if not one.request.preemptible]
+        fixed = [one for one in fixed if one.request.id != request.id]
+
+        def fits_beside(sharer, work):
+            after = [*work, sharer]
+            used, project = self.charged(after), self.chain(request)[0]
+            return (
+                hundredths(one for one in after if gpu_of(one) == gpu_of(sharer)) <= 100
+                and size.per_worker._replace(gpus=0).fits_in(self.left(work)[sharer.nodes[0]])
+                and all(one.limit is None or used[one] <= one.limit for one in self.chain(request))
+                and not (at_no_charge and used[project] > self.charged(work)[project])
+            )
+
+        for project, name, index in shared:
+            is_open = self.pool.nodes[name].usable and name not in request.avoid and (on is None or name in on)
+            sharer = Nomination(request, size, (name,), gpu_index=index)
+            if project == request.project and is_open and all(fits_beside(sharer, work) for work in moments):
+                used = self.charged([*fixed, sharer])
+                if request.preemptible or all(used[one] <= one.guaranteed for one in self.chain(request)):
+                    return True
+        return False
+
+    def fits_alone(self, request, *moments, on=None):
         size, rooms = self.pool.shapes.size(request.wanted), [self.left(work) for work in moments]
         nodes = [name for name, node in self.pool.nodes.items() if node.usable and name not in request.avoid]
         nodes = [name for name in nodes if on is None or name in on]
@@ -128,6 +166,10 @@ class Books:
         return most >= size.workers and all(self.is_within_limits(request, work) for work in moments)
 
     def is_allowed(self, request):
+        """For a part, that depends on its GPU, so `fits` checks it."""
+        return self.pool.shapes.size(request.wanted).is_part or self.is_allowed_alone(request)
+
+    def is_allowed_alone(self, request):
         size, work = self.pool.shapes.size(request.wanted), [*self.running.values(), *self.nominations.values()]
         if not size.charge:
             own = [each for each in work if each.request.project == request.project and not each.size.charge]
@@ -141,7 +183,7 @@ class Books:
         return [branch for branch in self.chain(one) if branch not in self.chain(other)]
 
     def borrower_sets(self, claimant, now):
-        """Every set of work that could be stopped for it, one borrower after another."""
+        """Every set of work that could be stopped for it, one borrower after another. Sharers go together."""
 
         def is_borrower(victim, load):
             apart = self.apart(victim.request, claimant)
@@ -156,15 +198,20 @@ class Books:
             and now - each.started_at >= self.pool.rules.min_runtime
             and is_borrower(each, loads)
         ]
-        for count in range(len(candidates[:9]) + 1):
-            for victims in combinations(candidates[:9], count):
+        groups = []
+        for group in in_groups(candidates)[: 6 if self.pool.rules.gpu_sharing else 9]:
+            keys = {each.request.id for each in group}
+            relief = loads - self.charged(self.settled(without=keys)) if gpu_of(group[0]) else self.charged(group)
+            groups.append((group[0], keys, relief))
+        for count in range(len(groups) + 1):
+            for victims in combinations(groups, count):
                 load = Counter(loads)
-                for victim in sorted(victims, key=lambda each: each.size.charge):
-                    if not is_borrower(victim, load):
+                for first, _, relief in sorted(victims, key=lambda group: max(group[2].values(), default=0)):
+                    if not is_borrower(first, load):
                         break
-                    load.subtract(self.charged([victim]))
+                    load.subtract(relief)
                 else:
-                    yield {victim.request.id for victim in victims}
+                    yield {key for _, keys, _ in victims for key in keys}
 
 
 @dataclass
@@ -175,6 +222,7 @@ class Plan:
     nodes: tuple
     victims: dict
     destinations: dict
+    joins: bool  # the claimant is a part, and gets room on a GPU that its project shares already
 
     @property
     def books(self):
@@ -209,18 +257,18 @@ class WatchedPool(PoolState):
         return super().release(request_id)
 
     def add_destination(self, holding, nodes, *rest):
-        self.plans[-1].destinations[holding.request.id] = nodes
+        self.plans[-1].destinations[holding.request.id] = nodes, *rest
         super().add_destination(holding, nodes, *rest)
 
-    def add_nomination(self, request_id, nodes, *rest):
+    def add_nomination(self, request_id, nodes, holds=(), gpu_index=None):
         request = self.queue[request_id]
         if self.victims:
-            self.plans.append(Plan(request, nodes, self.victims, {}))
+            self.plans.append(Plan(request, nodes, self.victims, {}, joins=gpu_index is not None))
             self.victims = {}
         elif self.plans and self.plans[-1].has_put_back(request):
-            self.plans[-1].destinations.setdefault(request_id, nodes)
+            self.plans[-1].destinations.setdefault(request_id, (nodes, gpu_index))
         self.nominated.add(request_id)
-        super().add_nomination(request_id, nodes, *rest)
+        super().add_nomination(request_id, nodes, holds, gpu_index)
 
 
 @dataclass
@@ -233,6 +281,10 @@ class Step:
     starts: list  # of requests that were not nominated, each with the books from just before
     waiting: list
     replayed: object  # the decisions on a state that was built afresh, in another order
+
+
+def shares_gpus(seed):
+    return seed % 5 == 2
 
 
 class World:
@@ -250,6 +302,7 @@ class World:
         self.rules = replace(self.rules, half_life=half_life)
         self.domains = {name: random_domains(rng) if self.has_topology else () for name, *_ in self.nodes}
         self.rules = replace(self.rules, topology=LEVELS if self.has_topology else ())
+        self.rules = replace(self.rules, gpu_sharing=shares_gpus(seed))
         self.has_extras = seed % 3 == 0
         if self.has_extras:
             self._add_extras()
@@ -300,7 +353,7 @@ class World:
         for request in shuffled(self.pool.queue):
             pool.enqueue(request)
         for claim in shuffled(self.pool.nominations):
-            pool.add_nomination(claim.request.id, claim.nodes, claim.backfilled_holds)
+            pool.add_nomination(claim.request.id, claim.nodes, claim.backfilled_holds, claim.gpu_index)
         for hold in shuffled(self.pool.holds):
             pool.add_hold(hold.request.id, hold.nodes, hold.backfilled, hold.granted_at)
         pool.last_started = dict(self.pool.last_started)
@@ -319,6 +372,9 @@ class World:
         )
         if self.has_topology and rng.random() < 0.4:
             wanted = wanted._replace(workers=rng.choice([2, 2, 3, 4]), within=rng.choice(["", *LEVELS]))
+        if self.rules.gpu_sharing and rng.random() < 0.65:
+            cpu = rng.choice([None] * 6 + [9000, 14_000, 30_000])
+            wanted = ResourceRequest(1, cpu, disk=wanted.disk, gpu_part=rng.choice([10, 25, 25, 25, 40, 50, 50, 75]))
         return SchedulingRequest(
             self.last_id,
             rng.choice(self.projects),
@@ -351,9 +407,11 @@ class World:
             size = pool.shapes.size(request.wanted)
             nodes = tuple(self.random.choices(list(pool.nodes), k=size.workers))
             books = Books(pool)
-            fits = all(books.fits(request, books.staying, on=[name]) for name in nodes) and books.is_allowed(request)
-            if fits and size.charge <= 4 and pool.branches[request.project].has_guarantee_for(size.charge):
-                pool.add_allocation(Allocation(request, size, nodes, self.now - 100))
+            fits = all(books.fits_alone(request, books.staying, on=[name]) for name in nodes)
+            is_guaranteed = pool.branches[request.project].has_guarantee_for(size.charge)
+            if fits and books.is_allowed(request) and size.charge <= 4 and is_guaranteed:
+                index = pool.shared_gpus.index_for(request.project, nodes[0]) if size.is_part else None
+                pool.add_allocation(Allocation(request, size, nodes, self.now - 100, gpu_index=index))
 
     def could_run(self, request):
         books = Books(pool := self.empty_pool())
@@ -366,7 +424,7 @@ class World:
                 request = self.pool.release(key).request._replace(since=self.now)
                 if holding.moves_to:
                     self.pool.enqueue(request._replace(moves=request.moves + 1))
-                    self.pool.add_nomination(key, holding.moves_to)
+                    self.pool.add_nomination(key, holding.moves_to, (), holding.moves_to_gpu)
                     continue
                 self.preemptions[key] += 1
                 often = request.often_preempted or self.preemptions[key] >= MANY_PREEMPTIONS
@@ -394,6 +452,6 @@ class World:
                     pool.release(key)
             if pool.queue and rng.random() < 0.1:
                 pool.dequeue(rng.choice(sorted(pool.queue)))
-            for _ in range(rng.choice([0, 1, 1, 2, 4])):
+            for _ in range(rng.choice([0, 1, 1, 2, 4]) + self.rules.gpu_sharing):
                 self.arrive()
             yield self.decide()

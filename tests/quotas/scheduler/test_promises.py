@@ -1,4 +1,7 @@
-"""The scheduler's eleven promises, over random trees, nodes and histories. TURNWELL_TEST_SEEDS tries more of them."""
+"""The scheduler's eleven promises, over random trees, nodes and histories.
+
+TURNWELL_TEST_SEEDS tries more of them. It is a number, or a range: `2,10000,5` gives only those whose pools share GPUs.
+"""
 
 import os
 import random
@@ -14,9 +17,10 @@ from quotas.scheduler.resources import ResourceRequest
 from quotas.scheduler.simulation import SimulatedJob, Simulation
 from quotas.scheduler.work import SchedulingRequest
 from tests.support.domains import allowed_sets, domain_key, least_span, span
+from tests.support.sharers import as_one_request, gpu_of, hundredths, in_groups
 from tests.support.worlds import World
 
-SEEDS = range(int(os.environ.get("TURNWELL_TEST_SEEDS", 100)))
+SEEDS = range(*map(int, os.environ.get("TURNWELL_TEST_SEEDS", "100").split(",")))
 
 
 def no_start_overfills_a_node_or_passes_a_limit(step):
@@ -27,6 +31,33 @@ def no_start_overfills_a_node_or_passes_a_limit(step):
         assert not holding.request.avoid.intersection(holding.nodes)
         assert all(branch.limit is None or used[branch] <= branch.limit for branch in books.chain(holding.request))
         yield any(each.stopping for each in books.running.values())
+
+
+def no_gpu_is_overfilled_or_shared_across_projects(step):
+    books = step.after
+    work = [*books.running.values(), *books.settled()]
+    assert all(one.size.is_part == bool(gpu_of(one)) for one in work)
+    gpus = set(filter(None, map(gpu_of, work)))
+    assert len({(node, index) for _, node, index in gpus}) == len(gpus)
+    for moment in books.running.values(), books.settled():
+        for group in in_groups(moment):
+            assert hundredths(group) <= 100
+            yield len(group) > 1
+
+
+def a_project_is_charged_the_gpus_that_its_work_touches(step):
+    books = step.after
+    used, load = books.charged(books.running.values()), books.charged(books.settled())
+    fixed = books.charged(
+        one for one in (*books.running.values(), *books.nominations.values()) if not one.request.preemptible
+    )
+    for branch in books.pool.branches.values():
+        assert (branch.used, branch.load, branch.unpreemptible) == (used[branch], load[branch], fixed[branch])
+    free, free_later = books.left(books.running.values()), books.left(books.settled())
+    assert all(
+        (node.free, node.free_later) == (free[name], free_later[name]) for name, node in books.pool.nodes.items()
+    )
+    yield any(map(gpu_of, books.running.values()))
 
 
 def a_gang_starts_whole_or_not_at_all(step):
@@ -46,7 +77,7 @@ def a_gang_spans_as_few_domains_as_it_can(step):
     """Held room is a last resort, and pinned work may not use all the room that there is."""
     for request, books in step.starts:
         work = step.decisions.starts.get(request.id)
-        if not (work and books.pool.topology) or books.holds or is_pinned(books, request):
+        if not (work and books.pool.topology) or books.holds or work.size.is_part or is_pinned(books, request):
             continue
         if any(request.id in plan.victims for plan in step.plans):  # the same cycle has put it somewhere else
             continue
@@ -80,9 +111,10 @@ def work_that_cannot_be_preempted_fits_every_guarantee(step):
             yield True
 
 
-def fits_guarantee(books, request):
-    project, charge = books.chain(request)[0], books.pool.shapes.size(request.wanted).charge
-    return charge and not request.guest and books.charged(books.settled())[project] + charge <= project.guaranteed
+def fits_guarantee(books, request, joins=False):
+    project, size = books.chain(request)[0], books.pool.shapes.size(request.wanted)
+    load = books.charged(books.settled())[project] + (0 if joins and size.is_part else size.charge)
+    return size.charge and not request.guest and load <= project.guaranteed
 
 
 def may_stop(books, work, now):
@@ -95,33 +127,44 @@ def may_move(books, work, now):
 
 
 def stoppable_sets(books, request, now):
-    """Every set of borrowers that guaranteed work could stop, each with all the work that is charged nothing."""
+    """The largest sets of borrowers that guaranteed work could stop, each with all the work that is charged nothing."""
     uncharged = {work.request.id for work in books.staying if not work.size.charge and may_stop(books, work, now)}
-    return [victims | uncharged for victims in books.borrower_sets(request, now)]
+    largest = []
+    for victims in sorted(books.borrower_sets(request, now), key=len, reverse=True):
+        if not any(victims <= other for other in largest):
+            largest.append(victims)
+    return [victims | uncharged for victims in largest]
 
 
 def one_of_each_kind(requests):
     return {(one.project, one.wanted, one.preemptible, one.avoid, one.guest): one for one in requests}.values()
 
 
-def owed_requests(step):
+def owed_requests(step, joins=False):
     """The waiting requests that have a guarantee behind them, and no hold of their own project before them."""
     books = step.after
     with_hold = {hold.request.project for hold in books.holds.values()}
     for request in one_of_each_kind(step.waiting):
-        if request.project not in with_hold and fits_guarantee(books, request) and books.is_allowed(request):
+        if (
+            request.project not in with_hold
+            and fits_guarantee(books, request, joins)
+            and (joins or books.is_allowed_alone(request))
+        ):
             yield request
 
 
 def a_branch_within_its_guarantee_loses_nothing(step):
     victims = [(plan, key, books) for plan in step.plans for key, books in plan.victims.items()]
     for plan, key, books in victims:
-        victim, load = books.running[key], books.charged(books.settled())
+        victim = books.running[key]
+        if gpu_of(victim):  # the sharers of a GPU are stopped as one
+            books = next(at for other, at in plan.victims.items() if gpu_of(at.running[other]) == gpu_of(victim))
+        load = books.charged(books.settled())
         assert may_stop(books, victim, step.now)
         assert not plan.claimant.guest
         if key in plan.destinations or any(key in hold.backfilled for hold in books.holds.values()):
             continue
-        if not victim.size.charge and fits_guarantee(plan.books, plan.claimant):
+        if not victim.size.charge and fits_guarantee(plan.books, plan.claimant, plan.joins):
             continue
         if victim.request.project == plan.claimant.project:
             assert victim.request.priority < plan.claimant.priority
@@ -143,8 +186,12 @@ def guaranteed_work_starts_once_stopping_borrowers_makes_room(step):
     books = step.after
     for request in owed_requests(step):
         for victims in stoppable_sets(books, request, step.now):
-            assert not books.fits(request, books.settled(without=victims), on=books.unheld()), (request, victims)
+            assert not books.fits_alone(request, books.settled(without=victims), on=books.unheld()), (request, victims)
             yield True
+    for request in owed_requests(step, joins=True):
+        for victims in stoppable_sets(books, request, step.now) if request.wanted.gpu_part < 100 else ():
+            beside = books.settled(without=victims)
+            assert not books.joins(request, beside, on=books.unheld(), at_no_charge=True), (request, victims)
 
 
 def guaranteed_work_starts_once_moving_other_work_makes_room(step):
@@ -154,14 +201,14 @@ def guaranteed_work_starts_once_moving_other_work_makes_room(step):
     if books.pool.rules.min_runtime and any(hold.request.since <= firm_before for hold in books.holds.values()):
         return  # beside a firm hold, guaranteed work may wait for borrowers to have had their minimum runtime
     for request in owed_requests(step):
-        sets = stoppable_sets(books, request, step.now)
-        for victims in (one for one in sets if not any(one < other for other in sets)):
+        for victims in stoppable_sets(books, request, step.now):
             if not books.is_within_limits(request, books.settled(without=victims)):
                 continue
-            movable = [work for work in books.staying if work.request.id not in victims]
-            movable = [work.request for work in movable if may_move(books, work, step.now)]
-            for moved in *combinations(movable, 1), *combinations(movable, 2):
-                beside = books.settled(without=victims | {one.id for one in moved})
+            free = {work.request.id for work in books.staying if may_move(books, work, step.now)} - victims
+            movable = [group for group in in_groups(books.settled()) if all(one.request.id in free for one in group)]
+            for chosen in *combinations(movable, 1), *combinations(movable, 2):
+                beside = books.settled(without=victims | {work.request.id for group in chosen for work in group})
+                moved = list(map(as_one_request, chosen))
                 assert not books.packs([request, *moved], beside, on=books.unheld()), (request, victims, moved)
                 yield True
 
@@ -183,10 +230,14 @@ def the_whole_plan_succeeds_and_no_victim_could_be_spared(step):
     assert step.decisions.stops.keys() <= {key for plan in step.plans for key in plan.victims}
     for plan in step.plans:
         books, claimant, victims = plan.books, plan.claimant, set(plan.victims)
-        moved = {key: nodes for key, nodes in plan.destinations.items() if books.running[key].size.charge}
+        moved = {key: place for key, place in plan.destinations.items() if books.running[key].size.charge}
 
         def beside(gone, books=books, moved=moved):
-            arrivals = [replace(books.running[key], nodes=nodes) for key, nodes in moved.items() if key in gone]
+            arrivals = [
+                replace(books.running[key], nodes=nodes, gpu_index=index)
+                for key, (nodes, index) in moved.items()
+                if key in gone
+            ]
             return [*books.settled(without=gone), *arrivals]
 
         assert books.fits(claimant, beside(victims), on=plan.nodes)
@@ -196,7 +247,8 @@ def the_whole_plan_succeeds_and_no_victim_could_be_spared(step):
         distances = {key: len(books.apart(claimant, books.running[key].request)) for key in victims}
         farthest = [key for key in victims if distances[key] == max(distances.values())]
         for spared in victims if fits_guarantee(books, claimant) else farthest:
-            work = beside(victims - {spared})
+            gpu = spared in moved and gpu_of(books.running[spared])  # sharers move only together
+            work = beside({key for key in victims if key != spared and gpu_of(books.running[key]) != (gpu or False)})
             has_room_for_moved_work = all(min(room.amounts) >= 0 for room in books.left(work).values())
             assert not (has_room_for_moved_work and books.fits(claimant, work, on=books.unheld())), (claimant, spared)
         yield len(victims) > 1
@@ -260,7 +312,7 @@ def people_of_one_project_take_turns(step):
             if books.turn(passed) > books.turn(started):
                 yield passed.id < started.id
                 continue
-            if fits_guarantee(books, started) and not fits_guarantee(books, passed):
+            if fits_guarantee(books, started, joins=True) and not fits_guarantee(books, passed):
                 continue
             assert not could_start(books, passed, step.now), (started, passed)
             hold = next((hold for hold in books.holds.values() if hold.request.project == started.project), None)
@@ -276,6 +328,8 @@ def the_same_input_gives_the_same_decisions(step):
 
 PROMISES = [
     no_start_overfills_a_node_or_passes_a_limit,
+    no_gpu_is_overfilled_or_shared_across_projects,
+    a_project_is_charged_the_gpus_that_its_work_touches,
     a_gang_starts_whole_or_not_at_all,
     a_gang_with_within_gets_room_in_one_domain_only,
     a_gang_spans_as_few_domains_as_it_can,
@@ -349,18 +403,21 @@ def test_work_within_its_share_is_not_starved_by_an_endless_stream_of_smaller_wo
         world.rules = replace(world.rules, hold_after=40)
         pool, simulation = world.empty_pool(), Simulation()
         wanted = ResourceRequest(rng.choice([2, 4, 4, 8]), workers=rng.choice([1, 1, 2]))
+        if world.rules.gpu_sharing:
+            wanted = rng.choice([wanted, ResourceRequest(1), ResourceRequest(1, gpu_part=75)])
         large = SchedulingRequest(0, rng.choice(world.projects), wanted, preemptible=rng.random() < 0.7, since=50)
         if not world.could_run(large):
             continue
         simulation.submit([SimulatedJob(large, [pool], 10)])
+        smallest = ResourceRequest(1, gpu_part=25 if world.rules.gpu_sharing else 100)
         kinds = [
-            SchedulingRequest(0, project, ResourceRequest(1), preemptible=draw > 0)
+            SchedulingRequest(0, project, smallest, preemptible=draw > 0)
             for project in world.projects
             for draw in range(5)
         ]
         kinds = [kind for kind in kinds if world.could_run(kind)]
-        for key in range(1, 800):
-            small = rng.choice(kinds)._replace(id=key, since=2 * key, person=rng.randrange(3))
+        for key in range(1, 800 * 100 // smallest.gpu_part):
+            small = rng.choice(kinds)._replace(id=key, since=2 * key * smallest.gpu_part / 100, person=rng.randrange(3))
             simulation.submit([SimulatedJob(small, [pool], rng.uniform(20, 100))])
         project, charge, entitled_since = pool.branches[large.project], pool.shapes.size(wanted).charge, 50
         for now in simulation.steps():
