@@ -1,10 +1,10 @@
 """How a part of a GPU gets in. Joining a GPU and opening one differ in their charge, so each has rights of its own.
 
 It takes the first of these that works: room that is free, room that is coming free, the room of borrowers, and that of
-its project's work of lower priority. At each step it would rather join than open, which stops less work.
+its project's work of lower priority. At each step it joins or opens, whichever loses less work.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from quotas.scheduler.join_victims import plan_join
 from quotas.scheduler.limits import fits_fixed_bounds, fits_guarantee_as_sharer, fits_quota_as_sharer
 from quotas.scheduler.part_placement import GpuChoices, GpuPlace, JoinRule, choose_gpu, takes_held_room
 from quotas.scheduler.preemption import PreemptionPlanner
+from quotas.scheduler.preemption_plan import lost_work
 from quotas.scheduler.preemption_rights import PreemptionRights, widening_rights
 from quotas.scheduler.resources import Size
 from quotas.scheduler.shared_gpus import SharedGpu
@@ -115,39 +116,36 @@ class PartAdmission:
         if hold:
             backfill |= hold.backfilled
 
-        def join(attempts: Iterable[tuple[Size, PreemptionRights]]) -> PartPreemption | None:
-            for joining, rights in attempts:
-                result = plan_join(self.pool, planner.now, request, joining, rights, rule)
-                if result:
-                    return PartPreemption(replace(result, backfill=backfill), joining)
-            return None
+        def join(joining: Size, all_rights: Iterable[PreemptionRights]) -> PartPreemption | None:
+            results = (plan_join(self.pool, planner.now, request, joining, rights, rule) for rights in all_rights)
+            result = next(filter(None, results), None)
+            return PartPreemption(replace(result, backfill=backfill), joining) if result else None
 
-        def open_gpu(*, spares_own_work: bool) -> PartPreemption | None:
-            if not self.may_open:
-                return None
-            result = planner.plan(request, self.size, closed_holds, backfill, spares_own_work=spares_own_work)
-            return PartPreemption(result, self.size) if result else None
+        def options(*, spares_own_work: bool) -> Iterator[PartPreemption | None]:
+            for joining in self._ways_to_join:
+                all_rights = widening_rights(self.pool, request, joining, backfill)
+                stages = [rights for rights in all_rights if (rights.unprotected <= backfill) == spares_own_work]
+                if not spares_own_work:
+                    yield join(joining, stages)
+                elif widest := join(joining, stages[-1:]):  # as a rule that fails, and then so would the narrower
+                    yield join(joining, stages[:-1]) or widest
+            if self.may_open:
+                result = planner.plan(request, self.size, closed_holds, backfill, spares_own_work=spares_own_work)
+                yield PartPreemption(result, self.size) if result else None
 
-        joined = join((joining, PreemptionRights()) for joining in self._ways_to_join)
-        if joined:
-            return joined
-        opened = open_gpu(spares_own_work=True)
-        if opened and not opened.result.victims:
-            return opened
-        attempts = [
-            (joining, rights)
-            for joining in self._ways_to_join
-            for rights in widening_rights(self.pool, request, joining, backfill)
-        ]
-        # The more charge a way may add, the fewer sharers it has to stop.
-        against_own_work = [attempt for attempt in attempts if attempt[1].unprotected > backfill]
-        against_own_work.sort(key=lambda attempt: -attempt[0].charge)
-        return (
-            join(attempt for attempt in attempts if attempt[1].unprotected <= backfill)
-            or opened
-            or join(against_own_work)
-            or open_gpu(spares_own_work=False)
-        )
+        without_victims = (join(joining, [PreemptionRights()]) for joining in self._ways_to_join)
+        found = next(filter(None, without_victims), None)
+        found = found or min(filter(None, options(spares_own_work=True)), key=self._loss, default=None)
+        if found or not self.project.has_work_below(request.priority):
+            return found
+        return min(filter(None, options(spares_own_work=False)), key=self._loss, default=None)
+
+    def _loss(self, option: PartPreemption) -> tuple[bool, float]:
+        """Whether a project within its share loses work to the part, and how much work is lost."""
+        victims = option.result.victims
+        projects = {self.pool.branches.get(victim.request.project) for victim in victims if victim.size.charge}
+        is_within_share = any(one and one is not self.project and one.load <= one.share for one in projects)
+        return is_within_share, sum(lost_work(victim, self.planner.now) for victim in victims)
 
     @cached_property
     def _ways_to_join(self) -> list[Size]:

@@ -292,7 +292,7 @@ class World:
         self.random = rng = random.Random(seed)
         self.nodes, self.preemptions = [], Counter()
         self.has_topology = seed % 8 == 1
-        for number in range(rng.randint(3, 5) if self.has_topology else rng.randint(1, 4)):
+        for number in range(rng.randint(3, 5) if self.has_topology else rng.randint(1, 2 if shares_gpus(seed) else 4)):
             size = rng.choice([NODE, NODE, SMALL_NODE])
             foreign = Resources(rng.choice([0, 0, 0, 0, 1]), rng.choice([0, 0, 2000]))
             self.nodes.append((f"n{number}", size, size - foreign, number == 0 or rng.random() > 0.1))
@@ -452,6 +452,6 @@ class World:
                     pool.release(key)
             if pool.queue and rng.random() < 0.1:
                 pool.dequeue(rng.choice(sorted(pool.queue)))
-            for _ in range(rng.choice([0, 1, 1, 2, 4]) + self.rules.gpu_sharing):
+            for _ in range(rng.choice([0, 1, 1, 2, 4])):
                 self.arrive()
             yield self.decide()

@@ -218,7 +218,7 @@ def moving_is_the_last_resort_and_only_for_guaranteed_work(step):
         books = plan.books
         moved = [books.running[key] for key in plan.destinations]
         if moved:
-            assert fits_guarantee(books, plan.claimant)
+            assert fits_guarantee(books, plan.claimant, plan.joins)
             assert all(may_move(books, work, step.now) for work in moved)
         if any(work.size.charge for work in moved):
             for victims in stoppable_sets(books, plan.claimant, step.now):
