@@ -113,6 +113,8 @@ def _quota_metrics() -> Iterator[Metric]:
     yield gauge("project_used", "What a project's attempts are charged.", labels, rows)
     rows = [(pool, branch.scope.name, branch.queued) for pool, branch in projects]
     yield gauge("project_queued", "What a project's queued workloads request.", labels, rows)
+    rows = [(pool, branch.scope.name, branch.spare) for pool, branch in projects if branch.spare]
+    yield gauge("project_spare", "What is left on a project's shared GPUs, which count as used.", labels, rows)
     yield from _guarantee_metrics(projects)
 
 

@@ -73,7 +73,7 @@ class NodeCards:
     def _shared_lines(self, parts: Sequence[NodePart]) -> Iterator[str]:
         yield self._line(self._style(parts[0]), format_html("{} · shared GPU", parts[0].project), 1)
         for part in parts:
-            label = self._workload_link(part) if part.workload else f"Left for {part.project}"
+            label = self._workload_link(part) if part.workload else f"Spare, for {part.project}"
             yield self._line("sharer", label, part.amount)
 
     def _line(self, style: str, label: str, amount: float) -> str:

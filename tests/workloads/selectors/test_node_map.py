@@ -59,7 +59,7 @@ def test_a_shared_gpu_shows_its_sharers_and_what_is_left_only_to_those_who_see_i
     page = cast.owner.browser.get("/pools/h100/")
     assert (page.context["totals"], page.context["spare"]) == ({"work": 1, "free": 15}, 0.7)
     assert page.context["features"] == ["GPU memory: 80Gi", "Parts of a GPU, shared within a project"]
-    assert ("Left for llm" in page.text, "&lt;notebook&gt;" in page.text) == (True, True)
+    assert ("Spare, for llm" in page.text, "&lt;notebook&gt;" in page.text) == (True, True)
     assert mapped(cast.outsider)[0] == [("work", 1), ("free", 7)]
     assert "llm" not in cast.outsider.browser.get("/pools/h100/").text
 
