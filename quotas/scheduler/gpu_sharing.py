@@ -60,7 +60,7 @@ class SharedGpuIndex(dict[tuple[int, str, int], SharedGpu]):
         gpu = allocation.gpu = self.at(request.project, allocation.nodes[0], allocation.gpu_index)
         taken = self._count(gpu, request, allocation.size, sign, is_now=True, is_later=not allocation.stopping)
         node = self._nodes.get(gpu.node)
-        for allocations in gpu.sharers, node.allocations if node else {}:
+        for allocations in (gpu.sharers, node.allocations) if node else (gpu.sharers,):
             if sign > 0:
                 allocations[request.id] = allocation
             else:
@@ -130,12 +130,11 @@ class SharedGpuIndex(dict[tuple[int, str, int], SharedGpu]):
                 branch.unpreemptible += after.unpreemptible - before.unpreemptible
 
     def _count_gpu(self, gpu: SharedGpu, node: NodeState | None, sign: int) -> None:
-        project = self._branches.get(gpu.project)
-        for gpus in node.shared_gpus if node else {}, project.shared_gpus if project else {}:
-            if sign > 0:
-                gpus[gpu] = None
-            else:
-                del gpus[gpu]
+        for owner in node, self._branches.get(gpu.project):
+            if owner and sign > 0:
+                owner.shared_gpus[gpu] = None
+            elif owner:
+                del owner.shared_gpus[gpu]
         if sign > 0:
             self[gpu.project, gpu.node, gpu.index] = gpu
         else:
