@@ -60,7 +60,7 @@ class QuantityField(serializers.CharField):
 class GpusField(serializers.FloatField):
     """A number of GPUs that may have parts, such as 0.25. A whole number is an integer."""
 
-    def to_representation(self, value: float) -> int | float:
+    def to_representation(self, value: float) -> Any:
         return rounded_gpus(value)
 
 

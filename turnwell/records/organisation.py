@@ -143,7 +143,7 @@ class UnmanagedPod(Record):
     namespace: str
     pool: str
     node: str
-    gpus: int
+    gpus: float
 
 
 class Namespace(Record):

@@ -1,9 +1,11 @@
 import json
 
+import pytest
 from django.utils import timezone
 
 from quotas.models import Node
 from tests.support.clock import hours_pass
+from tests.support.in_process_cli import run_cli
 from workloads.models import Activity, Attempt, QueueEntry
 
 
@@ -81,3 +83,14 @@ def test_nodes_are_grouped_by_their_domains_and_found_by_them(cast):
     assert [row.node.name for row in cast.owner.browser.get("/pools/h100/?q=9").context["rows"]] == ["h100-2"]
     first, *_ = cast.owner.get("pools/h100/map/")["results"]
     assert first["domains"] == {"example.com/rack": "9", "example.com/host": "host-2"}
+
+
+@pytest.mark.slow
+@pytest.mark.django_db(transaction=True)
+def test_the_commands_show_shared_gpus_and_racks(cast, workers, live_server):
+    cast.admin.apply(pools=[{"name": "h100", "gpu_sharing": True, "topology": ["rack"], "nodes_per_domain": [1]}])
+    key = cast.owner.submit(0.25)
+    workers.schedule()
+    first_node = run_cli(live_server, cast.owner, "map", "h100").splitlines()[1]
+    assert " ".join(first_node.split()) == f"h100-1 rack-1 ready [0.25 llm ({key}), 0.75 spare], 7 free"
+    assert "Left on shared GPUs: research 0.75, llm 0.75." in run_cli(live_server, cast.owner, "quota")

@@ -119,14 +119,14 @@ def available(project: str | None, as_json: bool) -> None:
 @json_option
 def pool_map(pool: str, as_json: bool) -> None:
     """Show who holds the GPUs of a pool's nodes."""
+    nodes = list(get_client().pools.map(pool))
+    domain: Columns = {"DOMAIN": lambda node: "/".join(filter(None, node.domains.values()))}
     columns: Columns = {
         "NODE": "name",
+        **(domain if any(node.get("domains") for node in nodes) else {}),
         "CONDITION": "condition",
+        "GPUS": _format_node_parts,
     }
-    nodes = list(get_client().pools.map(pool))
-    if any(node.get("domains") for node in nodes):
-        columns["DOMAIN"] = lambda node: "/".join(filter(None, node.domains.values()))
-    columns["GPUS"] = _format_node_parts
     print_rows(nodes, columns, as_json, if_empty="The pool has no nodes.")
 
 
@@ -141,7 +141,7 @@ def _format_node_parts(node: MappedNode) -> str:
 
 def _format_node_part(part: dict[str, Any]) -> str:
     if part["use"] == "spare":
-        return f"{part['amount']} left"
+        return f"{part['amount']} spare"
     holder = part["project"] or ("other projects" if part["use"] == "work" else part["use"])
     workload = f" ({part['workload']})" if part["workload"] else ""
     slices = f" in {part['slices']}" if part.get("slices") else ""
