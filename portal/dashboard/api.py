@@ -119,7 +119,7 @@ class PartSerializer(serializers.Serializer[Any]):
         allow_null=True,
         help_text="The same in the parts of one shared GPU. `spare` is what is left of it.",
     )
-    slices = serializers.CharField(allow_null=True, help_text="Such as `2 1g.10gb MIG slices`.")
+    slices = serializers.CharField(allow_null=True, help_text="Such as `2 x 1g.10gb MIG slice`.")
 
 
 class MappedNodeSerializer(serializers.Serializer[Any]):

@@ -102,8 +102,7 @@ def _features(pool: Pool, node_map: NodeMap) -> Iterator[str]:
         yield f"GPU memory: {' or '.join(dict.fromkeys(map(format_gpu_memory, node_map.gpu_memory)))}"
     if pool.gpu_sharing:
         yield "Parts of a GPU, shared within a project"
-    for kind in node_map.slices:
-        yield str(kind)
+    yield from dict.fromkeys(map(str, node_map.slices))  # one profile can be under several resources
     if pool.device_class:
         yield f"DRA class: {pool.device_class}"
     if pool.topology:

@@ -16,6 +16,8 @@ from workloads.models import Activity, Attempt, Workload
 from workloads.scheduling.borrowing_history import load_borrowing
 from workloads.selectors.borrowing import borrowed_parts
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _shared_pool(cast):

@@ -86,7 +86,6 @@ def test_nodes_are_grouped_by_their_domains_and_found_by_them(cast):
 
 
 @pytest.mark.slow
-@pytest.mark.django_db(transaction=True)
 def test_the_commands_show_shared_gpus_and_racks(cast, workers, live_server):
     cast.admin.apply(pools=[{"name": "h100", "gpu_sharing": True, "topology": ["rack"], "nodes_per_domain": [1]}])
     key = cast.owner.submit(0.25)
