@@ -28,6 +28,10 @@ class Replay:
     left_out: dict[int, str]  # the reasons, by index into `jobs`
     restart_cost: float  # seconds
 
+    def amount_used(self, run: SimulatedRun) -> float:
+        """In the unit of the run's pool, as Usage counts it."""
+        return run.pool.shapes.usage_of(run.pool.shapes.size(self.jobs[run.job].wanted))
+
     def progress_seconds(self, run: SimulatedRun) -> float:
         """The work that a run got done and did not lose."""
         length = run.end - run.start
@@ -79,7 +83,8 @@ def write_runs(result: Replay, file: TextIO) -> None:
     writer.writerow(["id", "start_s", "end_s", "nodes", "outcome"])
     for run in result.runs:
         job_id = escape_csv_formula(result.jobs[run.job].id)
-        writer.writerow([job_id, _format_seconds(run.start), _format_seconds(run.end), " ".join(run.nodes), run.ending])
+        nodes = " ".join(run.nodes) if run.gpu_index is None else f"{run.nodes[0]}:{run.gpu_index}"
+        writer.writerow([job_id, _format_seconds(run.start), _format_seconds(run.end), nodes, run.ending])
 
 
 def _choose_pools(

@@ -23,7 +23,7 @@ _OTHERS = "All others"  # the projects for which no colour is left are drawn as 
 class _Span(NamedTuple):
     start: float
     end: float
-    amount: int
+    amount: float
 
 
 def render_report(replay: Replay, figures: ReplayFigures) -> str:
@@ -95,7 +95,7 @@ def _timeline_cards(replay: Replay) -> Iterator[str]:
     projects = {run.job: replay.site.projects[replay.jobs[run.job].project.lower()].name for run in replay.runs}
     work = Counter[str]()
     for run in replay.runs:
-        work[projects[run.job]] += round((run.end - run.start) * run.charge)
+        work[projects[run.job]] += round((run.end - run.start) * replay.amount_used(run))
     css_classes = {name: f"colour-{rank}" for rank, (name, _) in enumerate(work.most_common(COLOURS))}
     css_classes[_OTHERS] = "faint"
 
@@ -105,7 +105,7 @@ def _timeline_cards(replay: Replay) -> Iterator[str]:
     for run in replay.runs:
         name = projects[run.job] if projects[run.job] in css_classes else _OTHERS
         queued_at = requeued_at.get(run.job, replay.jobs[run.job].submit_seconds)
-        use_by_pool[run.pool.name][name].append(_Span(run.start, run.end, run.charge))
+        use_by_pool[run.pool.name][name].append(_Span(run.start, run.end, replay.amount_used(run)))
         waits[name].append(_Span(queued_at, run.start, 1))
         requeued_at[run.job] = run.end
 

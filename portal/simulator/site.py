@@ -161,6 +161,7 @@ def _build_pool(
         min_runtime=entry.get("min_runtime") or 0,
         hold_after=entry.get("hold_after") or DEFAULT_HOLD_AFTER_SECONDS,
         half_life=entry.get("borrowing_half_life") or 0,
+        gpu_sharing=bool(entry.get("gpu_sharing")),
         topology=tuple(key.lower() for key in entry.get("topology") or ()),
     )
     nodes = [

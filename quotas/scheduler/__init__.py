@@ -17,7 +17,7 @@ One scheduling cycle is `schedule` in `admission.py`:
    borrow or is charged nothing, then work that prefers another pool. `prospects.py` skips what has no chance, and
    `turns.py` decides whose request of a project goes next. Of requests that are alike, only the first is tried.
 5. A request starts if `limits.py` finds quota for it and `placement.py` finds nodes. `pinned_work.py` keeps work that
-   is neither charged nor preemptible out of the way of GPUs.
+   is neither charged nor preemptible out of the way of GPUs. `stranding.py` ranks the nodes, by the pool's `mix.py`.
 6. Otherwise `preemption.py` tries to make room. `preemption_rights.py` says whom the request may preempt,
    `preemption_candidates.py` where those run, and `victims.py` chooses the victims, with the costs and floors in
    `preemption_plan.py`. The victims are stopped, and the request is nominated to their nodes.

@@ -111,6 +111,27 @@ class NodeIndex(dict[str, NodeState]):
                     if not extras or needed.fits_in(node.free_later if keys is self._freeing else node.room):
                         yield node
 
+    def one_of_each_room(self, needed: Resources, request: SchedulingRequest) -> Iterator[NodeState]:
+        """The existing nodes that a worker may use, the fullest first. Of those with the same room, only the first."""
+        gpus, cpu, memory, extras = needed
+        keys = self._existing
+        index = bisect_left(keys, (gpus,)) if gpus else 0
+        while index < len(keys):
+            free_gpus, free_cpu, free_memory, number = keys[index]
+            index += 1
+            if free_cpu < cpu:
+                index = bisect_left(keys, (free_gpus, cpu), index)
+            elif free_memory >= memory:
+                node = self._by_number[number]
+                if node.admits(request) and (not extras or needed.fits_in(node.room)):
+                    yield node
+                    if not node.hold:  # a held node cannot stand for the others
+                        index = bisect_left(keys, (free_gpus, free_cpu, free_memory + 1), index)
+
+    def count_with_gpus(self, gpus: int) -> int:
+        """How many existing nodes have at least that many GPUs free."""
+        return len(self._existing) - bisect_left(self._existing, (gpus,))
+
     def emptiest_first(self) -> Iterator[NodeState]:
         return (self._by_number[number] for _, _, _, number in reversed(self._existing))
 

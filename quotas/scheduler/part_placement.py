@@ -9,6 +9,7 @@ from quotas.scheduler.placement import find_placement
 from quotas.scheduler.resources import Size
 from quotas.scheduler.shared_gpus import SharedGpu
 from quotas.scheduler.state import PoolState
+from quotas.scheduler.stranding import MAX_COMPARED, least_stranding_gpu
 from quotas.scheduler.work import SchedulingRequest
 
 JoinRule = Callable[[SharedGpu, Size], bool]  # whether a part may join that GPU, with its size as `Size.joining` has it
@@ -77,24 +78,23 @@ class GpuChoices:
 
 
 def choose_gpu(choices: GpuChoices) -> GpuPlace | None:
-    """The fullest GPU that costs the least quota. A node that does not exist yet comes last."""
+    """Of the GPUs that cost the least quota, the one that strands least. A node that does not exist yet comes last."""
     nodes = choices.pool.nodes
-    best = None
-    best_rank = True, 0
+    free_of_charge = False, 0
+    by_rank: dict[tuple[bool, int], list[SharedGpu]] = {}
     for gpu in choices.joinable():
         rank = not nodes[gpu.node].exists, choices.added_charge(gpu)
-        if rank == (False, 0):
-            return choices.joining(gpu)
-        if not best or rank < best_rank:
-            best = gpu
-            best_rank = rank
-    opening = choices.opening()
-    if not best:
-        return opening
+        by_rank.setdefault(rank, []).append(gpu)
+        if rank == free_of_charge and len(by_rank[rank]) == MAX_COMPARED:
+            break
+    if not by_rank:
+        return choices.opening()
+    best_rank = min(by_rank)
+    opening = None if best_rank == free_of_charge else choices.opening()
     opening_charge = choices.size.charge * (1 if choices.request.preemptible else 2)
     if opening and (not nodes[opening.node].exists, opening_charge) < best_rank:
         return opening
-    return choices.joining(best)
+    return choices.joining(least_stranding_gpu(choices.pool, choices.size, by_rank[best_rank][:MAX_COMPARED]))
 
 
 def takes_held_room(node: NodeState, request: SchedulingRequest, joining: Size) -> bool:

@@ -1,4 +1,4 @@
-"""Which nodes a request gets. The fullest nodes that fit come first, which keeps whole nodes free."""
+"""Which nodes a request gets. Those where it strands least come first, and in a tie the fullest."""
 
 from collections.abc import Collection, Iterable
 from itertools import chain, islice
@@ -8,6 +8,7 @@ from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.pinned_work import is_pinned, needs_spare_room, spare_room
 from quotas.scheduler.resources import Resources, Size
 from quotas.scheduler.state import PoolState
+from quotas.scheduler.stranding import least_stranding_first
 from quotas.scheduler.work import NEW_NODE, SchedulingRequest
 
 _MAX_LAUNCHER_HOSTS_TRIED = 8
@@ -116,9 +117,9 @@ def _place_workers(
 
 def _nodes_in_order(pool: PoolState, request: SchedulingRequest, size: Size) -> Iterable[NodeState]:
     """Pinned work prefers nodes without GPUs, and then those that have some already, so that most nodes have none."""
-    nodes = pool.nodes.with_room_for(size.per_worker)
     if not is_pinned(request, size):
-        return nodes
+        return least_stranding_first(pool, request, size)
+    nodes = pool.nodes.with_room_for(size.per_worker)
     return sorted(nodes, key=lambda node: (not node.exists, node.capacity.gpus > 0, not node.pinned.cpu))
 
 

@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from quotas.scheduler.extras import DISK, UNLIMITED, Extras, amount_of, as_extras
 from quotas.scheduler.gpu_sharing import SharedGpuIndex
+from quotas.scheduler.mix import WorkMix
 from quotas.scheduler.nodes import NodeIndex, NodeState
 from quotas.scheduler.part_demand import demand_of_parts
 from quotas.scheduler.resources import NOTHING, ResourceRequest, Resources, Size
@@ -85,6 +86,7 @@ class PoolState:
             memory=self.rules.uncharged_memory or self.shapes.largest.memory,
         )
         self.shared_gpus = SharedGpuIndex(self.nodes, branches, self.shapes)
+        self.mix = WorkMix(self.shapes)
         self.root = QuotaTreeNode(name)
         for key in sorted(branches):
             parent = branches[key].parent or self.root
@@ -397,10 +399,12 @@ class PoolState:
     def _count_demand(self, request: SchedulingRequest, sign: int) -> None:
         if request.time_left < inf:
             self.queued_with_time_limit += sign
+        size = self.shapes.size(request.wanted)
+        self.mix.count(size, sign)
         if request.guest:
             self.guest_count += sign
         else:
-            self.add_demand(request.project, self.shapes.size(request.wanted), sign)
+            self.add_demand(request.project, size, sign)
 
     def _count_nomination(self, nomination: Nomination, sign: int) -> None:
         if nomination.gpu_index is not None:
@@ -424,6 +428,7 @@ class PoolState:
 
     def _count_allocation(self, allocation: Allocation, sign: int) -> None:
         request = allocation.request
+        self.mix.count(allocation.size, sign)
         self._shares_are_stale = True
         if request.time_left < inf or allocation.stopping:
             self.running_with_time_limit += sign

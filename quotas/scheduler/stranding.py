@@ -1,7 +1,6 @@
 """Ranks the places for one worker by how much more GPU it would leave stranded there, in hundredths."""
 
-from collections.abc import Iterable
-from heapq import nsmallest
+from collections.abc import Iterable, Sequence
 from itertools import chain, islice
 
 from quotas.scheduler.mix import StrandingMeasure
@@ -12,7 +11,7 @@ from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import SchedulingRequest
 from turnwell.quantities import WHOLE_GPU
 
-_MAX_COMPARED = 64  # places, so that a placement costs no more in a large pool
+MAX_COMPARED = 64  # places, so that a placement costs no more in a large pool
 _WHOLE_NODE_WEIGHT = 0.3
 _DIGITS = 3  # of a cost. Places that differ by less are equal, and the fuller one comes first.
 
@@ -32,33 +31,30 @@ def least_stranding_first(pool: PoolState, request: SchedulingRequest, size: Siz
         usable_taken = gpus * size.gpu_part + measure.in_gap[gap]
         return round(_added_shortage(measure, node, size, usable_taken) + _whole_node_cost(pool, node, gpus), _DIGITS)
 
-    compared = islice(pool.nodes.one_of_each_room(size.per_worker, request), _MAX_COMPARED)
+    compared = islice(pool.nodes.one_of_each_room(size.per_worker, request), MAX_COMPARED)
     return chain(sorted(compared, key=cost_on), fullest_first)
 
 
-def least_stranding_gpu(pool: PoolState, size: Size, gpus: Iterable[SharedGpu]) -> SharedGpu | None:
-    """The one of those shared GPUs that a part should join."""
-    measure = pool.mix.measure_for(size)
+def least_stranding_gpu(pool: PoolState, size: Size, gpus: Sequence[SharedGpu]) -> SharedGpu:
+    """The one of those shared GPUs that a part should join. In a tie it is the first."""
+    measure = pool.mix.measure_for(size) if len(gpus) > 1 else None
     if not measure:
-        return min(gpus, key=lambda gpu: (gpu.left, gpu.node.number, gpu.index), default=None)
+        return gpus[0]
 
-    def added_in_gap(gpu: SharedGpu) -> float:
-        return measure.in_gap[gpu.left - size.gpu_part] - measure.in_gap[gpu.left]
+    def cost_of(gpu: SharedGpu) -> float:
+        in_gap = measure.in_gap[gpu.left - size.gpu_part] - measure.in_gap[gpu.left]
+        return round(in_gap + _added_shortage(measure, pool.nodes[gpu.node], size, size.gpu_part + in_gap), _DIGITS)
 
-    def cost_of(gpu: SharedGpu) -> tuple[float, int]:
-        in_gap = added_in_gap(gpu)
-        return round(in_gap + _added_shortage(measure, gpu.node, size, size.gpu_part + in_gap), _DIGITS), gpu.left
-
-    compared = nsmallest(_MAX_COMPARED, gpus, key=lambda gpu: (added_in_gap(gpu), gpu.node.number, gpu.index))
-    return min(compared, key=cost_of, default=None)
+    return min(gpus, key=cost_of)
 
 
 def _added_shortage(measure: StrandingMeasure, node: NodeState, size: Size, usable_taken: float) -> float:
     """`usable_taken` is the GPU that the worker takes, with what it makes too small to use."""
     gpus, cpu, memory, _ = node.room
     usable: float = max(gpus, 0) * WHOLE_GPU
-    for gpu in node.shared_gpus.values():
-        usable += gpu.left - measure.in_gap[gpu.left]
+    for gpu in node.shared_gpus:
+        gap = max(gpu.left, 0)
+        usable += gap - measure.in_gap[gap]
     _, cpu_taken, memory_taken, _ = size.per_worker
     after = measure.by_shortage(usable - usable_taken, cpu - cpu_taken, memory - memory_taken)
     return after - measure.by_shortage(usable, cpu, memory)
