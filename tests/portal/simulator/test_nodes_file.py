@@ -22,7 +22,7 @@ b-2,gpu,4,32000m,256Gi,b
 """
 HEADER = "id,project,submit_s,duration_s,workers,gpus,pool,within"
 JOBS = f"{HEADER}\ngang,llm,0,10,2,4,gpu,example.org/Rack\nlarge,llm,20,10,1,2,gpu,\nother,llm,20,10,1,1,spare,\n"
-RUNS = ["gang,0,10,b-2 b-1,finished", "large,20,30,a-1,finished", "other,20,30,spare-1,finished"]
+RUNS = ["gang,0,10,b-1 b-2,finished", "large,20,30,a-1,finished", "other,20,30,spare-1,finished"]
 
 
 @pytest.fixture
