@@ -34,6 +34,7 @@ from quotas.scheduler.work import Allocation, EquivalenceClass, Nomination, Sche
 
 _MAX_ROUNDS = 8  # whatever is left to do after these is done by the next cycle
 MAX_NOMINATIONS = 200  # in one cycle, so that it stays short when a whole pool changes hands
+_MAX_NODES_TRIED_WITH_SHARING = 3000  # for moves, in one cycle of a pool that shares GPUs
 
 
 class PreemptionCause(Enum):
@@ -63,10 +64,14 @@ class Decisions:
     # Started, and then put back in the queue by the same cycle. That makes a request `often_preempted`.
     taken_back: set[int] = field(default_factory=set)
     is_cut_short: bool = False  # another cycle should follow at once
+    nodes_tried: int = field(default=0, compare=False)  # in the search for moves
 
 
-def schedule(pool: PoolState, now: float = 0) -> Decisions:
-    """Decides what starts and what is preempted, and updates `pool` to match, with its nominations and holds."""
+def schedule(pool: PoolState, now: float = 0, *, may_stop: bool = True) -> Decisions:
+    """Decides what starts and what is preempted, and updates `pool` to match, with its nominations and holds.
+
+    Without `may_stop`, it only starts what fits, and leaves the holds as they are.
+    """
     if not pool.queue:
         return Decisions()
     pool.update_guarantees()
@@ -86,19 +91,20 @@ def schedule(pool: PoolState, now: float = 0) -> Decisions:
                 return Decisions({request.id: pool.start(request, size, nodes, now)})
     if pool.rules.half_life:
         pool.update_shares(force=True)  # with a history, shares change as time passes
-    return _SchedulingCycle(pool, now).run()
+    return _SchedulingCycle(pool, now, may_stop=may_stop).run()
 
 
 class _SchedulingCycle:
     """A method whose name begins with `try_` returns whether the request was started or nominated."""
 
-    def __init__(self, pool: PoolState, now: float) -> None:
+    def __init__(self, pool: PoolState, now: float, *, may_stop: bool) -> None:
         self.pool = pool
+        self.may_stop = may_stop
         self.now = now
         self.decisions = Decisions()
         self.hold_rules = HoldRules(pool, now)
         self.planner = PreemptionPlanner(pool, now)
-        self.prospects = Prospects(self.planner.candidates)
+        self.prospects = Prospects(self.planner.candidates, may_stop=self.may_stop)
         self.last_started_before: dict[tuple[int, int], float] = {}  # for the people whose work this cycle has started
         self.nomination_count = 0
         self.openings = 0  # counts the preemptions and the holders' starts, which can free room for other requests
@@ -113,16 +119,18 @@ class _SchedulingCycle:
             pool.recount_parts()
             if pool.waiting_projects:
                 self.hold_rules.clear_cache()
-                update_holds(pool, self.now)
+                if self.may_stop:
+                    update_holds(pool, self.now)
                 self.run_phase(GUARANTEED_PHASE)
             if pool.waiting_projects:
                 self.run_phase(BORROWING_PHASE)
             if pool.guest_count:
                 self.run_phase(GUEST_PHASE)
+            self.decisions.nodes_tried += self.planner.move_index.nodes_tried
             if not self.needs_another_round or self.decisions.is_cut_short:
                 break
             self.planner = PreemptionPlanner(pool, self.now)
-            self.prospects = Prospects(self.planner.candidates)
+            self.prospects = Prospects(self.planner.candidates, may_stop=self.may_stop)
             self.has_failed_preemption = False
             self.needs_another_round = False
         else:
@@ -255,7 +263,12 @@ class _SchedulingCycle:
 
     def try_part(self, request: SchedulingRequest, size: Size) -> bool:
         admission = PartAdmission(
-            self.planner, self.hold_rules, request, size, only_guaranteed=self.phase.is_guaranteed
+            self.planner,
+            self.hold_rules,
+            request,
+            size,
+            only_guaranteed=self.phase.is_guaranteed,
+            may_stop=self.may_stop,
         )
         decision = admission.decide()
         if isinstance(decision, PartPreemption):
@@ -268,7 +281,10 @@ class _SchedulingCycle:
         return True
 
     def try_moves(self, request: SchedulingRequest, size: Size) -> bool:
-        if not is_guaranteed(self.pool, request, size):
+        if not (self.may_stop and is_guaranteed(self.pool, request, size)):
+            return False
+        nodes_tried = self.decisions.nodes_tried + self.planner.move_index.nodes_tried
+        if self.pool.rules.gpu_sharing and nodes_tried > _MAX_NODES_TRIED_WITH_SHARING:
             return False
         off_limits = self.holds_off_limits(request, size)
         firm_holds = self.hold_rules.closed_holds(request, size).last_resort
@@ -308,7 +324,7 @@ class _SchedulingCycle:
             if nodes:
                 self.start(request, size, nodes)
                 return True
-        if request.guest:
+        if request.guest or not self.may_stop:
             return False
         result = self.planner.plan(request, size, closed_holds, backfill)
         if not result:

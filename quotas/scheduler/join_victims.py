@@ -44,9 +44,10 @@ def _gpus_to_try(
     pool: PoolState, now: float, request: SchedulingRequest, joining: Size, rights: PreemptionRights
 ) -> Iterator[tuple[float, SharedGpu]]:
     """With the least that room on each could cost, the cheapest first."""
-    may_stop_any = rights.reaches or rights.unprotected or rights.takes_uncharged
+    may_stop_any = rights.reaches or rights.unprotected
     for gpu, node in pool.shared_gpus.with_room_for(request.project, joining):
-        if may_stop_any or joining.per_worker.fits_in(node.free_later):
+        has_uncharged = rights.takes_uncharged and not pool.uncharged_work.keys().isdisjoint(node.allocations)
+        if may_stop_any or has_uncharged or joining.per_worker.fits_in(node.free_later):
             yield 0, gpu
     least_costs: dict[SharedGpu, float] = {}
     own_work = pool.branches[request.project].preemptible

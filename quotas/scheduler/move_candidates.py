@@ -37,6 +37,7 @@ class MoveIndex:
         self.now = now
         self._rankings: dict[_Need, dict[NodeState, None]] = {}  # each is a set that keeps its order
         self._work_by_node: dict[NodeState, _NodeWork] = {}
+        self.nodes_tried = 0  # by all searches
 
     def ranking(self, needed: Resources, below: Resources | None, stuck: frozenset[MoveShape]) -> Iterable[NodeState]:
         """The nodes that might be cleared for `needed`, those with the least to move first.
@@ -78,18 +79,25 @@ class MoveIndex:
             total_cost += cost
         return (moved_charge, to_free, total_cost) if missing <= 0 else None
 
+    def _may_go(self, allocation: Allocation) -> bool:
+        return allocation.request.preemptible and self.now - allocation.started_at >= self.pool.rules.min_runtime
+
     def _work_on(self, node: NodeState) -> _NodeWork:
         pool = self.pool
         restarted_at = self.now + RESTART_COST_SECONDS
         borrowed_units = 0
         protected = []
         for key, allocation in node.allocations.items():
-            if allocation.stopping or not allocation.request.preemptible:
+            if allocation.stopping or not self._may_go(allocation):
                 continue
             per_worker, workers, charge, _, _ = allocation.size
             units = per_worker.gpus if pool.shapes.has_gpus else charge
             if workers > 1:
                 units *= allocation.nodes.count(node.name)
+            if allocation.gpu:  # One sharer stands for the GPU, which comes free only if they all may go.
+                staying = allocation.gpu.staying
+                if key != min(one.request.id for one in staying) or not all(map(self._may_go, staying)):
+                    continue
             project = pool.branches.get(allocation.request.project)
             if not project or project.load > project.guaranteed:
                 borrowed_units += units

@@ -23,6 +23,8 @@ from quotas.scheduler.work import Allocation, SchedulingRequest
 _MAX_ATTEMPTS = 16
 _FAILURES_OF_A_SHAPE = 3  # after which all work of that shape stays where it is
 _NODES_COMPARED = 4  # for each member, of those that would do
+# For each member, in a pool that shares GPUs. CPU and memory run out first there, which the ranking does not see.
+_NODES_TRIED_WITH_SHARING = 48
 # A pool is packed afresh only up to this size.
 _MAX_NODES_REPACKED = 8
 _MAX_MEMBERS_REPACKED = 32
@@ -181,9 +183,13 @@ class MoveSearch:
     ) -> NodeState | None:
         """Clears the cheapest of the first few nodes that can be. `exhausted` remembers those that cannot."""
         options: dict[NodeState, Clearing] = {}
+        last_try = self.index.nodes_tried + _NODES_TRIED_WITH_SHARING if self.pool.rules.gpu_sharing else None
         for node in self.index.ranking(member.needs, below, self.stuck_shapes):
             if (node, member.needs) in exhausted or not self._is_open(node, member.request):
                 continue
+            if self.index.nodes_tried == last_try:
+                break
+            self.index.nodes_tried += 1
             movable = [work for work in self.plan.units(node.allocations.values()) if self._may_move(work, below)]
             clearing = self.plan.find_clearing(node, member.needs, movable)
             if not clearing:

@@ -39,7 +39,8 @@ class PartAdmission:
         request: SchedulingRequest,
         size: Size,
         *,
-        only_guaranteed: bool = False,
+        only_guaranteed: bool,
+        may_stop: bool,
     ) -> None:
         self.pool = planner.pool
         self.planner = planner
@@ -48,6 +49,7 @@ class PartAdmission:
         self.size = size
         self.project = self.pool.branches[request.project]
         self.only_guaranteed = only_guaranteed
+        self.may_stop = may_stop
         self.may_open = self._is_allowed(size) and fits_fixed_bounds(self.pool, request, size)
         self.is_waiting_for_victims = False  # until `min_runtime` has stopped protecting them
 
@@ -108,7 +110,7 @@ class PartAdmission:
         self, planner: PreemptionPlanner, rule: JoinRule, closed_holds: frozenset[int], backfill: frozenset[int]
     ) -> PartPreemption | None:
         request = self.request
-        if request.guest:
+        if request.guest or not self.may_stop:
             return None
         if self.only_guaranteed and not self.project.has_guarantee_for(self.size.charge):
             return None  # nobody is stopped before it has had the chance to borrow a free GPU

@@ -41,15 +41,17 @@ def charge_for_parts(shapes: NodeShapes, parts: Mapping[Size, int]) -> int:
         waiting = parts[size]
         sharer = as_sharer(size)
         filled = []
-        for sharers, gpus in *groups, _AlikeGpus(NOTHING, waiting):
-            each = (WHOLE_GPU - sharers.gpus) // size.gpu_part
-            if each and waiting:
-                full, rest = divmod(min(waiting, each * gpus), each)
-                filled.append(_AlikeGpus(sharers + sharer * each, full))
-                filled.append(_AlikeGpus(sharers + sharer * rest, int(rest > 0)))
-                waiting -= full * each + rest
-                gpus -= full + (rest > 0)
-            filled.append(_AlikeGpus(sharers, gpus))
+        for group in *groups, _AlikeGpus(NOTHING, waiting):
+            sharers, gpus = group
+            each = (WHOLE_GPU - sharers.gpus) // size.gpu_part if waiting else 0
+            if not each:
+                filled.append(group)
+                continue
+            full, rest = divmod(min(waiting, each * gpus), each)
+            filled.append(_AlikeGpus(sharers + sharer * each, full))
+            filled.append(_AlikeGpus(sharers + sharer * rest, int(rest > 0)))
+            filled.append(_AlikeGpus(sharers, gpus - full - (rest > 0)))
+            waiting -= full * each + rest
         groups = [group for group in filled if group.gpus and group.sharers.gpus]
     return sum(shapes.charge_for_sharers(sharers) * gpus for sharers, gpus in groups)
 

@@ -10,11 +10,13 @@ from quotas.scheduler.moves import MoveSearch, OffLimits
 from quotas.scheduler.preemption_candidates import CandidateIndex
 from quotas.scheduler.preemption_plan import PreemptionPlan
 from quotas.scheduler.preemption_rights import PreemptionRights, widening_rights, widest_rights
-from quotas.scheduler.resources import Size
+from quotas.scheduler.resources import Resources, Size
 from quotas.scheduler.shared_victims import with_single_sharers
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.victims import PreemptionResult, VictimSearch
 from quotas.scheduler.work import SchedulingRequest
+
+_MAX_NODES_TRIED_FOR_ALL = 32
 
 
 class PreemptionPlanner:
@@ -26,6 +28,7 @@ class PreemptionPlanner:
         self.candidates = CandidateIndex(pool, now)
         self.move_index = MoveIndex(pool, now)
         self._failed_searches: set[Hashable] = set()
+        self._failed_moves: dict[Hashable, list[Resources]] = {}  # of single workers, by all but their size
 
     def plan(
         self,
@@ -91,6 +94,17 @@ class PreemptionPlanner:
         search_key = reaches, rights.unprotected, size, request.node_rules, holds, is_at_limit and request.project
         if search_key in self._failed_searches:
             return None
+        # Parts come in many sizes. In a large pool, nothing is tried for one that is no smaller than a failed one.
+        failed_sizes = []
+        if (
+            pool.rules.gpu_sharing
+            and len(pool.nodes) > _MAX_NODES_TRIED_FOR_ALL
+            and size.workers == 1
+            and not size.launcher
+        ):
+            failed_sizes = self._failed_moves.setdefault((*search_key[:2], *search_key[3:]), [])
+        if any(failed.fits_in(size.per_worker) for failed in failed_sizes):
+            return None
         if pool.topology:
             result = find_moves_by_domain(self.move_index, request, size, rights, holds)
         else:
@@ -98,6 +112,7 @@ class PreemptionPlanner:
         if result:
             return self._completed(result, request, size, rights, backfill)
         self._failed_searches.add(search_key)
+        failed_sizes.append(size.per_worker)
         return None
 
     def _completed(
@@ -122,3 +137,4 @@ class PreemptionPlanner:
         if freed_nodes:
             self.candidates.add_freed_nodes(freed_nodes)
             self._failed_searches.clear()
+            self._failed_moves.clear()

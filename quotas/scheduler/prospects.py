@@ -13,9 +13,10 @@ from turnwell.quantities import WHOLE_GPU
 class Prospects:
     """Lives for one round of a cycle, like its index of candidates."""
 
-    def __init__(self, candidates: CandidateIndex) -> None:
+    def __init__(self, candidates: CandidateIndex, *, may_stop: bool = True) -> None:
         self.pool = candidates.pool
         self.candidates = candidates
+        self.may_stop = may_stop
         self.has_counted_borrowers = False  # then work that starts later in the round is missing from the bounds
 
     def projects_in(self, phase: QueuePhase) -> list[QuotaTreeNode]:
@@ -38,7 +39,7 @@ class Prospects:
         if is_borrowing and not (self._has_claim(project, most_gpus) or self._might_outrank(project)):
             return []
         # Parts leave scraps of room on most nodes, so the bounds by GPUs alone rule out too little.
-        needs_free_room = self.pool.rules.gpu_sharing and self._can_no_room_be_made()
+        needs_free_room = not self.may_stop or (self.pool.rules.gpu_sharing and self._can_no_room_be_made())
         classes = []
         for peers in project.equivalence_classes.values():
             first = peers.requests[0]

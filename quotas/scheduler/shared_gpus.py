@@ -107,6 +107,10 @@ def as_one_allocation(sharers: list[Allocation], *, frees_gpu: bool = True) -> A
     first = sharers[0]
     gpu = first.gpu
     assert gpu
+    if len(sharers) == 1 and frees_gpu and gpu.later.gpus == first.size.gpu_part:
+        return Allocation(
+            first.request, first.size._replace(charge=gpu.charges.load), first.nodes, first.started_at, sharers=(first,)
+        )
     remaining = gpu.later_without(sharers)
     freed = sum((sharer.size.per_worker for sharer in sharers), NOTHING)
     size = Size(

@@ -8,13 +8,17 @@ from itertools import count
 from math import inf
 from typing import NamedTuple
 
-from quotas.scheduler.admission import schedule
+from quotas.scheduler.admission import Decisions, schedule
 from quotas.scheduler.borrowing import decay_recent_borrowing
 from quotas.scheduler.holds import FIRM_AFTER
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import MANY_PREEMPTIONS, Allocation, SchedulingRequest
 
 _CYCLES_PER_HALF_LIFE = 32  # with a history, shares shift with time alone, so cycles also run without an event
+# A large, full pool that shares GPUs can try thousands of nodes for moves after every event. After such a cycle it
+# only starts what fits, for this part of its `min_runtime`.
+_COSTLY_CYCLE_NODES = 500
+_PAUSE_PER_MIN_RUNTIME = 1 / 8
 
 
 class RunOutcome(StrEnum):
@@ -66,6 +70,8 @@ class Simulation:
         self._newly_queued: list[SimulatedJob] = []
         self._returning: set[int] = set()
         self._next_timed_cycle: dict[PoolState, float] = {}  # for the pools that have a half-life
+        self._paused_until: dict[PoolState, float] = {}
+        self._awaiting_full_cycle: set[PoolState] = set()  # at the end of their pause
 
     def submit(self, jobs: Iterable[SimulatedJob]) -> None:
         for job in jobs:
@@ -122,7 +128,7 @@ class Simulation:
             # Pools with fewer guests go first, so that work gets the pool that it prefers.
             pool = min(self._pools_to_schedule, key=lambda pool: pool.guest_count)
             del self._pools_to_schedule[pool]
-            decisions = schedule(pool, self.now)
+            decisions = self._schedule(pool)
             for key, allocation in decisions.starts.items():
                 job = self.jobs[key]
                 for other_pool in job.queued_in:
@@ -138,6 +144,19 @@ class Simulation:
                 self._add_timed_cycle(pool)
             if not self._pools_to_schedule:
                 self._offer_waiting_jobs_to_next_pools()
+
+    def _schedule(self, pool: PoolState) -> Decisions:
+        paused_until = self._paused_until.get(pool, -inf)
+        if self.now < paused_until:
+            if pool not in self._awaiting_full_cycle:
+                self._awaiting_full_cycle.add(pool)
+                self._add_event(paused_until, pool, None)
+            return schedule(pool, self.now, may_stop=False)
+        decisions = schedule(pool, self.now)
+        if decisions.nodes_tried > _COSTLY_CYCLE_NODES and pool.rules.gpu_sharing:
+            self._paused_until[pool] = self.now + pool.rules.min_runtime * _PAUSE_PER_MIN_RUNTIME
+            self._awaiting_full_cycle.discard(pool)
+        return decisions
 
     def _offer_waiting_jobs_to_next_pools(self) -> None:
         still_waiting = [job for job in self._newly_queued if job.queued_in]
