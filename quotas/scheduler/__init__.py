@@ -25,6 +25,9 @@ One scheduling cycle is `schedule` in `admission.py`:
    `move_plan.py` and `packing.py`. Moved work is stopped like a victim, and room is kept for it elsewhere.
 8. Steps 2 to 7 repeat, for a few rounds at most, while a round has opened up new possibilities.
 
+In a pool with levels (`topology.py`), `fewest_domains.py` chooses a gang's nodes, and the files named `domain_*.py`
+keep it together through holds, preemption and moves.
+
 Outside the cycle, `reasons.py` explains why work waits, and `obstacles.py` why a guarantee does. `borrowing.py` keeps
 the history for long-run fairness, and `simulation.py` runs cycles through time, for replays and for the start times in
 `estimates.py`.
