@@ -168,6 +168,8 @@ class _SchedulingCycle:
             nodes = nomination.nodes if is_free else find_placement(pool, request, size)
             if nodes:
                 self.start(request, size, nodes, only_holds=nomination.backfilled_holds)
+                if not is_free and pool.nominations:  # one that was reviewed earlier may fit in the room that it leaves
+                    self.needs_another_round = True
                 return
         pool.add_nomination(request.id, nomination.nodes, nomination.backfilled_holds)
 

@@ -158,3 +158,14 @@ def test_work_of_a_project_that_has_lost_its_quota_is_all_borrowed():
     stray = pool.running("gone", 8, "n1")
     pool.ask("llm", 1)
     assert stopped(pool) == [stray]
+
+
+def test_a_nominated_request_takes_the_room_that_a_later_one_leaves_by_starting_elsewhere():
+    bench = Bench({"llm": 22, "other": 0}, free=(8, 8, 6))
+    for gpus, node in (8, "n1"), (4, "n2"):
+        bench.pool.stop(bench.pool.running[bench.running("other", gpus, node)], 0)
+    first = bench.ask("llm", 4, avoid=frozenset({"n3"}))
+    later = bench.ask("llm", 6)
+    bench.pool.add_nomination(first, ("n1",))
+    bench.pool.add_nomination(later, ("n2",))
+    assert {key: work.nodes for key, work in bench.decide().starts.items()} == {first: ("n2",), later: ("n3",)}
