@@ -1,5 +1,6 @@
 import csv
 import re
+from collections import Counter
 from datetime import datetime, timedelta
 from urllib.parse import urlencode
 
@@ -9,12 +10,14 @@ from django.utils import timezone
 from portal.simulator.descriptions import describe_site_changes
 from portal.simulator.figures import compute_figures
 from portal.simulator.jobs import read_jobs
+from portal.simulator.nodes import read_nodes
 from portal.simulator.notes import notes_for_figures
 from portal.simulator.omissions import unreplayed_changes
 from portal.simulator.replay import run_replay
 from portal.simulator.site import build_site
 from portal.simulator.usage import RecordedUsage, compare_with_usage
 from portal.sitefile.specs import parse_site
+from quotas.models import Node
 from tenants.models import Account
 from tests.support.clock import hours_pass
 from tests.support.in_process_cli import run_cli
@@ -166,3 +169,31 @@ def test_only_what_differs_from_the_present_site_is_described(cast):
         "Project vision in a40: no quota any more",
         "Project speech: new, department from none to product",
     ]
+
+
+def test_a_history_is_replayed_with_its_parts_and_in_the_real_nodes_racks(cast, workers, live_server, tmp_path):
+    cast.admin.apply(pools=[{"name": "h100", "gpu_sharing": True, "topology": ["rack"]}])
+    Node.objects.filter(pool__name="h100").update(labels={"rack": "east"})
+    in_h100 = {"project": "llm", "pool": "h100"}
+    part = ran(cast, workers, 0.25, began=8, ended=4, **in_h100)
+    gang = ran(cast, workers, 1, began=3, ended=1, **in_h100)
+    Workload.objects.filter(key=gang).update(gpus=6, workers=2, within="rack")
+    runs = tmp_path / "runs.csv"
+    run_cli(live_server, cast.admin, "simulate", "--history", "1d", "--runs", str(runs))
+    assert {row["id"]: row["nodes"] for row in csv.DictReader(runs.read_text().splitlines())} == {
+        part: "h100-1:0",
+        gang: "h100-1 h100-2",
+    }
+
+    nodes = tmp_path / "nodes.csv"
+    nodes.write_bytes(cast.admin.call("GET", "history/nodes/").getvalue().replace(b"east", b"west", 1))
+    text = run_cli(live_server, cast.admin, "simulate", "--history", "1d", "--nodes", str(nodes))
+    assert "Pool h100: 2 nodes from the nodes file, with 16 GPUs" in text
+    assert "1 of its jobs could not have run" in text
+
+
+def test_nodes_that_a_change_adds_are_in_new_racks_like_the_real_ones():
+    site = parse_site({"pools": [{"name": "gpu", "nodes": 5, "node": {"gpus": 8}, "topology": ["rack"]}]})
+    real_nodes = read_nodes(b"name,pool,gpus,cpu,memory,rack\na,gpu,8,,,r1\nb,gpu,8,,,r1", ["gpu"])
+    nodes = build_site([site], real_nodes=real_nodes).pools["gpu"].nodes.values()
+    assert list(Counter(node.domains for node in nodes).values()) == [2, 2, 1]
