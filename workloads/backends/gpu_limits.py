@@ -1,13 +1,17 @@
 """The soft limits on GPU memory that a sharer gets, on any backend. Only programs that read them keep to them."""
 
+import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from turnwell.quantities import MIB, WHOLE_GPU, as_gpus
+from workloads.backends.agent.stopper import SHELLS
 from workloads.backends.plans import AttemptPlan, Program
 
 _TORCH_OPTION = "per_process_memory_fraction"
+_PYTHON_LAUNCHER = re.compile(r"i?python[\d.]*|torchrun|accelerate|deepspeed|jupyter(-.+)?|pytest|uv|conda")
 _HOOK_SOURCE = (Path(__file__).parent / "launchers" / "turnwell_gpu_limit.py").read_text()
 # NGC's images name their PyTorch in PYTORCH_VERSION. Prereleases of 2.9 and 2.10 may read PYTORCH_ALLOC_CONF without
 # knowing the option, and would then fail. The hook alone holds those.
@@ -25,7 +29,7 @@ exec "$@"
 """
 
 
-def with_soft_limits(plan: AttemptPlan, gpu_memory: int | None, *, has_shell: bool = True) -> AttemptPlan:
+def with_soft_limits(plan: AttemptPlan, gpu_memory: int | None, *, can_wrap: bool = True) -> AttemptPlan:
     """`gpu_memory` is the whole GPU's, if known. The limits win over the pool's variables, and not the workload's."""
     part = str(as_gpus(plan.gpu_part))
     own_names = {*plan.env, *plan.inputs.secret_env}
@@ -50,7 +54,15 @@ def with_soft_limits(plan: AttemptPlan, gpu_memory: int | None, *, has_shell: bo
     ):
         others = [option for option in options.split(",") if option and _TORCH_OPTION not in option]
         env["PYTORCH_ALLOC_CONF"] = ",".join([*others, f"{_TORCH_OPTION}:{part}"])
-    return replace(plan, env=env, inputs=replace(plan.inputs, hooks_torch=has_shell))
+    return replace(plan, env=env, inputs=replace(plan.inputs, hooks_torch=can_wrap))
+
+
+def may_be_entrypoints_arguments(plan: AttemptPlan) -> bool:
+    """An entrypoint such as `python` or `ollama` takes `train.py` or `serve`, and would fail on a wrapper's words."""
+    if not (plan.keep_entrypoint and plan.command) or plan.script:
+        return False
+    name = os.path.basename(plan.command[0])
+    return name not in SHELLS and not _PYTHON_LAUNCHER.fullmatch(name)
 
 
 def limit_wrapper(plan: AttemptPlan, program: Program, reports_dir: str) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ from quotas.specs.service_accounts import KubernetesServiceAccountSpec
 from tenants.services.ownership import RunAsResolver
 from tenants.specs.accounts import RunAsSpec
 from turnwell.quantities import WHOLE_GPU
-from workloads.backends.gpu_limits import with_soft_limits
+from workloads.backends.gpu_limits import may_be_entrypoints_arguments, with_soft_limits
 from workloads.backends.plans import (
     RAY,
     READ_WRITE_MANY,
@@ -44,6 +44,7 @@ from workloads.execution.web_tools import tool_token
 from workloads.lifecycle.attempt_tokens import attempt_token
 from workloads.lifecycle.launch_overrides import launch_overrides_for
 from workloads.models import Attempt, Credential, DataSource, Workload
+from workloads.models.catalog import sets_up_in_entrypoint
 from workloads.scheduling.node_constraints import is_reachable_from
 from workloads.selectors.gpu_memory import gpu_memory_of
 from workloads.selectors.inputs import why_inputs_are_withheld
@@ -120,7 +121,7 @@ def launch_inputs_for(plan: AttemptPlan, attempt: Attempt, batch: LaunchBatchCac
         if plan.pod_settings.driver_folder and _has_lacked_shell(attempt):
             plan = replace(plan, pod_settings=replace(plan.pod_settings, driver_folder=""))
         if plan.gpu_part < WHOLE_GPU:
-            plan = with_soft_limits(plan, gpu_memory_of(attempt), has_shell=not _has_lacked_shell(attempt))
+            plan = with_soft_limits(plan, gpu_memory_of(attempt), can_wrap=_can_wrap(plan, attempt))
         if not plan.is_workspace:
             plan = _with_tracking(plan, attempt)
         return with_direct_calls(plan, _portal_url())
@@ -187,6 +188,12 @@ def _defaulted_fields(workload: Workload) -> frozenset[str]:
     if workload.launcher:
         asked |= {f"launcher.resources.{name}": workload.launcher.get(name) for name in ("cpu", "memory", "disk")}
     return frozenset(name for name, amount in asked.items() if amount is None)
+
+
+def _can_wrap(plan: AttemptPlan, attempt: Attempt) -> bool:
+    """Whether a shell can go before the command."""
+    runs_any_command = sets_up_in_entrypoint(plan.image) or not may_be_entrypoints_arguments(plan)
+    return runs_any_command and not _has_lacked_shell(attempt)
 
 
 def _has_lacked_shell(attempt: Attempt) -> bool:

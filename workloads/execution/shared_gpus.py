@@ -1,6 +1,6 @@
 """The life cycle of a GPU that workloads share: its first sharer makes it, and its last one releases it.
 
-The scheduler says which attempts share a GPU, by their node and `gpu_index`. The backend knows that GPU by a key, which
+The scheduler says which attempts share a GPU, by their pool, node and `gpu_index`. The backend knows it by a key, which
 each sharer keeps in `Attempt.shared_gpu` from before its launch until it has ended. A new key is saved before anything
 is made for it, and is named after its first sharer. So a GPU that is being released is never confused with a new one.
 """
@@ -66,10 +66,13 @@ def _holders() -> QuerySet[Attempt]:
 
 
 def _place_of(attempt: Attempt) -> dict[str, object]:
-    """The columns in which the sharers of one GPU agree. Those of a new node learn its name at different times."""
-    place: dict[str, object] = {"namespace": attempt.namespace, "gpu_index": attempt.gpu_index}
+    """The columns in which the sharers of one GPU agree. Those of a new node learn its name at different times.
+
+    Each pool numbers GPUs by itself, and a node that has changed pools can run the sharers of both.
+    """
+    place: dict[str, object] = {"pool": attempt.pool_id, "namespace": attempt.namespace, "gpu_index": attempt.gpu_index}
     if (attempt.gpu_index or 0) >= FIRST_UNBOUND_GPU_INDEX:
-        return place | {"pool": attempt.pool_id}
+        return place
     return place | {"cluster": attempt.cluster_id, "nodes": attempt.nodes}
 
 

@@ -1,5 +1,6 @@
 """What a workload with a part of a GPU is given: its device, and its soft limits."""
 
+import ast
 import json
 import os
 import subprocess
@@ -136,6 +137,11 @@ def test_the_hook_limits_a_torch_that_reads_no_variable_and_keeps_the_images_own
     (tmp_path / "sitecustomize.py").write_text("print('own')")
     code = "import os, torch; torch.cuda.init(); print(os.environ.get('PYTORCH_ALLOC_CONF'))"
     assert run_hooked(tmp_path, sys.executable, code, PYTHONPATH=str(tmp_path), **env) == ["own", *printed]
+
+
+def test_python_3_6_can_read_the_hook():
+    tree = ast.parse(hook_wrapper("/reports")[-1], feature_version=(3, 6))
+    assert "__future__" not in {node.module for node in ast.walk(tree) if isinstance(node, ast.ImportFrom)}
 
 
 def test_a_script_that_sets_jaxs_newer_variable_is_not_left_with_both(tmp_path):

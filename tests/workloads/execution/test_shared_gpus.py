@@ -2,15 +2,21 @@
 
 import pytest
 
-from quotas.models import Pool
+from quotas.models import Cluster, Pool
+from quotas.services.nodes import record_contact, record_nodes
+from quotas.specs.node_reports import NodeReport
 from tests.support.clock import hours_pass
+from tests.support.cluster import GPU, IMAGE
 from tests.support.forms import send_form
 from tests.support.memory_backend import MemoryBackend
 from tests.support.workers import at_once
+from turnwell.quantities import GIB
+from workloads.backends.kubernetes.manifests import worker_job
 from workloads.backends.kubernetes.names import job_name
 from workloads.execution import activity
+from workloads.execution.launch_inputs import launch_inputs_for
 from workloads.execution.prometheus import Reading
-from workloads.lifecycle.dispatch import installation_key
+from workloads.lifecycle.dispatch import installation_key, plan_of
 from workloads.models import Activity, Attempt
 
 
@@ -75,6 +81,21 @@ def test_sharers_run_on_when_sharing_is_turned_off(cast, workers, backend):
 
 
 @pytest.mark.slow
+def test_a_nodes_new_pool_does_not_overfill_a_gpu_that_its_old_pool_shares(cast, workers, backend, settings):
+    settings.LOCAL_BACKEND = False
+    pools = "h100", "a40"
+    cast.admin.apply(pools=[{"name": name, "selector": {"pool": name}, "gpu_sharing": True} for name in pools])
+    record_contact(Cluster.objects.get())
+    for pool in pools:
+        node = NodeReport("n1", {"pool": pool}, offered={GPU: 2, "cpu": 16_000, "memory": 64 * GIB})
+        record_nodes(Cluster.objects.get(), [node])
+        cast.owner.submit(0.75, project="vision", pool=pool, image=IMAGE)
+        backend.settle(workers)
+    first, second = Attempt.objects.all()
+    assert first.shared_gpu != second.shared_gpu
+
+
+@pytest.mark.slow
 def test_sharers_are_idle_only_when_their_whole_gpu_is(cast, workers, backend, monkeypatch):
     cast.admin.apply(
         clusters=[{"name": "default", "prometheus": {"url": "http://127.0.0.1:1"}}],
@@ -99,3 +120,16 @@ def test_a_local_sharer_is_given_its_limits(cast, workers):
     log = cast.owner.log(key)
     assert "TF_PER_DEVICE_MEMORY_LIMIT_MB=20480" in log
     assert "/turnwell-gpu-limit" in log
+
+
+@pytest.mark.slow
+def test_an_entrypoint_gets_the_hooks_shell_only_where_it_is_seen_to_run_any_command(cast, workers, backend):
+    cases = [("ollama/ollama", "serve"), ("team/trainer", "python3"), ("nvcr.io/nvidia/pytorch:24.01-py3", "./train")]
+    for image, word in cases:
+        cast.owner.submit(0.25, image=image, command=[word], keep_entrypoint=True)
+    backend.settle(workers)
+    first_words = []
+    for attempt in Attempt.objects.order_by("workload"):
+        job = worker_job("site", launch_inputs_for(plan_of(attempt), attempt))
+        first_words.append(job["spec"]["template"]["spec"]["containers"][0]["args"][0])
+    assert first_words == ["serve", "sh", "sh"]

@@ -1,9 +1,8 @@
 """Runs as `sitecustomize` in each Python of a workload that shares a GPU, and holds PyTorch to its part of the memory.
 
 PyTorch reads the limit from the environment only since 2.10, and then only if PYTORCH_CUDA_ALLOC_CONF is not set.
+The images that need this most are old ones, so it uses nothing that Python 3.6 lacks.
 """
-
-from __future__ import annotations
 
 import importlib.machinery
 import importlib.util
