@@ -11,7 +11,7 @@ from typing import Any
 from quotas.platforms.labels import GKE_ACCELERATOR, GPU_RESOURCE, NVIDIA_GPU
 from quotas.scheduler.gpu_memory import nominal_memory
 from quotas.scheduler.slices import DeviceKind
-from quotas.specs.node_reports import NodeReport, class_resource, devices_among
+from quotas.specs.node_reports import NodeReport, class_of_resource, devices_among, profile_of_resource
 from turnwell.quantities import GIB, MIB
 
 GKE_PARTITION = "cloud.google.com/gke-gpu-partition-size"
@@ -28,6 +28,11 @@ _PROFILE = re.compile(r"(?:(?P<instance>[1-9])c\.)?(?P<compute>[1-9])g\.(?P<giga
 _COMPUTE_PER_GPU = 7  # on A100, H100, H200 and B200
 _COMPUTE_BY_MODEL = {r"\ba30\b": 4, r"pro-6000\b": 4, r"pro-5000\b": 2, r"pro-4500\b": 2}
 _MAX_REPLICAS = 10_000
+
+HOST_IPC_ADVICE = (
+    "Pods reach GKE's MPS daemon only with hostIPC, which also shows them the node's shared memory. "
+    "Set `pod_patch: {spec: {hostIPC: true}}` and `pod_security: privileged`, or use time-sharing or MIG."
+)
 
 StoredSlices = dict[str, list[Any]]  # as in `Node.slices`
 
@@ -46,15 +51,18 @@ def slices_among(resources: Iterable[str], labels: Mapping[str, str]) -> dict[st
 def slices_of(node: NodeReport) -> dict[str, DeviceKind]:
     """By resource, the slices that the node offers."""
     slices = slices_among(devices_among(node.offered), node.labels)
-    for device_class, devices in node.device_classes.items():
-        kind = _mig_kind(class_resource(device_class), devices.get("profile", ""), devices.get("product", ""))
+    for resource in filter(class_of_resource, node.offered):
+        devices = node.device_classes.get(class_of_resource(resource), {})
+        profile = profile_of_resource(resource) or devices.get("profile", "")
+        kind = _mig_kind(resource, profile, devices.get("product", ""))
         if kind:
-            slices[kind.resource] = kind
+            slices[resource] = kind
     return slices
 
 
 def slices_to_store(node: NodeReport, before: StoredSlices | None, offered_before: Mapping[str, int]) -> StoredSlices:
-    """A slice stays what it was while feature discovery restarts without its labels, or is ahead of the plugin."""
+    """A slice stays what it was while feature discovery restarts without its labels, or is ahead of the plugin, and
+    while a DRA driver restarts without its devices."""
     slices = {resource: list(kind) for resource, kind in slices_of(node).items()}
     for resource in filter(is_nvidia_gpu, devices_among(node.offered).keys() & (before or {})):
         amount = node.offered[resource]
@@ -63,14 +71,26 @@ def slices_to_store(node: NodeReport, before: StoredSlices | None, offered_befor
         is_ahead = amount == offered_before.get(resource) and labelled not in (None, amount)
         if before and (is_unlabelled or is_ahead):
             slices[resource] = before[resource]
+    for resource, kind in (before or {}).items():
+        device_class = class_of_resource(resource)
+        if device_class and device_class not in node.device_classes and node.offered.get(resource):
+            slices[resource] = kind
     return slices
 
 
 def devices_for(resource: str, installed: Mapping[str, int], slices: StoredSlices | None) -> dict[str, DeviceKind]:
     """What a node has for a pool that counts this resource. A pool of NVIDIA's GPUs takes them under every name."""
     kinds = {name: DeviceKind(*values) for name, values in (slices or {}).items()}
-    names = {resource, NVIDIA_GPU, *filter(is_nvidia_gpu, kinds)} if is_nvidia_gpu(resource) else {resource}
+    names = {resource}
+    if is_nvidia_gpu(resource):
+        names |= {NVIDIA_GPU, *filter(is_nvidia_gpu, kinds)}
+    elif class_of_resource(resource):
+        names |= {name for name in kinds if class_of_resource(name) == class_of_resource(resource)}
     return {name: kinds.get(name) or DeviceKind(name) for name in sorted(names) if installed.get(name)}
+
+
+def needs_host_ipc(labels: Mapping[str, str]) -> bool:
+    return labels.get(GKE_SHARING) == "mps"
 
 
 def labelled_amount(resource: str, labels: Mapping[str, str]) -> int | None:

@@ -10,7 +10,7 @@ from quotas.models import Cluster, Node, Pool
 from quotas.platforms.candidates import Candidate, find_candidates
 from quotas.platforms.labels import INSTANCE_TYPE, KARPENTER_CAPACITY, is_system_node, spot_labels
 from quotas.platforms.pool_settings import Setting, pool_settings
-from quotas.platforms.slice_labels import slices_of
+from quotas.platforms.slice_labels import HOST_IPC_ADVICE, needs_host_ipc, slices_of
 from quotas.scheduler.slices import NodeSize, slices_in
 from quotas.selectors.node_reports import stored_nodes
 from quotas.specs.cluster_facts import NodeGroup
@@ -79,10 +79,7 @@ def _gpu_source(candidate: Candidate) -> Setting:
     device_class = class_of_resource(candidate.gpu_resource)
     if not device_class:
         return Setting("gpu_resource", candidate.gpu_resource or None, "")
-    reason = "The nodes' GPUs come from a DRA driver."
-    if device_class.startswith("mig.") and not candidate.has_slices:
-        reason += " This class mixes MIG profiles, so each slice counts as a whole GPU. Make a class for each profile."
-    return Setting("device_class", device_class, reason)
+    return Setting("device_class", device_class, "The nodes' GPUs come from a DRA driver.")
 
 
 def _selector_reasons(candidate: Candidate) -> Iterator[str]:
@@ -98,6 +95,8 @@ def _selector_reasons(candidate: Candidate) -> Iterator[str]:
         node = candidate.nodes[0]
         slices = ", ".join(map(str, slices_in(slices_of(node).values(), node.offered)))
         yield f"{node.name} has {slices}. Quotas are in real GPUs, and a slice counts as its part of one."
+    if needs_host_ipc(candidate.selector):
+        yield HOST_IPC_ADVICE
     if candidate.also_selected:
         yield f"It also matches {list_names(candidate.also_selected)}. To prevent that, select by a label of your own."
 

@@ -5,6 +5,7 @@ from collections import defaultdict
 from django.conf import settings
 
 from quotas.models import Node, Pool
+from quotas.platforms.slice_labels import HOST_IPC_ADVICE, needs_host_ipc
 from quotas.scheduler.state import PoolState
 from quotas.selectors.pool_state import empty_pool_state
 from turnwell.quantities import format_count
@@ -18,6 +19,8 @@ def pool_warnings() -> list[str]:
         if warning:
             warnings.append(warning)
         warnings += _unlabelled_level_warnings(pool, state)
+        if _lacks_host_ipc(pool, state):
+            warnings.append(f"Pool {pool.name} has MPS replicas. {HOST_IPC_ADVICE}")
     return warnings + selector_overlap_warnings()
 
 
@@ -61,6 +64,13 @@ def _unlabelled_level_warnings(pool: Pool, state: PoolState) -> list[str]:
         for index, level in enumerate(pool.topology)
         if nodes and not any(domains[index] for domains in nodes)
     ]
+
+
+def _lacks_host_ipc(pool: Pool, state: PoolState) -> bool:
+    kinds = state.shapes.slices.kinds if state.shapes.slices else []
+    if not any(kind.uses_mps for kind in kinds) or pool.pod_patch.get("spec", {}).get("hostIPC"):
+        return False
+    return any(map(needs_host_ipc, [pool.selector, *pool.nodes.values_list("labels", flat=True)]))
 
 
 def _advice_for_no_nodes(pool: Pool) -> str:

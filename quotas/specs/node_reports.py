@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 HOSTNAME_LABEL = "kubernetes.io/hostname"
-_CLASS_SUFFIX = ".deviceclass.resource.k8s.io/devices"
+_CLASS_DOMAIN = ".deviceclass.resource.k8s.io/"
+_ALL_DEVICES = "devices"
 
 
 @dataclass(frozen=True)
@@ -29,14 +30,22 @@ class NodeReport:
     device_classes: dict[str, dict[str, Any]] = field(default_factory=dict)
 
 
-def class_resource(device_class: str) -> str:
-    """The name under which a DeviceClass's devices are counted. A ResourceQuota uses the same."""
-    return device_class + _CLASS_SUFFIX
+def class_resource(device_class: str, profile: str = "") -> str:
+    """The name under which a DeviceClass's devices are counted. A ResourceQuota uses the same.
+
+    Where a class mixes MIG profiles on a node, each profile is counted under a name of its own instead.
+    """
+    return device_class + _CLASS_DOMAIN + (profile or _ALL_DEVICES)
 
 
 def class_of_resource(resource: str) -> str:
     """Empty for a resource that does not come from DRA."""
-    return resource.removesuffix(_CLASS_SUFFIX) if resource.endswith(_CLASS_SUFFIX) else ""
+    return resource.rpartition(_CLASS_DOMAIN)[0]
+
+
+def profile_of_resource(resource: str) -> str:
+    """Empty unless the resource is one MIG profile of a DeviceClass."""
+    return resource.partition(_CLASS_DOMAIN)[2].removesuffix(_ALL_DEVICES)
 
 
 def is_device(resource: str) -> bool:

@@ -1,5 +1,10 @@
 """DRA objects in the shapes that NVIDIA's, AMD's and Intel's drivers publish."""
 
+from quotas.specs.node_reports import HOSTNAME_LABEL, NodeReport
+from turnwell.quantities import GIB
+from workloads.backends.kubernetes.device_objects import device_class, resource_slice
+from workloads.backends.kubernetes.device_supply import DeviceSupply
+
 NVIDIA = "gpu.nvidia.com"
 
 
@@ -10,6 +15,9 @@ def class_of(name, *expressions):
 
 def nvidia_class(name, kind="gpu", driver=NVIDIA):
     return class_of(name, f"device.driver == '{driver}' && device.attributes['{driver}'].type == '{kind}'")
+
+
+NVIDIA_CLASSES = [nvidia_class(NVIDIA), nvidia_class("mig.nvidia.com", "mig")]
 
 
 def device(name, memory="81559Mi", **attributes):
@@ -38,3 +46,9 @@ def claim_on(node, *devices, name="claim", namespace="other", pods=(), **result)
     users = [{"resource": "pods", "name": pod} for pod in pods]
     status = {"allocation": {"devices": {"results": results}}, "reservedFor": users}
     return {"metadata": {"namespace": namespace, "name": name}, "status": status}
+
+
+def node_with(name, devices, labels, driver=NVIDIA, classes=NVIDIA_CLASSES, **offered):
+    supply = DeviceSupply(list(map(device_class, classes)), [resource_slice(slice_of(name, devices, driver))])
+    node = NodeReport(name, {HOSTNAME_LABEL: name} | labels, offered={"cpu": 96_000, "memory": 768 * GIB} | offered)
+    return supply.add_to_nodes([node])[0]

@@ -6,20 +6,20 @@ from quotas.platforms.notices import find_notices
 from quotas.selectors.pool_suggestions import suggest_pools
 from quotas.services.nodes import record_nodes
 from quotas.specs.cluster_facts import ClusterFacts
-from quotas.specs.node_reports import HOSTNAME_LABEL, NodeReport
-from tests.support.devices import NVIDIA, class_of, device, gpus, mig_device, nvidia_class, slice_of
-from turnwell.quantities import GIB, MIB
-from workloads.backends.kubernetes.device_objects import device_class, resource_slice
-from workloads.backends.kubernetes.device_supply import DeviceSupply
+from quotas.specs.node_reports import HOSTNAME_LABEL
+from tests.support.devices import (
+    NVIDIA,
+    NVIDIA_CLASSES,
+    class_of,
+    device,
+    gpus,
+    mig_device,
+    node_with,
+)
+from turnwell.quantities import MIB
 
-CLASSES = [nvidia_class(NVIDIA), nvidia_class("mig.nvidia.com", "mig"), class_of("every-device")]
+CLASSES = [*NVIDIA_CLASSES, class_of("every-device")]
 PRESENT = {"nvidia.com/gpu.present": "true"}
-
-
-def node_with(name, devices, labels, driver=NVIDIA, classes=CLASSES[:2], **offered):
-    supply = DeviceSupply(list(map(device_class, classes)), [resource_slice(slice_of(name, devices, driver))])
-    node = NodeReport(name, {HOSTNAME_LABEL: name} | labels, offered={"cpu": 96_000, "memory": 768 * GIB} | offered)
-    return supply.add_to_nodes([node])[0]
 
 
 def suggested(cast, settings, *nodes):
@@ -42,12 +42,11 @@ def test_pools_are_suggested_with_the_class_of_their_gpus(cast, settings):
     assert {name: (each.pool.get("device_class"), each.nodes, each.node.gpus) for name, each in found.items()} == {
         "H100-80GB-HBM3": (NVIDIA, 2, 8),
         "L4": (NVIDIA, 1, 1),
-        "mixed": ("mig.nvidia.com", 1, 2),
+        "mixed-sliced": ("mig.nvidia.com", 1, 0.57),
         "plugin": (None, 1, 8),
         "cpu-m5": (None, 1, 0),
     }
     assert found["H100-80GB-HBM3"].pool["selector"] == PRESENT
-    assert "Make a class for each profile" in found["mixed"].reasons["device_class"]
 
 
 def test_two_products_under_one_label_get_a_pool_each(cast, settings):

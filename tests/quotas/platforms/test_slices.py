@@ -9,10 +9,12 @@ from portal.doctor.pools import check_pools
 from portal.simulator.history import JOB_COLUMNS, batches_of_jobs, present_nodes, present_site
 from quotas.models import Cluster, Node, Pool
 from quotas.platforms.slice_labels import slices_of
+from quotas.services.enqueueing import request_cycles
 from quotas.services.nodes import record_contact, record_nodes
 from tenants.models import Scope
 from tests.support import slices
 from tests.support.cluster import GPU, IMAGE
+from tests.support.devices import NVIDIA, device, gpus, mig_device, node_with
 from tests.support.memory_backend import MemoryBackend
 from tests.support.slices import A100, MIG_1G, MIG_2G, MIG_3G, described, mixed, node, on_gke, time_sliced
 from tests.support.waiting import eventually
@@ -109,11 +111,11 @@ def test_a_slice_is_charged_its_part_and_named_on_the_pages(cast, workers, backe
     assert "2g.20gb MIG slice (2/7 of a GPU)" in cast.owner.browser.get(f"/workloads/{keys[0]}/").text
     [mapped] = cast.admin.get("pools/h100/map/")["results"]
     assert {(part["use"], part["amount"], part["slices"]) for part in mapped["parts"]} == {
-        ("work", 0.29, "1 2g.20gb MIG slice"),
-        ("work", 0.14, "1 1g.10gb MIG slice"),
+        ("work", 0.29, "1 x 2g.20gb MIG slice"),
+        ("work", 0.14, "1 x 1g.10gb MIG slice"),
         ("work", 1, None),
-        ("free", 0.14, "1 1g.10gb MIG slice"),
-        ("free", 0.43, "1 3g.40gb MIG slice"),
+        ("free", 0.14, "1 x 1g.10gb MIG slice"),
+        ("free", 0.43, "1 x 3g.40gb MIG slice"),
         ("free", 1, None),
     }
     for caller, path in (cast.admin, "/"), (cast.owner, "/"), (cast.admin, "/pools/h100/"):
@@ -191,6 +193,70 @@ def test_gpu_sharing_is_refused_on_slices_and_leaves_out_nodes_that_are_sliced_l
     assert figures(cast)[0] == 8
 
 
+def test_gpu_memory_picks_the_slice_or_the_node_that_has_it(cast, workers, backend):
+    small = node(described(GPU, "NVIDIA-A100-SXM4-40GB", 2, memory=40960), {GPU: 2})
+    record(report_of(mixed(g1=2, g3=1)), report_of(small, "n2"), report_of(slices.WHOLE, "n3"))
+    for memory in "8Gi", "30Gi", "60Gi":
+        submit(cast, {"gpu_memory": memory})
+    backend.settle(workers)
+    placed = list(Attempt.objects.order_by("workload").values_list("nodes", "gpu_resource"))
+    assert placed == [(["n1"], MIG_1G), (["n1"], MIG_3G), (["n3"], GPU)]
+    assert "80Gi" in submit(cast, {"gpu_memory": "90Gi"}, status=400)["detail"]
+
+
+def test_gpu_memory_under_dra_goes_by_the_devices(cast, workers, backend):
+    Pool.objects.filter(name="h100").update(device_class=NVIDIA, gpu_sharing=True)
+    small = [device("gpu-0", "23034Mi", type="gpu", productName="NVIDIA L4")]
+    record(node_with("l4", small, {"pool": "h100"}), node_with("h100", gpus(1), {"pool": "h100"}))
+    submit(cast, {"gpu_memory": "30Gi"})
+    backend.settle(workers)
+    assert list(Attempt.objects.values_list("nodes", "gpu_part")) == [(["h100"], 38)]
+
+
+@pytest.mark.parametrize("second", [mig_device("1"), mig_device("1", "3g.40gb", "40Gi")])
+def test_dra_slices_stay_slices_while_their_driver_restarts(cast, workers, backend, second):
+    Pool.objects.filter(name="h100").update(device_class="mig.nvidia.com")
+    record(node_with("a", [mig_device("0"), second], {"pool": "h100"}))
+    submit(cast, {"gpu_memory": "10Gi"})
+    backend.settle(workers)
+    capacity = Node.objects.get().capacity.gpus
+    record(node_with("a", [], {"pool": "h100"}))
+    assert (Node.objects.get().unhealthy_gpus, cast.owner.used("vision")) == (capacity, 0.14)
+
+
+def test_slices_in_use_stay_taken_when_their_node_changes_pools(cast, workers, backend):
+    layout = mixed(whole=1, g1=1, g3=1)
+    record(report_of(layout))
+    for part in 0.4, 1:
+        submit(cast, {"gpus": part})
+    backend.settle(workers)
+    record(report_of(layout, pool="a40"))
+    keys = [submit(cast, {"gpus": part}, pool="a40")["id"] for part in (0.1, 0.4, 1)]
+    backend.settle(workers)
+    assert [cast.owner.workload(key)["state"] for key in keys] == ["running", "queued", "queued"]
+    for attempt in Attempt.objects.filter(pool__name="h100"):
+        backend.end(attempt)
+    request_cycles([Pool.objects.get(name="a40").pk])  # as the sweep does
+    backend.settle(workers)
+    assert {cast.owner.workload(key)["state"] for key in keys} == {"running"}
+
+
+def test_gkes_mps_is_said_to_need_host_ipc_until_the_pool_has_it(cast, backend):
+    mps = on_gke(4, gpu_sharing_strategy="mps", max_shared_clients_per_gpu="4")
+    record(report_of(mps, pool="none"))
+    [suggestion] = cast.admin.get("pool-suggestions/")["results"]
+    assert "hostIPC: true" in suggestion["reasons"]["selector"]
+    record(report_of(mps), report_of(time_sliced(2, strategy="mps"), "n2", pool="a40"))
+
+    def warnings():
+        answer = cast.admin.apply(pools=[{"name": "h100"}])
+        return [warning.partition(".")[0] for warning in answer["warnings"] if "hostIPC" in warning]
+
+    assert warnings() == ["Pool h100 has MPS replicas"]
+    Pool.objects.filter(name="h100").update(pod_patch={"spec": {"hostIPC": True}})
+    assert warnings() == []
+
+
 def test_doctor_counts_real_gpus(cast, backend):
     reports = [report_of(mixed(g1=56)), report_of(time_sliced(4), "n2")]
     findings = check_pools([Pool.objects.get(name="h100")], reports)
@@ -232,8 +298,8 @@ def test_kubernetes_binds_each_pod_to_one_slice_of_the_right_resource(cast, work
     mig = mixed(g1=2, g3=1).add_to(pretend)
     mps = node(described(GPU, A100, 1, replicas=4, strategy="mps"), {f"{GPU}.shared": 4}).add_to(pretend)
     eventually(lambda: Node.objects.filter(ready=True, taints=[], pool__name="h100").count() == 2)
-    for gpus, resource, node_name in (0.1, MIG_1G, mig), (0.4, MIG_3G, mig), (0.25, f"{GPU}.shared", mps):
-        key = cast.owner.submit(gpus, image=IMAGE, pool="h100")
+    for part, resource, node_name in (0.1, MIG_1G, mig), (0.4, MIG_3G, mig), (0.25, f"{GPU}.shared", mps):
+        key = cast.owner.submit(part, image=IMAGE, pool="h100")
         workers.until(key, "starting")
         spec = pretend.bound_pod(key)["spec"]
         limits = spec["containers"][0]["resources"]["limits"]

@@ -1,6 +1,7 @@
 """What DRA's slices, classes and claims come to on a node."""
 
 import threading
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -17,11 +18,13 @@ from workloads.backends.kubernetes.device_objects import (
     resource_slice,
 )
 from workloads.backends.kubernetes.nodes import ForeignPod, with_foreign_pods
+from workloads.backends.kubernetes.status import worker_status
 from workloads.backends.kubernetes.watch import Watch
-from workloads.backends.protocol import Denied
+from workloads.backends.protocol import Denied, FailureReason
 
 GPU = class_resource(NVIDIA)
 MIG = class_resource("mig.nvidia.com")
+MIG_1G, MIG_3G = (class_resource("mig.nvidia.com", profile) for profile in ("1g.10gb", "3g.40gb"))
 CLASSES = [nvidia_class(NVIDIA), nvidia_class("mig.nvidia.com", "mig")]
 
 
@@ -89,10 +92,44 @@ def test_devices_that_are_cut_from_one_gpu_are_counted_by_what_fits():
         return each | {"consumesCounters": [{"counterSet": "gpu-0", "counters": counters}]}
 
     counters = [{"name": "gpu-0", "counters": {f"memory-slice-{part}": {"value": "1"} for part in (0, 1)}}]
-    cuts = [consuming(mig_device("1g-0"), 0), consuming(mig_device("1g-1"), 1), consuming(mig_device("2g"), 0, 1)]
+    cuts = [
+        consuming(mig_device("1g-0"), 0),
+        consuming(mig_device("1g-1"), 1),
+        consuming(mig_device("2g", "2g.20gb"), 0, 1),
+    ]
     slices = [slice_of("a", [], sharedCounters=counters), slice_of("a", [consuming(gpus(1)[0], 0, 1), *cuts])]
     node = report(slices, [claim_on("a", "1g-0")])
-    assert (node.offered, node.foreign) == ({GPU: 1, MIG: 2}, {GPU: 1, MIG: 1})
+    assert (node.offered, node.foreign) == ({GPU: 1, MIG_1G: 2}, {GPU: 1, MIG_1G: 1})
+
+
+def test_a_class_that_mixes_profiles_counts_each_apart_and_leaves_out_whole_gpus():
+    devices = [*gpus(1), mig_device("0"), mig_device("1"), mig_device("2", "3g.40gb", "40Gi")]
+    node = report([slice_of("a", devices)], [claim_on("a", "2")], classes=[class_of("mig.nvidia.com")])
+    assert (node.offered, node.foreign) == ({MIG_1G: 2, MIG_3G: 1}, {MIG_3G: 1})
+
+
+@pytest.mark.parametrize(
+    ("claim", "conditions", "age", "said"),
+    [
+        ({"resourceClaimName": "shared"}, [], 60, "it waits for its GPU's claim, shared, which may be deleted"),
+        ({"resourceClaimName": "shared"}, [], 0, ""),
+        ({"resourceClaimTemplateName": "own"}, [], 60, ""),
+        (
+            {"resourceClaimTemplateName": "own"},
+            [{"type": "PodScheduled", "status": "False", "message": "0/2 nodes: 1 cannot allocate all claims."}],
+            0,
+            "its claim waits for devices that other claims still hold, or that the DRA driver has withdrawn",
+        ),
+    ],
+)
+def test_a_pod_that_waits_for_its_claim_says_why(claim, conditions, age, said):
+    pod = {
+        "metadata": {"creationTimestamp": (datetime.now(UTC) - timedelta(seconds=age)).isoformat()},
+        "spec": {"resourceClaims": [{"name": "gpu", **claim}]},
+        "status": {"phase": "Pending", "conditions": conditions},
+    }
+    worker = worker_status(pod, lambda _: [])
+    assert (worker.message, worker.failure_reason) == (said, FailureReason.MISPLACED if said else None)
 
 
 def test_a_change_has_only_its_own_pool_counted_again(monkeypatch):

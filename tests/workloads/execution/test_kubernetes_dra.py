@@ -151,6 +151,21 @@ def test_a_device_class_is_checked_when_it_is_saved_and_by_the_doctor(cast, clus
 
 
 @pytest.mark.exhaustive
+def test_each_claim_in_a_class_that_mixes_profiles_gets_the_slice_that_is_charged(cast, cluster, pretend, driver):
+    selectors = nvidia_class(driver.name, "mig", driver.name)["spec"]
+    cluster.api.call("PATCH", f"{DEVICE_CLASSES_PATH}/{driver.name}", {"spec": selectors})
+    node = pretend.add(**{GPU: None})
+    devices = [mig_device("a-large", "3g.40gb", "40Gi"), mig_device("b-small"), mig_device("c-medium", "2g.20gb")]
+    cluster.api.create(RESOURCE_SLICES_PATH, slice_of(node, devices, driver.name) | {"metadata": {"name": node}})
+    eventually(lambda: Node.objects.filter(name=node, ready=True, taints=[], slices__isnull=False).exists())
+    for part, name in (0.25, "c-medium"), (0.1, "b-small"), (1, "a-large"):
+        assert driver.devices_of(*driver.bound_pods(cast.owner.submit(part, image=IMAGE))) == {(node, name)}
+    assert cast.owner.used("llm") == 0.86
+    [unknown] = list_unknown_attempts(cluster.api, installation_key(), [Attempt.objects.latest("pk").key])
+    assert unknown.load[node][class_resource(driver.name, "3g.40gb")] == 1
+
+
+@pytest.mark.exhaustive
 def test_a_gang_and_then_a_workspace_get_the_same_gpus(cast, driver):
     nodes = {driver.add_node(2), driver.add_node(2)}
     gang = cast.owner.submit(2, workers=2, image=IMAGE)

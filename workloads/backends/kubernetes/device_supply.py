@@ -22,10 +22,11 @@ from workloads.backends.protocol import Denied
 
 @dataclass
 class _Offer:
-    """The devices of one class that one DRA pool has on one node."""
+    """The devices of one class that one DRA pool has on one node, or those of one of its MIG profiles."""
 
     node: str
     device_class: str
+    resource: str
     kind: Json  # as in `NodeReport.device_classes`
     installed: int
     healthy: int
@@ -70,7 +71,7 @@ class DeviceSupply:
         taken: dict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
         for offer in self._offers():
             for claim, count in offer.taken:
-                taken[offer.node, claim.namespace, claim.pod or claim.name][class_resource(offer.device_class)] += count
+                taken[offer.node, claim.namespace, claim.pod or claim.name][offer.resource] += count
         if not taken:
             return pods
         holders = []
@@ -109,11 +110,13 @@ def _count_pool(classes: Sequence[DeviceClass], slices: list[Slice], claims: lis
                 members[device.node, each_class.name].append(device)
 
     offers = []
-    for (node, class_name), selected in members.items():
+    groups = [(*key, *group) for key, own in members.items() for group in _by_profile(own, counters).items()]
+    for node, class_name, profile, selected in groups:
         healthy = [device for device in selected if not device.is_tainted]
         free = _how_many_fit(healthy, counters)
         installed = max(free, _how_many_fit(selected, counters))
-        offer = _Offer(node, class_name, _kind_of(selected), installed=installed, healthy=free)
+        kind = _kind_of(members[node, class_name])
+        offer = _Offer(node, class_name, class_resource(class_name, profile), kind, installed=installed, healthy=free)
         taken: set[str] = set()
         for claim in sorted(claims, key=lambda claim: (claim.namespace, claim.name)):
             taken |= claim.devices[pool] & devices.keys()
@@ -124,6 +127,30 @@ def _count_pool(classes: Sequence[DeviceClass], slices: list[Slice], claims: lis
                 free = still_free
         offers.append(offer)
     return offers
+
+
+def _by_profile(devices: list[Device], counters: Counter[tuple[str, str]]) -> dict[str, list[Device]]:
+    """Devices that are alike stay together, under an empty profile. Otherwise a claim names the profile that it wants.
+
+    So whole GPUs among slices are left out. Where slices are cut on demand, each profile would count the same GPU
+    again, and only the one that gives the most slices is kept.
+    """
+    groups = defaultdict(list)
+    for device in devices:
+        groups[_profile_of(device)].append(device)
+    if len(groups) == 1:
+        return {"": devices}
+    groups.pop("", None)
+    slices = [device for group in groups.values() for device in group]
+    if _how_many_fit(slices, counters) == len(slices):
+        return groups
+    profile = max(sorted(groups), key=lambda profile: _how_many_fit(groups[profile], counters))
+    return {profile: groups[profile]}
+
+
+def _profile_of(device: Device) -> str:
+    attributes = device.fields["attributes"][device.fields["driver"]]
+    return str(attributes.get("profile", "")) if attributes.get("type") == "mig" else ""
 
 
 def _how_many_fit(devices: Collection[Device], counters: Counter[tuple[str, str]]) -> int:
@@ -146,7 +173,7 @@ def _kind_of(devices: list[Device]) -> Json:
             "driver": driver,
             "product": str(product).strip(),
             "memory": int(device.fields["capacity"][driver].get("memory", 0)),
-            "profile": str(attributes.get("profile", "")) if attributes.get("type") == "mig" else "",
+            "profile": _profile_of(device),
         }
         kind = _common_kind(kind, own_kind)
     return kind
@@ -165,8 +192,8 @@ def _with_offers(node: NodeReport, offers: list[_Offer]) -> NodeReport:
     healthy = Counter[str]()
     kinds: dict[str, Json] = {}
     for offer in offers:
-        installed[class_resource(offer.device_class)] += offer.installed
-        healthy[class_resource(offer.device_class)] += offer.healthy
+        installed[offer.resource] += offer.installed
+        healthy[offer.resource] += offer.healthy
         kinds[offer.device_class] = _common_kind(kinds.get(offer.device_class, {}), offer.kind)
     return replace(
         node,
