@@ -56,7 +56,8 @@ def _sizes_by_pool() -> dict[int, list[object]]:
     nodes: dict[int, list[object]] = {}
     for pool in Pool.objects.all():
         sizing = pool.declared_node, pool.max_nodes, pool.counted_resource, pool.uncharged_cpu, pool.uncharged_memory
-        nodes[pool.pk] = [sizing, pool.gpu_sharing, pool.fabric]
+        network = pool.fabric, pool.topology, pool.nodes_per_domain
+        nodes[pool.pk] = [sizing, network, pool.gpu_sharing, pool.default_gpu_memory]
     for pool_id, name, offered in Node.objects.exclude(pool=None).order_by("pk").values_list("pool", "name", "offered"):
         nodes[pool_id].append((name, offered))
     return nodes
