@@ -1,10 +1,10 @@
 """Whether a pool has the GPU memory that a request names, and which of its nodes do."""
 
-from quotas.scheduler.gpu_memory import format_gpu_memory, has_memory, nominal_memory
+from quotas.scheduler.gpu_memory import format_gpu_memory, has_memory, part_with_memory
 from quotas.scheduler.resources import ResourceRequest
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.work import NEW_NODE
-from turnwell.quantities import WHOLE_GPU, as_gpus, format_count, format_memory
+from turnwell.quantities import WHOLE_GPU, as_gpus, format_count, format_memory, format_memory_rounded
 
 
 def nodes_short_of_memory(pool: PoolState, wanted: ResourceRequest) -> frozenset[str]:
@@ -33,10 +33,11 @@ def lack_of_gpu_memory(pool: PoolState, wanted: ResourceRequest) -> str:
     if not has_memory(largest, needed):
         return f"{offer}, not {format_memory(needed)}. Ask for that or less."
     if not has_memory(largest, needed, _named_part(pool, wanted)):
-        enough = as_gpus(-(-needed * WHOLE_GPU // nominal_memory(largest)))
+        given = format_memory_rounded(largest * wanted.gpu_part // WHOLE_GPU)
+        enough = as_gpus(part_with_memory(largest, needed))
         return (
-            f"{offer}, so {as_gpus(wanted.gpu_part)} of one has less than {format_memory(needed)}. "
-            f"Ask for {enough}, or leave out `resources.gpus`."
+            f"In {pool.name}, {as_gpus(wanted.gpu_part)} of a GPU has at most {given} of memory, not "
+            f"{format_memory(needed)}. Ask for {enough}, or leave out `resources.gpus`."
         )
     short = nodes_short_of_memory(pool, wanted)
     if not short:

@@ -25,7 +25,9 @@ def nominal_memory(installed: int) -> int:
 
 def has_memory(installed: int, needed: int, part: int = WHOLE_GPU) -> bool:
     """Whether this part of a GPU, in hundredths, has the memory. `installed` is 0 where nobody knows it."""
-    return needed * WHOLE_GPU <= nominal_memory(installed) * part
+    if part == WHOLE_GPU:
+        return needed <= nominal_memory(installed)
+    return needed * WHOLE_GPU <= installed * part
 
 
 def part_with_memory(installed: int, needed: int) -> int:
