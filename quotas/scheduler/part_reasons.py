@@ -20,7 +20,7 @@ def cannot_join_reason(pool: PoolState, request: SchedulingRequest, size: Size) 
             room = f"The GPU that {project.name} shares has {most} free"
         else:
             room = f"The {len(gpus)} GPUs that {project.name} shares have at most {most} free"
-        return f"{room}; this needs {part}, so it waits for room there or for a free GPU."
+        return f"{room}; this needs {part}, so it waits for room there or for another GPU."
 
     beside = size.joining().per_worker
     usable = [gpu for gpu in with_room if gpu.node in pool.nodes and pool.nodes[gpu.node].admits(request)]
@@ -37,4 +37,5 @@ def cannot_join_reason(pool: PoolState, request: SchedulingRequest, size: Size) 
         obstacle = "its sharers' CPU and memory would then count as a further GPU"
     else:
         obstacle = "nothing joins it while more is in use than a limit allows"
-    return f"A GPU that {project.name} shares has {part} free, but {obstacle}. So it waits for that or for a free GPU."
+    room = f"A GPU that {project.name} shares has room for its {part}"
+    return f"{room}, but {obstacle}. So it waits for that or for another GPU."

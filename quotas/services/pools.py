@@ -120,7 +120,8 @@ def _check_pool(pool: Pool) -> None:
         raise Invalid.at("node", "Give the nodes' size, such as {gpus: 8, cpu: 96, memory: 768Gi}.")
     if settings.LOCAL_BACKEND and len(pool.nodes_per_domain) not in (0, len(pool.topology)):
         levels = format_count(len(pool.topology), "level")
-        raise Invalid.at("nodes_per_domain", f"The pool's `topology` has {levels}. Give one count for each, or none.")
+        advice = "Give one count for each, or clear" if pool.topology else "Also clear"
+        raise Invalid.at("nodes_per_domain", f"The pool's `topology` has {levels}. {advice} this list.")
     if pool.gpu_memory and not GIB <= pool.gpu_memory <= _MAX_GPU_MEMORY:
         raise Invalid.at("gpu_memory", "Give the memory of one GPU, from 1Gi to 2Ti, such as 80Gi.")
     stop_after = pool.idle_gpus_stop_after

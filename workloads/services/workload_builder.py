@@ -11,6 +11,7 @@ from quotas.rules.policies import Policy
 from quotas.scheduler.limits import Unschedulable, unschedulable_reason
 from quotas.scheduler.sizing import NodeShapes
 from quotas.scheduler.state import PoolState
+from quotas.scheduler.topology import level_name
 from quotas.scheduler.work import SchedulingRequest
 from quotas.selectors.pool_state import pool_outline
 from tenants.auth.principal import Principal
@@ -196,6 +197,8 @@ class ProjectWorkloadBuilder:
 
     def _choose_pools(self, workload: Workload, spec: WorkloadSpec, volumes_cluster_id: int | None) -> None:
         candidates = self._candidate_pools(workload, spec)
+        if workload.within:
+            workload.within = _level_meant_by(workload.within, candidates)
         pools, refusals = self._check_pools(workload, candidates, volumes_cluster_id)
         if not pools:
             self._refuse(workload, refusals, volumes_cluster_id)
@@ -252,10 +255,10 @@ class ProjectWorkloadBuilder:
         return [pool for pool in candidates if pool not in refusals], refusals
 
     def _refuse(self, workload: Workload, refusals: dict[Pool, Unschedulable], volumes_cluster_id: int | None) -> None:
-        """Gives each pool's reason. Where only some pools have what it asks of a GPU, it also names those."""
+        """Gives each pool's reason. Where only some pools have what it asks for, it also names those."""
         reasons = list(refusals.values())
-        if workload.gpu_memory or workload.gpu_part < WHOLE_GPU:
-            reasons = self._telling_reasons(refusals)
+        if workload.gpu_memory or workload.gpu_part < WHOLE_GPU or workload.within:
+            reasons = self._telling_reasons(workload, refusals)
             others = [pool for pool in self.pools.values() if pool not in refusals]
             suitable, _ = self._check_pools(workload, others, volumes_cluster_id)
             if suitable:
@@ -266,13 +269,27 @@ class ProjectWorkloadBuilder:
             errors.add(unschedulable.field, unschedulable.reason)
         errors.raise_if_any()
 
-    def _telling_reasons(self, refusals: dict[Pool, Unschedulable]) -> list[Unschedulable]:
-        """Leaves out the pools without GPUs. Of those with too little GPU memory, the one with the most says enough."""
+    def _telling_reasons(self, workload: Workload, refusals: dict[Pool, Unschedulable]) -> list[Unschedulable]:
+        """Those of the pools that come nearest. Of those with too little GPU memory, the one with most says enough."""
         shapes = {pool: self.state(pool).shapes for pool in refusals}
-        pools = [pool for pool in refusals if shapes[pool].has_gpus] or list(refusals)
+        pools = list(refusals)
+        if workload.gpus:
+            pools = [pool for pool in pools if shapes[pool].has_gpus] or pools
+        if workload.gpu_part < WHOLE_GPU:
+            pools = [pool for pool in pools if pool.gpu_sharing or shapes[pool].slices] or pools
+        if workload.within:
+            pools = [pool for pool in pools if pool.topology] or pools
+            pools = [pool for pool in pools if workload.within in pool.topology] or pools
         short = [pool for pool in pools if refusals[pool].field == "resources.gpu_memory" and not shapes[pool].slices]
         largest = max(short, key=lambda pool: shapes[pool].gpu_memories[-1:], default=None)
         return [refusals[pool] for pool in pools if pool is largest or pool not in short]
+
+
+def _level_meant_by(name: str, pools: list[Pool]) -> str:
+    """Pages and reasons say `rack` for `example.com/rack`, so that will do where it can mean only one level."""
+    levels = {level for pool in pools for level in pool.topology}
+    matches = [level for level in levels if name.lower() in (level.lower(), level_name(level).lower())]
+    return matches[0] if len(matches) == 1 else name
 
 
 def _count_gpus(workload: Workload, all_shapes: list[NodeShapes]) -> None:

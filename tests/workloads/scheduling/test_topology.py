@@ -40,6 +40,30 @@ def test_a_gang_gets_one_rack_of_the_first_pool_that_has_one_and_says_which(cast
     assert "<small>rack: block-1/rack-2</small>" in cast.owner.browser.get(f"/workloads/{key}/").text
 
 
+def test_a_level_can_be_named_as_pages_name_it_and_only_the_nearest_pool_says_why_not(cast):
+    cast.admin.apply(pools=[{"name": "h100", "topology": [RACK], "nodes_per_domain": [1]}])
+    request = {"project": "vision", "command": "true", "resources": {"gpus": 4}, "workers": 2}
+    assert cast.owner.expect(201, "POST", "workloads/", request | {"within": "Rack"})["within"] == RACK
+    for fields, reason in [
+        ({"within": "rack", "workers": 3}, "The largest rack of h100 holds 2 workers"),
+        ({"within": "other.example/rack"}, "Pool h100 has no level"),
+        ({"within": RACK, "pool": "a40"}, "It could run as it is in h100."),
+    ]:
+        [given] = cast.owner.expect(400, "POST", "workloads/", request | fields)["errors"]["within"]
+        assert reason in given
+
+
+@pytest.mark.parametrize(
+    "change", [{"topology": [], "nodes_per_domain": []}, {"nodes_per_domain": [1]}, {"gpu_memory": "16Gi"}]
+)
+def test_a_change_that_leaves_a_gang_no_domain_or_gpu_cancels_it(cast, change):
+    cast.admin.apply(pools=[{"name": "h100", "topology": [RACK], "nodes_per_domain": [2], "gpu_memory": "80Gi"}])
+    request = {"project": "llm", "pool": "h100", "command": "true", "workers": 2, "within": RACK}
+    key = cast.owner.expect(201, "POST", "workloads/", request | {"resources": {"gpus": 5, "gpu_memory": "40GB"}})["id"]
+    cast.admin.apply(pools=[{"name": "h100"} | change])
+    assert "Cancelled, because it could never start" in cast.owner.workload(key)["reason"]
+
+
 def test_levels_that_cannot_be_meant_are_refused_or_warned_of(cast):
     for fields, message in [
         ({"topology": ["rack", "rack"]}, "rack is there twice."),

@@ -79,7 +79,7 @@ def test_what_no_pool_gives_is_refused_with_what_would_work(cast):
     }
     expected = [
         (request(gpu_memory="80GB") | {"pool": "a40"}, "resources.gpu_memory", "It could run as it is in h100."),
-        (request(gpus=0.25, gpu_memory="40Gi"), "resources.gpu_memory", "Ask for 0.5, or leave out `resources.gpus`."),
+        (request(gpus=0.25, gpu_memory="40Gi"), "resources.gpu_memory", "Ask for 0.51, or leave out `resources.gpus`."),
         (request(gpus=0.25) | {"workers": 2}, "resources.gpus", "Ask for 1 GPU each, or use one worker."),
         (request(gpus=0, gpu_memory="8Gi"), "resources.gpus", "GPU memory needs a GPU."),
     ]
@@ -87,6 +87,15 @@ def test_what_no_pool_gives_is_refused_with_what_would_work(cast):
         assert advice in refusal(cast, document)[field][0]
     cast.admin.apply(pools=[{"name": "a40", "gpu_memory": None}])
     assert "does not say" in refusal(cast, request(gpu_memory="8Gi") | {"pool": "a40"})["resources.gpu_memory"][0]
+
+
+@pytest.mark.usefixtures("pools")
+def test_a_named_part_really_has_the_gpu_memory_that_is_named_with_it(cast):
+    [reason] = refusal(cast, request(gpus=0.25, gpu_memory="20Gi")).values()
+    assert reason == [
+        "In h100, 0.25 of a GPU has at most 19.9Gi of memory, not 20Gi. Ask for 0.26, or leave out `resources.gpus`."
+    ]
+    cast.owner.expect(201, "POST", "workloads/", request(gpus=0.26, gpu_memory="20Gi"))
 
 
 def test_only_the_nodes_with_enough_gpu_memory_are_used(cast):

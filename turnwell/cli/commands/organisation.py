@@ -51,7 +51,15 @@ project = _build_group(
     {"DEPARTMENT": "department", "GUARANTEED": _format_guarantees, "STATE": _format_state},
 )
 pool = _build_group(
-    "pool", "Manage pools of nodes.", {"CLUSTER": "cluster", "SELECTOR": _format_selector, "STATE": _format_state}
+    "pool",
+    "Manage pools of nodes.",
+    {
+        "CLUSTER": "cluster",
+        "SELECTOR": _format_selector,
+        "GPU SHARING": lambda row: "on" if row.get("gpu_sharing") else None,
+        "TOPOLOGY": lambda row: ",".join(row.get("topology") or ()) or None,
+        "STATE": _format_state,
+    },
 )
 pool.add_command(test_pool)
 cluster = _build_group(
