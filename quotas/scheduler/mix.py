@@ -14,7 +14,8 @@ from quotas.scheduler.sizing import NodeShapes
 from turnwell.quantities import WHOLE_GPU
 
 _SAMPLE_SIZE = 24  # workers that stand for the mix
-_RESAMPLE_AFTER = 1 / 8  # of the pool's work has come or gone
+_COUNT_BITS = 3  # that are kept of the count of each size
+_SIZES_PER_CHANGE = 256  # with more distinct sizes than this, sampling is too slow to follow every change
 _SHORTAGE_WEIGHT = 0.5  # a shortage of CPU or memory is only a risk, since leaner work may come
 _RARE_PART = 0.005  # of the mix. A gap that only such rare parts fit stays empty half of the time.
 _MAX_CACHED_ROOMS = 50_000
@@ -76,40 +77,57 @@ def _expected_remainders(parts: Mapping[int, float]) -> list[float]:
 
 
 class WorkMix:
-    """It is made from the pool's work alone, so a scheduler that restarts has the same mix again."""
+    """It follows from the pool's work alone, so a scheduler that restarts has the same mix again."""
 
     def __init__(self, shapes: NodeShapes) -> None:
         self._shapes = shapes
         self._counts: dict[Size, int] = {}
-        self._total = 0
-        self._changes = 0  # since the sample was taken
-        self._sample: dict[WorkerShape, float] = {}
-        self._parts: dict[int, float] = {}
-        self._is_uneven = False
+        self._touched: set[Size] = set()  # since `_rounded_counts` was brought up to date
+        self._rounded_counts: dict[Size, int] = {}  # these change seldom, so that the measure's cache lasts
+        self._uneven: set[Size] = set()  # those that can strand a GPU
+        self._changes = 0  # of rounded counts, since the sample was taken
         self._measure: StrandingMeasure | None = None
 
     def count(self, size: Size, sign: int) -> None:
         count = self._counts.pop(size, 0) + sign
         if count:
             self._counts[size] = count
-        self._total += sign
-        self._changes += 1
+        self._touched.add(size)
 
-    def measure_for(self, size: Size) -> StrandingMeasure | None:
-        """None where neither work of that size nor the mix can strand a GPU, as with the default CPU and memory."""
-        if self._changes > self._total * _RESAMPLE_AFTER:
-            self._resample()
-        if not self._sample or not (self._is_uneven or self._can_strand(_shape_of(size))):
+    def measure(self) -> StrandingMeasure | None:
+        """None where no work can strand a GPU, as with whole GPUs and the default CPU and memory."""
+        for size in self._touched:
+            self._round_count(size)
+        self._touched.clear()
+        if not self._uneven:
             return None
-        if not self._measure:
-            self._measure = StrandingMeasure(self._sample, self._parts)
+        if self._changes > len(self._rounded_counts) // _SIZES_PER_CHANGE:
+            self._changes = 0
+            self._measure = self._take_sample()
         return self._measure
 
-    def _resample(self) -> None:
+    def _round_count(self, size: Size) -> None:
+        count = self._counts.get(size, 0)
+        dropped_bits = max(count.bit_length() - _COUNT_BITS, 0)
+        rounded = count >> dropped_bits << dropped_bits
+        before = self._rounded_counts.get(size, 0)
+        if rounded == before:
+            return
+        self._changes += 1
+        if not rounded:
+            del self._rounded_counts[size]
+            self._uneven.discard(size)
+            return
+        self._rounded_counts[size] = rounded
+        if not before and self._can_strand(size):
+            self._uneven.add(size)
+
+    def _take_sample(self) -> StrandingMeasure | None:
         workers = Counter[WorkerShape]()
-        for size, count in self._counts.items():
-            if size.gpus and size.per_worker.cpu and size.per_worker.memory:  # other people's pods may name neither
-                workers[_shape_of(size)] += count * size.workers
+        for size, count in self._rounded_counts.items():
+            gpus, cpu, memory, _ = size.per_worker
+            if gpus and cpu and memory:  # other people's pods may name neither
+                workers[WorkerShape(gpus * size.gpu_part, cpu, memory)] += count * size.workers
         total = workers.total()
         sample: dict[WorkerShape, float] = {}
         parts: dict[int, float] = {}
@@ -123,19 +141,9 @@ class WorkMix:
                 sample[shape] = picks / _SAMPLE_SIZE
             if shape.gpu < WHOLE_GPU:
                 parts[shape.gpu] = parts.get(shape.gpu, 0) + count / total
-        self._changes = 0
-        if (sample, parts) != (self._sample, self._parts):
-            self._sample = sample
-            self._parts = parts
-            self._is_uneven = bool(parts) or any(map(self._can_strand, sample))
-            self._measure = None
+        return StrandingMeasure(sample, parts) if sample else None
 
-    def _can_strand(self, shape: WorkerShape) -> bool:
-        gpus, part = divmod(shape.gpu, WHOLE_GPU)
+    def _can_strand(self, size: Size) -> bool:
+        gpus, cpu, memory, _ = size.per_worker
         default = self._shapes.size(ResourceRequest(gpus)).per_worker
-        return bool(part) or shape.cpu > default.cpu or shape.memory > default.memory
-
-
-def _shape_of(size: Size) -> WorkerShape:
-    gpus, cpu, memory, _ = size.per_worker
-    return WorkerShape(gpus * size.gpu_part, cpu, memory)
+        return size.is_part or cpu > default.cpu or memory > default.memory

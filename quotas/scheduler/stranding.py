@@ -21,7 +21,7 @@ def least_stranding_first(pool: PoolState, request: SchedulingRequest, size: Siz
     fullest_first = pool.nodes.with_room_for(size.per_worker)
     if size.workers > 1 or size.launcher or pool.shapes.slices:
         return fullest_first
-    measure = pool.mix.measure_for(size)
+    measure = pool.mix.measure()
     if not measure:
         return fullest_first
     gpus = size.per_worker.gpus
@@ -37,7 +37,7 @@ def least_stranding_first(pool: PoolState, request: SchedulingRequest, size: Siz
 
 def least_stranding_gpu(pool: PoolState, size: Size, gpus: Sequence[SharedGpu]) -> SharedGpu:
     """The one of those shared GPUs that a part should join. In a tie it is the first."""
-    measure = pool.mix.measure_for(size) if len(gpus) > 1 else None
+    measure = pool.mix.measure() if len(gpus) > 1 else None
     if not measure:
         return gpus[0]
 

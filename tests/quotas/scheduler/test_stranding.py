@@ -46,16 +46,16 @@ def test_work_of_the_default_size_goes_to_the_fullest_node_without_being_measure
     bench = Bench({"llm": 16}, free=(8, 4))
     allocations = [start(bench, gpus) for gpus in (1, 2, 0)]
     assert {allocation.nodes for allocation in allocations} == {("n2",)}
-    assert bench.pool.mix.measure_for(allocations[0].size) is None
+    assert bench.pool.mix.measure() is None
 
 
 def test_the_mix_forgets_work_that_has_ended():
     bench = Bench({"llm": 16})
     heavy = start(bench, 1, cpu=20_000)
-    usual = start(bench, 1)
-    assert bench.pool.mix.measure_for(usual.size)
+    start(bench, 1)
+    assert bench.pool.mix.measure()
     bench.exit(heavy.request.id)
-    assert bench.pool.mix.measure_for(usual.size) is None
+    assert bench.pool.mix.measure() is None
 
 
 def test_a_random_mix_fills_a_pool_further_than_the_fullest_node_first_does(monkeypatch):
@@ -70,5 +70,5 @@ def test_a_random_mix_fills_a_pool_further_than_the_fullest_node_first_does(monk
         return total
 
     by_mix = allocated()
-    monkeypatch.setattr(WorkMix, "measure_for", lambda *_: None)
+    monkeypatch.setattr(WorkMix, "measure", lambda *_: None)
     assert by_mix > allocated()
