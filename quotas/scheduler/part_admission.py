@@ -14,12 +14,12 @@ from quotas.scheduler.join_victims import plan_join
 from quotas.scheduler.limits import fits_fixed_bounds, fits_guarantee_as_sharer, fits_quota_as_sharer
 from quotas.scheduler.part_placement import GpuChoices, GpuPlace, JoinRule, choose_gpu, takes_held_room
 from quotas.scheduler.preemption import PreemptionPlanner
-from quotas.scheduler.preemption_plan import lost_work
+from quotas.scheduler.preemption_plan import PreemptionPlan, lost_work
 from quotas.scheduler.preemption_rights import PreemptionRights, widening_rights
 from quotas.scheduler.resources import Size
 from quotas.scheduler.shared_gpus import SharedGpu
 from quotas.scheduler.state import PoolState
-from quotas.scheduler.victims import PreemptionResult
+from quotas.scheduler.victims import PreemptionResult, VictimSearch
 from quotas.scheduler.work import Nomination, SchedulingRequest
 from turnwell.quantities import WHOLE_GPU
 
@@ -138,9 +138,13 @@ class PartAdmission:
         without_victims = (join(joining, [PreemptionRights()]) for joining in self._ways_to_join)
         found = next(filter(None, without_victims), None)
         found = found or min(filter(None, options(spares_own_work=True)), key=self._loss, default=None)
-        if found or not self.project.has_work_below(request.priority):
-            return found
-        return min(filter(None, options(spares_own_work=False)), key=self._loss, default=None)
+        if not found and self.project.has_work_below(request.priority):
+            found = min(filter(None, options(spares_own_work=False)), key=self._loss, default=None)
+        if found and found.result.victims and self.may_open:  # It would rather borrow a GPU that is coming free.
+            plan = PreemptionPlan(self.pool, planner.now, request, self.size, PreemptionRights())
+            coming_free = VictimSearch(plan, planner.candidates, closed_holds).run()
+            return PartPreemption(coming_free, self.size) if coming_free else found
+        return found
 
     def _loss(self, option: PartPreemption) -> tuple[bool, float]:
         """Whether a project within its share loses work to the part, and how much work is lost."""

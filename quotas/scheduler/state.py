@@ -14,6 +14,7 @@ from quotas.scheduler.mix import WorkMix
 from quotas.scheduler.nodes import NodeIndex, NodeState
 from quotas.scheduler.part_demand import demand_of_parts
 from quotas.scheduler.resources import NOTHING, ResourceRequest, Resources, Size
+from quotas.scheduler.shared_gpus import charge_of
 from quotas.scheduler.shares import compute_fair_shares, fit_guarantees
 from quotas.scheduler.sizing import NodeShapes
 from quotas.scheduler.slice_sizing import SlicedShapes
@@ -143,8 +144,7 @@ class PoolState:
     @property
     def used(self) -> int:
         """The charge of all allocations, also those of projects that have lost their quota."""
-        whole = sum(allocation.size.charge for allocation in self.running.values() if not allocation.gpu)
-        return whole + sum(gpu.charges.used for gpu in self.shared_gpus.values())
+        return charge_of(self.running.values())
 
     @property
     def has_spare_room(self) -> bool:
