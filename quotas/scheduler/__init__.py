@@ -27,8 +27,8 @@ One scheduling cycle is `schedule` in `admission.py`:
 
 A part of a GPU joins one that its project shares (`shared_gpus.py`), or opens a free one. `gpu_sharing.py` counts each
 such GPU once against its node and its project's quota, and `part_demand.py` counts the parts that wait. For a part,
-`part_admission.py` does steps 5 and 6, with `part_placement.py` and `join_victims.py`. To every other search for victims
-or moves, the sharers of a GPU are one allocation, which `shared_victims.py` takes apart again.
+`part_admission.py` does steps 5 and 6, with `part_placement.py` and `join_victims.py`. To every other search for
+victims or moves, the sharers of a GPU are one allocation, which `shared_victims.py` takes apart again.
 
 In a pool with levels (`topology.py`), `fewest_domains.py` chooses a gang's nodes, and the files named `domain_*.py`
 keep it together through holds, preemption and moves.

@@ -114,7 +114,7 @@ class _SchedulingCycle:
 
     def run(self) -> Decisions:
         pool = self.pool
-        for _ in range(2 * _MAX_ROUNDS if pool.rules.gpu_sharing else _MAX_ROUNDS):  # opening a GPU takes a round
+        for _ in range(_MAX_ROUNDS):
             pool.recount_parts()
             self.review_nominations()
             pool.recount_parts()

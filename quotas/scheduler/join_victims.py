@@ -52,9 +52,9 @@ def _gpus_to_try(
     least_costs: dict[SharedGpu, float] = {}
     own_work = pool.branches[request.project].preemptible
     for key in rights.unprotected & own_work.keys():
-        gpu = own_work[key].gpu
-        if gpu and gpu.node in pool.nodes and gpu.later.gpus + joining.gpu_part > WHOLE_GPU:
-            least_costs[gpu] = min(lost_work(own_work[key], now), least_costs.get(gpu, inf))
+        full = own_work[key].gpu
+        if full and full.node in pool.nodes and full.later.gpus + joining.gpu_part > WHOLE_GPU:
+            least_costs[full] = min(lost_work(own_work[key], now), least_costs.get(full, inf))
     for gpu in sorted(least_costs, key=lambda gpu: (least_costs[gpu], pool.nodes[gpu.node].number, gpu.index)):
         yield least_costs[gpu], gpu
 

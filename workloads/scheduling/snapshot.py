@@ -239,6 +239,7 @@ class PoolSnapshot:
         """It goes where another sharer of its GPU is. The first looks for a node with room for them all."""
         state = self.state
         fellows = (other for other in state.shared_gpus.values() if other.index == gpu.index and other is not gpu)
+        nodes: tuple[str, ...] | None
         nodes = next(((other.node,) for other in fellows if other.project == gpu.project and other.sharers), None)
         request = allocation.request._replace(avoid=frozenset(), preemptible=True)
         for needed in gpu.now._replace(gpus=1), allocation.size.per_worker:
