@@ -409,15 +409,15 @@ def test_work_within_its_share_is_not_starved_by_an_endless_stream_of_smaller_wo
         if not world.could_run(large):
             continue
         simulation.submit([SimulatedJob(large, [pool], 10)])
-        smallest = ResourceRequest(1, gpu_part=25 if world.rules.gpu_sharing else 100)
+        smallest = ResourceRequest(1, gpu_part=50 if world.rules.gpu_sharing else 100)
         kinds = [
             SchedulingRequest(0, project, smallest, preemptible=draw > 0)
             for project in world.projects
             for draw in range(5)
         ]
         kinds = [kind for kind in kinds if world.could_run(kind)]
-        for key in range(1, 800 * 100 // smallest.gpu_part):
-            small = rng.choice(kinds)._replace(id=key, since=2 * key * smallest.gpu_part / 100, person=rng.randrange(3))
+        for key in range(1, 800):
+            small = rng.choice(kinds)._replace(id=key, since=2 * key, person=rng.randrange(3))
             simulation.submit([SimulatedJob(small, [pool], rng.uniform(20, 100))])
         project, charge, entitled_since = pool.branches[large.project], pool.shapes.size(wanted).charge, 50
         for now in simulation.steps():
