@@ -19,6 +19,7 @@ _CYCLES_PER_HALF_LIFE = 32  # with a history, shares shift with time alone, so c
 # only starts what fits, for this part of its `min_runtime`.
 _COSTLY_CYCLE_NODES = 500
 _PAUSE_PER_MIN_RUNTIME = 1 / 8
+_COSTLY_POOL_TICK_SECONDS = 60
 
 
 class RunOutcome(StrEnum):
@@ -226,7 +227,10 @@ class Simulation:
         """Adds the end of the run, and the moments from which it may be preempted, and moved again."""
         self._add_event(allocation.started_at + min(job.duration, job.request.time_left), pool, allocation)
         if pool.rules.min_runtime:
-            self._add_event(allocation.started_at + pool.rules.min_runtime, pool, None)
+            unprotected_at = allocation.started_at + pool.rules.min_runtime
+            if pool.rules.gpu_sharing and len(pool.nodes) > _COSTLY_CYCLE_NODES:  # one cycle then serves many runs
+                unprotected_at += -unprotected_at % _COSTLY_POOL_TICK_SECONDS
+            self._add_event(unprotected_at, pool, None)
         if allocation.movable_at > self.now:
             self._add_event(allocation.movable_at, pool, None)
 
