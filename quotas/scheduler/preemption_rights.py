@@ -44,6 +44,9 @@ def widening_rights(
     """
     project = pool.branches[request.project]
     stages = _reach_stages(pool, project, size.charge) if size.is_charged else []
+    # The demand of parts depends on where they run, so a preemption can shift the shares and earn its own reversal.
+    if request.often_preempted and (size.is_part or pool.shared_gpus) and not project.has_guarantee_for(size.charge):
+        stages = []
     lower_priority = _lower_priority_work(project, request, size)
     takes_uncharged = bool(pool.uncharged_work) and is_guaranteed(pool, request, size)
     if not (backfill or stages or lower_priority or takes_uncharged):

@@ -398,7 +398,7 @@ def test_with_unchanged_demand_preemption_comes_to_rest(half_life):
 @pytest.mark.slow
 def test_work_within_its_share_is_not_starved_by_an_endless_stream_of_smaller_work(half_life):
     tested = 0
-    for seed in SEEDS:
+    for seed in *SEEDS, 302:  # in that one, shares shift with every preemption of parts
         world, rng = World(seed, half_life), random.Random(seed)
         world.rules = replace(world.rules, hold_after=40)
         pool, simulation = world.empty_pool(), Simulation()
