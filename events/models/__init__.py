@@ -6,6 +6,7 @@ These modules may import `events.specs` and the apps below.
 from events.models.events import Event, EventDedupKey, Feed
 from events.models.invitations import InvitationEmail
 from events.models.notifications import Notification, NotificationChannel, PendingMessage, Preferences
+from events.models.statements import StatementSubscription
 from events.models.webhooks import Delivery, Webhook
 
 __all__ = [
@@ -18,5 +19,6 @@ __all__ = [
     "NotificationChannel",
     "PendingMessage",
     "Preferences",
+    "StatementSubscription",
     "Webhook",
 ]

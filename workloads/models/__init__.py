@@ -13,6 +13,7 @@ from workloads.models.corrections import Correction
 from workloads.models.credentials import Credential
 from workloads.models.data import DataSource
 from workloads.models.guarantees import GuaranteeCheck, GuaranteedWaitTotals, UnkeptGuarantee
+from workloads.models.labels import LabelPair, LabelSet
 from workloads.models.logs import Log
 from workloads.models.queue import Borrowing, LastStart, QueueEntry, QueuePage, QueueStatus
 from workloads.models.relations import CredentialBinding, DataMount, PoolChoice, Sharee, WorkloadGroup
@@ -23,6 +24,7 @@ from workloads.models.steps import Input, Prerequisite
 from workloads.models.timeline import TimelineEntry
 from workloads.models.unknown import UnknownJob
 from workloads.models.uploads import AgentStatus, StoredObject
+from workloads.models.usage_sums import UsageMonth, UsageSum
 from workloads.models.viewers import Viewer
 from workloads.models.workloads import Workload
 
@@ -43,6 +45,8 @@ __all__ = [
     "GuaranteeCheck",
     "GuaranteedWaitTotals",
     "Input",
+    "LabelPair",
+    "LabelSet",
     "LastStart",
     "Log",
     "Part",
@@ -61,6 +65,8 @@ __all__ = [
     "TimelineEntry",
     "UnkeptGuarantee",
     "UnknownJob",
+    "UsageMonth",
+    "UsageSum",
     "Viewer",
     "Workload",
     "WorkloadGroup",

@@ -15,6 +15,7 @@ from quotas.scheduler.topology import format_span
 from quotas.scheduler.work import FIRST_UNBOUND_GPU_INDEX, NEW_NODE, format_node_names
 from tenants.models import Account, Scope
 from turnwell.quantities import WHOLE_GPU, as_gpus, format_count, rounded_gpus
+from workloads.models.labels import LabelSet
 from workloads.models.workloads import Workload
 from workloads.specs.states import Outcome
 
@@ -69,6 +70,8 @@ class Attempt(models.Model):
     requester = models.ForeignKey(Account, models.PROTECT, related_name="+", db_index=False)
     # The project's `path` at admission, so that usage stays with those departments when the project is moved.
     path = models.TextField(default="", db_default="")
+    # The workload's labels at admission, so that a closed month stays as it is whatever becomes of those.
+    label_set = models.ForeignKey(LabelSet, models.PROTECT, null=True, related_name="+", db_index=False)
     number = models.PositiveIntegerField()
     key = models.CharField(max_length=32, unique=True)
     pool = models.ForeignKey(Pool, models.PROTECT, related_name="attempts")

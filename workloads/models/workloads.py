@@ -23,6 +23,7 @@ from turnwell.arrays import split_task_id
 from turnwell.errors import Conflict, NotFound, quoted
 from turnwell.quantities import WHOLE_GPU, as_gpus
 from workloads.models.code import CodeArchive
+from workloads.models.labels import LabelSet
 from workloads.models.relations import CredentialBinding, DataMount, PoolChoice, Sharee, WorkloadGroup, pin_of
 from workloads.models.steps import Input, Prerequisite, describe_wait
 from workloads.specs.states import FINAL, NEW, Outcome, State
@@ -179,6 +180,7 @@ class Workload(models.Model):
     kind = models.CharField(max_length=16, choices=WorkloadKind)
     project = models.ForeignKey(Scope, models.PROTECT, related_name="workloads")
     requester = models.ForeignKey(Account, models.PROTECT, related_name="workloads")
+    label_set = models.ForeignKey(LabelSet, models.PROTECT, null=True, related_name="+", db_index=False)
     retry_of = models.ForeignKey("self", models.SET_NULL, null=True, related_name="retries")
     # The workload whose checkpoints and outputs this one starts with.
     resume_from = models.ForeignKey("self", models.SET_NULL, null=True, related_name="resumers")
@@ -305,6 +307,7 @@ class Workload(models.Model):
             models.Index(fields=["id"], condition=Q(pending_change__isnull=False), name="workloads_with_a_change"),
             models.Index(fields=["id"], condition=Q(kind="workspace"), name="workspaces"),
             models.Index(fields=["requester", "-id"], name="workloads_by_requester"),
+            models.Index(fields=["label_set", "-id"], condition=Q(label_set__isnull=False), name="workloads_by_labels"),
             models.Index(fields=["group"], condition=Q(group__isnull=False), name="workloads_by_group"),
             models.Index(fields=["group", "array_index"], condition=IS_TASK, name="tasks_by_index"),
             models.Index(fields=["id"], condition=Q(is_array=True, ended_at=None), name="unfinished_arrays"),
@@ -335,6 +338,11 @@ class Workload(models.Model):
     @property
     def url(self) -> str:
         return workload_url(self.key)
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """Costs a query only if there are any, and `label_set` was not selected with the row."""
+        return dict(sorted(self.label_set.values.items())) if self.label_set else {}
 
     @property
     def all_attempts(self) -> list["Attempt"]:

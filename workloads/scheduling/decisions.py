@@ -182,6 +182,7 @@ class DecisionWriter:
                 project=workload.project,
                 path=workload.project.path,
                 requester=workload.requester,
+                label_set_id=workload.label_set_id,
                 number=number,
                 key=f"{workload.key}-{number}",
                 pool=self.pool,
