@@ -67,6 +67,7 @@ class PreferencesSerializer(serializers.Serializer[Any]):
     access = string_list_field()
     quota = string_list_field()
     stranded = string_list_field()
+    storage_limit = string_list_field()
     email = serializers.CharField(allow_null=True, help_text="Where email goes. Null if the portal sends none.")
     email_error = serializers.CharField(help_text="Why the last try failed, if it did.")
     slack = serializers.CharField(allow_null=True, help_text="The slack_url without its path. Null if there is none.")

@@ -30,6 +30,7 @@ class NotificationKind(models.TextChoices):
     ACCESS = NoticeKind.ACCESS.value, "Keys and access"
     QUOTA = NoticeKind.QUOTA.value, "Temporary quota ended"
     STRANDED = NoticeKind.STRANDED.value, "Moved or cancelled by a change"
+    STORAGE_LIMIT = NoticeKind.STORAGE_LIMIT.value, "Storage limit"
 
 
 class ChannelType(models.TextChoices):

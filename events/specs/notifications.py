@@ -43,4 +43,5 @@ class PreferencesSpec(Spec):
     access: Channels | None = None
     quota: Channels | None = None
     stranded: Channels | None = None
+    storage_limit: Channels | None = None
     slack_url: Address | None = None

@@ -37,6 +37,7 @@ _KIND_DESCRIPTIONS = {
     NotificationKind.ACCESS: "A key of yours is about to lapse, or somebody's access needs your attention",
     NotificationKind.QUOTA: "Temporary quota that you use or look after has ended",
     NotificationKind.STRANDED: "Your work was moved or cancelled, because a pool or a quota changed",
+    NotificationKind.STORAGE_LIMIT: "Storage that you use or look after is nearly full, or full",
 }
 
 

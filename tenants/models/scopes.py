@@ -9,7 +9,7 @@ from django.urls import reverse
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models.named import unique_name
-from tenants.models.quantities import SecondsField
+from tenants.models.quantities import MemoryField, SecondsField
 from tenants.models.renaming import Renamable, RenamableQuerySet
 
 _FIELDS_WITHOUT_RULES = ("name", "title", "kind", "parent", "path", "archived", "namespace")
@@ -73,11 +73,14 @@ class Scope(Renamable):
     policy_priorities = models.JSONField(default=list)
     policy_image_prefixes = models.JSONField(default=list)
     policy_protected_aliases = models.JSONField(default=list, db_default=[])
+    policy_storage_classes = models.JSONField(default=list, db_default=[])
 
     budget_gpu_hours = models.PositiveIntegerField(null=True, default=None)
     budget_period = models.CharField(max_length=8, default="month")
     budget_warn_at = models.PositiveSmallIntegerField(default=80)  # percent
     budget_when_spent = models.CharField(max_length=8, default="wait")
+
+    storage_limit = MemoryField(null=True, default=None)
 
     # A namespace that existed before the project. Where empty, the portal makes one.
     namespace = models.CharField(max_length=63, blank=True, default="")

@@ -16,6 +16,7 @@ class NoticeKind(StrEnum):
     ACCESS = "access"
     QUOTA = "quota"
     STRANDED = "stranded"
+    STORAGE_LIMIT = "storage_limit"
 
 
 def send_notice(accounts: Iterable[Account], kind: NoticeKind, detail: str, page: str) -> None:

@@ -75,6 +75,7 @@ class Preferences(Record):
     access: list[str]
     quota: list[str]
     stranded: list[str]
+    storage_limit: list[str]
     email: str | None
     email_error: str
     slack: str | None

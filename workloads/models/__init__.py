@@ -21,6 +21,7 @@ from workloads.models.resumable_uploads import ResumableUpload
 from workloads.models.runs import Run
 from workloads.models.spending import Spending
 from workloads.models.steps import Input, Prerequisite
+from workloads.models.storage import ArtifactFile, ProjectStorage, RunSize
 from workloads.models.timeline import TimelineEntry
 from workloads.models.unknown import UnknownJob
 from workloads.models.uploads import AgentStatus, StoredObject
@@ -31,6 +32,7 @@ from workloads.models.workloads import Workload
 __all__ = [
     "Activity",
     "AgentStatus",
+    "ArtifactFile",
     "Attempt",
     "Borrowing",
     "Checkpoint",
@@ -53,11 +55,13 @@ __all__ = [
     "PoolChoice",
     "Prerequisite",
     "Preset",
+    "ProjectStorage",
     "QueueEntry",
     "QueuePage",
     "QueueStatus",
     "ResumableUpload",
     "Run",
+    "RunSize",
     "Sharee",
     "Spending",
     "StoredObject",

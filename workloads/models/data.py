@@ -10,7 +10,7 @@ from django.utils import timezone
 from core.storage.addressing import addressing_style
 from quotas.models import Cluster
 from tenants.auth.principal import Principal
-from tenants.models import Scope
+from tenants.models import Account, Scope
 from tenants.models.installation import random_key
 from tenants.models.named import unique_name
 from tenants.models.owned import Owned, OwnedQuerySet
@@ -55,6 +55,8 @@ class DataSource(Owned):
     home_of = models.OneToOneField(Workload, models.PROTECT, null=True, related_name="home")
     # The successor of `home_of` that has this home mounted, and will own it if it starts.
     home_heir = models.ForeignKey(Workload, models.SET_NULL, null=True, related_name="+")
+    # The researcher who made this volume inside a storage limit, and who may change and delete it.
+    owner = models.ForeignKey(Account, models.SET_NULL, null=True, default=None, related_name="+")
     read_only = models.BooleanField(default=False)
     path = models.CharField(max_length=1024, blank=True, default="")
     region = models.CharField(max_length=63, blank=True, default="")
