@@ -22,6 +22,7 @@ from workloads.models.runs import Run
 from workloads.models.spending import Spending
 from workloads.models.steps import Input, Prerequisite
 from workloads.models.storage import ArtifactFile, ProjectStorage, RunSize
+from workloads.models.supply import AbandonedWait, GuaranteePeriod, GuaranteeTotals, SupplyPeriod
 from workloads.models.timeline import TimelineEntry
 from workloads.models.unknown import UnknownJob
 from workloads.models.uploads import AgentStatus, StoredObject
@@ -30,6 +31,7 @@ from workloads.models.viewers import Viewer
 from workloads.models.workloads import Workload
 
 __all__ = [
+    "AbandonedWait",
     "Activity",
     "AgentStatus",
     "ArtifactFile",
@@ -45,6 +47,8 @@ __all__ = [
     "DataSource",
     "Environment",
     "GuaranteeCheck",
+    "GuaranteePeriod",
+    "GuaranteeTotals",
     "GuaranteedWaitTotals",
     "Input",
     "LabelPair",
@@ -65,6 +69,7 @@ __all__ = [
     "Sharee",
     "Spending",
     "StoredObject",
+    "SupplyPeriod",
     "Template",
     "TimelineEntry",
     "UnkeptGuarantee",

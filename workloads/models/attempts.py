@@ -130,6 +130,9 @@ class Attempt(models.Model):
     moves_to_gpu = models.PositiveSmallIntegerField(null=True, default=None)  # for a part, its `gpu_index` there
     was_signalled = models.BooleanField(default=False)
     ended_at = models.DateTimeField(null=True)
+    # If it was preempted or failed, from when on its work was lost: its last checkpoint, or else its admission.
+    # None if that is not known. It is kept here, because checkpoints are cleaned up.
+    saved_until = models.DateTimeField(null=True, default=None)
 
     # For a workspace: the last HTTP request, the last sign of real use, and when it is due to be stopped as idle.
     visited_at = models.DateTimeField(null=True, default=None)
