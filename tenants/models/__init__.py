@@ -9,6 +9,7 @@ from tenants.models.audit import AuditEntry
 from tenants.models.grants import CustomRole, Grant
 from tenants.models.installation import Installation, RateLimitCounter
 from tenants.models.providers import Group, Provider
+from tenants.models.provisioning import ScimGroup, ScimToken, ScimUser
 from tenants.models.scopes import Scope
 from tenants.models.secrets import Secret
 from tenants.models.tokens import PendingLogin, SignInLink, Token
@@ -25,6 +26,9 @@ __all__ = [
     "PendingLogin",
     "Provider",
     "RateLimitCounter",
+    "ScimGroup",
+    "ScimToken",
+    "ScimUser",
     "Scope",
     "Secret",
     "SignInLink",

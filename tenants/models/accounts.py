@@ -132,6 +132,8 @@ class Identity(models.Model):
     subject = models.CharField(max_length=255)
     # Entra ID gives each application another subject for one person. Its object id is the same for all of them.
     object_id = models.CharField(max_length=255, blank=True, default="", db_default="", db_index=True)
+    # The names in their last claims. Null on a row that is older than SCIM, whose account has no other groups.
+    claimed_groups = models.JSONField(null=True)
     groups_at = models.DateTimeField(null=True)  # when the provider last said which groups they have
     has_too_many_groups = models.BooleanField(default=False, db_default=False)  # so the provider leaves them out
     signed_in_at = models.DateTimeField(default=timezone.now)  # at the provider
