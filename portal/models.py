@@ -200,3 +200,24 @@ class PoolCheck(models.Model):
     @property
     def is_unsubmitted(self) -> bool:
         return self.is_open and not self.workload_id
+
+
+class SiteFileRecord(models.Model):
+    """What one site file has done to one row, which `apply --prune` undoes once the file no longer holds it."""
+
+    # A file is known by its path as given, by its repository, and by the branch of whoever applied it.
+    path = models.TextField()
+    repository = models.TextField(blank=True, default="")
+    branch = models.ForeignKey(Scope, models.CASCADE, related_name="+")
+
+    section = models.CharField(max_length=20)  # of the site file, or "grants"
+    row_id = models.BigIntegerField()  # which a rename leaves alone. It is 0 for the site's own settings
+    is_made_by_file = models.BooleanField(default=False)
+    is_held = models.BooleanField(default=True)  # when the file was last applied
+    is_pruned = models.BooleanField(default=False)  # if so, a prune has archived the row
+    # By dotted path, each field that the file has set, with its value before that. Null stands for the default.
+    former_values = models.JSONField(default=dict)
+    held_fields = models.JSONField(default=list)  # those of them that the file held when it was last applied
+
+    class Meta:
+        indexes = [models.Index(fields=["section", "row_id"], name="site_file_record_of_row")]
