@@ -1,10 +1,12 @@
 """The organisation's tree: the site at the root, departments nested below it, and projects as the leaves."""
 
+from datetime import UTC, datetime, time
 from functools import lru_cache
 from typing import Any, Self
 
 from django.db import models
 from django.urls import reverse
+from django.utils import timezone
 
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
@@ -12,7 +14,17 @@ from tenants.models.named import unique_name
 from tenants.models.quantities import MemoryField, SecondsField
 from tenants.models.renaming import Renamable, RenamableQuerySet
 
-_FIELDS_WITHOUT_RULES = ("name", "title", "kind", "parent", "path", "archived", "namespace")
+_FIELDS_WITHOUT_RULES = (
+    "name",
+    "title",
+    "kind",
+    "parent",
+    "path",
+    "archived",
+    "namespace",
+    "earliest_end",
+    "has_ended",
+)
 
 
 @lru_cache(maxsize=2**15)
@@ -33,6 +45,13 @@ class ScopeQuerySet(RenamableQuerySet["Scope"]):
 
     def projects(self) -> Self:
         return self.filter(kind=Scope.Kind.PROJECT)
+
+    def open(self) -> Self:
+        """Those that take work: they are neither archived nor past their end."""
+        return self.filter(archived=False).exclude(earliest_end__lte=timezone.now().date())
+
+    def past_their_end(self) -> Self:
+        return self.filter(earliest_end__lte=timezone.now().date())
 
     def in_tree_order(self) -> list["Scope"]:
         """Parents come before their children, and siblings are sorted by kind and name."""
@@ -58,6 +77,10 @@ class Scope(Renamable):
     # The ids from the root down to this scope, as "/1/4/9/", so that a branch is one prefix.
     path = models.TextField(db_index=True)
     archived = models.BooleanField(default=False)  # if so, everything inside the scope is archived too
+    ends = models.DateField(null=True, default=None)
+    # The first `ends` of this scope and of those above it. The scope takes no work from the start of that day in UTC.
+    earliest_end = models.DateField(null=True, default=None)
+    has_ended = models.BooleanField(default=False, db_default=False)  # set once that end has freed its quota
 
     approval_above_gpus = models.PositiveIntegerField(null=True, default=None)
     approval_above_gpu_hours = models.PositiveIntegerField(null=True, default=None)
@@ -111,6 +134,19 @@ class Scope(Renamable):
     def depth(self) -> int:
         """0 for a department at the top."""
         return self.path.count("/") - 3
+
+    @property
+    def ends_at(self) -> datetime | None:
+        return datetime.combine(self.earliest_end, time.min, UTC) if self.earliest_end else None
+
+    @property
+    def is_past_its_end(self) -> bool:
+        """By the clock, so it does not wait for the sweep as `has_ended` does."""
+        return self.earliest_end is not None and self.earliest_end <= timezone.now().date()
+
+    @property
+    def is_open(self) -> bool:
+        return not self.archived and not self.is_past_its_end
 
     @property
     def url(self) -> str:
