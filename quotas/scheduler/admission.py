@@ -261,7 +261,8 @@ class _SchedulingCycle:
                 return True
             min_runtime = pool.rules.min_runtime
             if min_runtime and PreemptionPlanner(pool, self.now + min_runtime).plan(request, size, closed, backfill):
-                return False  # it waits until `min_runtime` has stopped protecting those victims
+                # Unless moves help, it waits until `min_runtime` has stopped protecting those victims.
+                return self.try_moves(request, size, spares_firm_holds=True)
         return self.try_start_or_preempt(request, size, is_within_limits, barred) or self.try_moves(request, size)
 
     def try_part(self, request: SchedulingRequest, size: Size) -> bool:
@@ -280,10 +281,11 @@ class _SchedulingCycle:
             self.start(request, decision.size, (decision.node,), gpu_index=decision.gpu_index)
         else:
             self.has_failed_preemption |= not request.guest
-            return admission.may_open and not admission.is_waiting_for_victims and self.try_moves(request, size)
+            is_waiting = admission.is_waiting_for_victims
+            return admission.may_open and self.try_moves(request, size, spares_firm_holds=is_waiting)
         return True
 
-    def try_moves(self, request: SchedulingRequest, size: Size) -> bool:
+    def try_moves(self, request: SchedulingRequest, size: Size, *, spares_firm_holds: bool = False) -> bool:
         if not (self.may_stop and is_guaranteed(self.pool, request, size)):
             return False
         nodes_tried = self.decisions.nodes_tried + self.planner.move_index.nodes_tried
@@ -294,7 +296,8 @@ class _SchedulingCycle:
         result = None
         if firm_holds:  # as with preemption, their room is taken only if no other can be had
             result = self.planner.plan_moves(request, size, off_limits.including(firm_holds))
-        result = result or self.planner.plan_moves(request, size, off_limits)
+        if not (result or (firm_holds and spares_firm_holds)):
+            result = self.planner.plan_moves(request, size, off_limits)
         if result:
             self.preempt_and_nominate(result, request, size)
         return bool(result)

@@ -233,3 +233,15 @@ def test_moves_leave_the_node_of_a_firm_hold_alone_if_they_can(waited, cleared):
     key = pool.ask("a", 8)
     pool.decide(after=waited)
     assert pool.pool.nominations[key].nodes == (cleared,)
+
+
+@pytest.mark.parametrize("gpus", [1, 0.5])
+def test_work_is_moved_beside_a_firm_hold_although_a_fresh_borrower_could_be_stopped_later(gpus):
+    pool = Bench({"a": 1, "b": 15, "c": 0}, free=(8, 8, 1, 1), min_runtime=100, gpu_sharing=gpus < 1)
+    pool.pool.add_hold(pool.ask("c", 8, avoid=frozenset({"n2", "n3", "n4"})), ("n1",))
+    pool.now = 3600
+    pool.running("b", 7, "n1", preemptible=False), pool.running("b", 7, "n2", preemptible=False)
+    pool.running("c", 1, "n2")
+    moved = pool.running("b", 1, "n3", age=100)
+    pool.ask("a", gpus, avoid=frozenset({"n4"}))
+    assert moves(pool) == {moved: ("n4",)}
