@@ -29,6 +29,7 @@ class NodeState:
     free_later: Resources = field(init=False)  # once stopping work has gone and nominated work has started
     room: Resources = field(init=False)  # what new work may take: the lesser of `free` and `free_later`
     pinned: Resources = field(default=NOTHING, init=False)  # by uncharged work that cannot be preempted
+    kept_for_uncharged: Resources = field(default=NOTHING, init=False)  # for such work that can, and is yet to start
     allocations: dict[int, Allocation] = field(default_factory=dict, init=False, repr=False)
     shared_gpus: dict[SharedGpu, None] = field(default_factory=dict, init=False, repr=False)  # a set with an order
     hold: Hold | None = field(default=None, init=False, repr=False)

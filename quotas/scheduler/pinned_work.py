@@ -22,8 +22,8 @@ def needs_spare_room(pool: PoolState, request: SchedulingRequest, size: Size) ->
 
 def spare_room(pool: PoolState, node: NodeState) -> Resources:
     """What more pinned work may take of the node: it strands no GPU now, and none once the work beside it has ended."""
-    room = node.free_later
+    room = node.free_later + node.kept_for_uncharged  # Uncharged work gives way when the GPUs are needed.
     for allocation in node.allocations.values():
-        if allocation.request.id in pool.uncharged_work:  # that gives way when the GPUs are needed
+        if allocation.request.id in pool.uncharged_work:
             room += allocation.size.on_node(allocation.nodes, node.name)
     return pool.shapes.spare_in(room).at_most(pool.shapes.spare_in(node.offered) - node.pinned)

@@ -410,14 +410,16 @@ class PoolState:
         if nomination.gpu_index is not None:
             self.shared_gpus.count_nomination(nomination, sign)
             return
-        self._keep_room(nomination.size, nomination.nodes, sign)
+        self._keep_room(nomination, nomination.nodes, sign)
         self._count_pinned(nomination, sign)
         self._charge(nomination.request, nomination.size, sign, used_sign=0, load_sign=sign)
 
-    def _keep_room(self, size: Size, nodes: tuple[str, ...], sign: int) -> None:
-        for name, taken in size.members(nodes):
+    def _keep_room(self, work: Allocation | Nomination, nodes: tuple[str, ...], sign: int) -> None:
+        for name, taken in work.size.members(nodes):
             if name in self.nodes:
                 self.nodes.adjust(self.nodes[name], NOTHING, taken * -sign)
+                if work.request.preemptible and not work.size.charge:
+                    self.nodes[name].kept_for_uncharged += taken * sign
 
     def _count_pinned(self, work: Allocation | Nomination, sign: int) -> None:
         if work.size.charge or work.request.preemptible:
@@ -451,7 +453,7 @@ class PoolState:
             else:
                 node.allocations.pop(request.id, None)
         if allocation.moves_to:
-            self._keep_room(allocation.size, allocation.moves_to, sign)
+            self._keep_room(allocation, allocation.moves_to, sign)
         if not allocation.stopping:
             self._count_pinned(allocation, sign)
         if project:

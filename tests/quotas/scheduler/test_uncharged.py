@@ -130,3 +130,12 @@ def test_where_nodes_have_nothing_to_spare_default_work_still_starts_and_keeps_t
         assert not unschedulable_reason(pool, pinned(key))
         pool.enqueue(pinned(key))
     assert [start.nodes for start in schedule(pool).starts.values()] == [("n1",)] * 3
+
+
+def test_room_that_is_kept_for_work_that_gives_way_is_spare():
+    pool = Bench({"owner": 8, "free": 0}, free=(8, 8))
+    moving = pool.pool.running[pool.running("owner", 0, "n1", cpu=7000)]
+    pool.pool.stop(moving, pool.now)
+    pool.pool.add_destination(moving, ("n2",))
+    key = pool.ask("free", 0, cpu=4000, preemptible=False, avoid=frozenset({"n1"}))
+    assert list(pool.decide().starts) == [key]
