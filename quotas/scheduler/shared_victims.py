@@ -3,11 +3,10 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.preemption_plan import PreemptionPlan
 from quotas.scheduler.resources import NOTHING, Resources
-from quotas.scheduler.shared_gpus import as_one_allocation
-from quotas.scheduler.victims import PreemptionResult, in_stopping_order
-from quotas.scheduler.work import Allocation
+from quotas.scheduler.victims import PreemptionResult, in_stopping_order, reprieve_sharers
 
 
 def with_single_sharers(empty: PreemptionPlan, result: PreemptionResult) -> PreemptionResult:
@@ -24,28 +23,14 @@ def with_single_sharers(empty: PreemptionPlan, result: PreemptionResult) -> Pree
             needs[name] -= freed
     for victim in stopped:
         empty.count_victim(victim, 1)
+
+    def has_room(node: NodeState) -> bool:
+        return needs[node.name].fits_in(empty.room_on(node))
+
     for victim in stopped:
-        if len(victim.sharers) > 1:
-            _reprieve_sharers(empty, victim, needs[victim.nodes[0]])
+        reprieve_sharers(empty, victim, has_room)
     victims = [sharer for work in (*in_stopping_order(empty), *moved) for sharer in work.sharers or [work]]
     destinations = {
         sharer.request.id: result.destinations[work.request.id] for work in moved for sharer in work.sharers or [work]
     }
     return replace(result, victims=victims, destinations=destinations)
-
-
-def _reprieve_sharers(plan: PreemptionPlan, together: Allocation, needed: Resources) -> None:
-    node = plan.pool.nodes.get(together.nodes[0])
-    for spared in sorted(together.sharers, key=lambda sharer: (-plan.cost(sharer), sharer.request.id)):
-        rest = [sharer for sharer in together.sharers if sharer is not spared]
-        if not rest:
-            return
-        fewer = as_one_allocation(rest)
-        plan.count_victim(together, -1)
-        plan.count_victim(fewer, 1)
-        has_room = not node or needed.fits_in(plan.room_on(node))
-        if has_room and plan.is_within_bounds() and plan.is_within_growth():
-            together = fewer
-        else:
-            plan.count_victim(fewer, -1)
-            plan.count_victim(together, 1)

@@ -4,7 +4,7 @@ The search clears the cheapest node for one worker after another, then preempts 
 demand. At the end it reprieves every victim that turns out not to be needed, as kube-scheduler does.
 """
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 
@@ -12,6 +12,7 @@ from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.preemption_candidates import CandidateIndex, CandidateNode
 from quotas.scheduler.preemption_plan import PreemptionPlan
 from quotas.scheduler.resources import Resources
+from quotas.scheduler.shared_gpus import as_one_allocation
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import Allocation
 
@@ -154,6 +155,14 @@ class VictimSearch:
             if not (self._has_enough_slots() and plan.is_within_bounds()):
                 plan.count_victim(victim, 1)
                 self._recount_slots(nodes)
+        if self.workers > 1 and not plan.size.launcher:  # A worker may go to another node, to spare some sharers.
+            for victim in list(plan.victims.values()):
+                reprieve_sharers(plan, victim, self._has_enough_slots_with)
+                self._recount_slots(self.pool.nodes.hosting([victim]) if victim.sharers else ())
+
+    def _has_enough_slots_with(self, changed: NodeState) -> bool:
+        self._recount_slots([changed])
+        return self._has_enough_slots()
 
     def _choose_worker_nodes(self) -> tuple[str, ...]:
         """Nodes without a hold come first, and of those the fullest."""
@@ -190,6 +199,23 @@ def clear_quota(plan: PreemptionPlan) -> list[Allocation]:
         if plan.excess[branch] > 0:
             break
     return added
+
+
+def reprieve_sharers(plan: PreemptionPlan, together: Allocation, has_room: Callable[[NodeState], bool]) -> None:
+    """Spares as many of the sharers that a victim stands for as `has_room` allows, the dearest first."""
+    node = plan.pool.nodes.get(together.nodes[0])
+    for spared in sorted(together.sharers, key=lambda sharer: (-plan.cost(sharer), sharer.request.id)):
+        rest = [sharer for sharer in together.sharers if sharer is not spared]
+        if not rest:
+            return
+        fewer = as_one_allocation(rest)
+        plan.count_victim(together, -1)
+        plan.count_victim(fewer, 1)
+        if (not node or has_room(node)) and plan.is_within_bounds() and plan.is_within_growth():
+            together = fewer
+        else:
+            plan.count_victim(fewer, -1)
+            plan.count_victim(together, 1)
 
 
 def in_stopping_order(plan: PreemptionPlan) -> list[Allocation]:

@@ -146,3 +146,12 @@ def test_a_part_could_never_start_where_sharing_is_off():
     refusal = unschedulable_reason(bench.pool, bench.request("llm", 0.25))
     assert refusal.field == "resources.gpus"
     assert "does not share GPUs, so it cannot give 0.25 of one. Ask for 1" in refusal.reason
+
+
+def test_a_gang_takes_room_on_another_node_to_spare_a_sharer():
+    bench = sharing({"llm": 16, "guest": 0}, free=(8, 8))
+    bench.running("llm", 2, "n1", cpu=76_000, preemptible=False)
+    bench.running("llm", 1, "n2", cpu=86_000, preemptible=False)
+    _, younger = (bench.running("guest", 0.5, "n1", cpu=10_000, gpu_index=0, age=age) for age in (20, 10))
+    bench.ask("llm", 1, cpu=10_000, workers=2)
+    assert list(bench.decide().stops) == [younger]
