@@ -284,7 +284,7 @@ class Step:
 
 
 def shares_gpus(seed):
-    return seed % 5 == 2
+    return seed % 5 == 2 or seed % 16 == 1
 
 
 class World:

@@ -1,6 +1,7 @@
 """The scheduler's eleven promises, over random trees, nodes and histories.
 
-TURNWELL_TEST_SEEDS tries more of them. It is a number, or a range: `2,10000,5` gives only those whose pools share GPUs.
+TURNWELL_TEST_SEEDS tries more of them. It is a number, or a range: `2,10000,5` gives pools that share GPUs,
+`1,10000,8` pools with a topology, and `1,10000,16` pools with both.
 """
 
 import os
@@ -197,9 +198,6 @@ def guaranteed_work_starts_once_stopping_borrowers_makes_room(step):
 def guaranteed_work_starts_once_moving_other_work_makes_room(step):
     """The search for moves is not exhaustive, so this tries only the plans that move one or two workloads."""
     books = step.after
-    firm_before = step.now - FIRM_AFTER * books.pool.rules.hold_after
-    if books.pool.rules.min_runtime and any(hold.request.since <= firm_before for hold in books.holds.values()):
-        return  # beside a firm hold, guaranteed work may wait for borrowers to have had their minimum runtime
     for request in owed_requests(step):
         for victims in stoppable_sets(books, request, step.now):
             if not books.is_within_limits(request, books.settled(without=victims)):
@@ -362,6 +360,8 @@ def verdicts(half_life):
     tested, broken = Counter(), defaultdict(list)
     for seed in SEEDS:
         for number, step in enumerate(World(seed, half_life).history()):
+            running = step.after.running.values()
+            tested["parts in racks"] += any(map(gpu_of, running)) and any(one.request.wanted.within for one in running)
             for promise in PROMISES:
                 try:
                     tested[promise] += sum(promise(step))
@@ -377,6 +377,11 @@ def test_promise(promise, verdicts):
         error.add_note(f"Seed {seed}, step {number}. All: {[each[:2] for each in broken[promise][:20]]}")
         raise error
     assert tested[promise] >= 20
+
+
+def test_the_histories_run_parts_beside_gangs_with_within(verdicts):
+    tested, _ = verdicts
+    assert tested["parts in racks"] >= 20
 
 
 def test_with_unchanged_demand_preemption_comes_to_rest(half_life):

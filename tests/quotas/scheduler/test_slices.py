@@ -16,6 +16,7 @@ from quotas.scheduler.state import PoolState, SchedulingRules
 from quotas.scheduler.tree import QuotaTreeNode
 from quotas.scheduler.work import SchedulingRequest
 from tests.quotas.scheduler.test_promises import PROMISES
+from tests.support.domains import LEVELS, random_domains
 from tests.support.pools import NODE
 from tests.support.worlds import WatchedPool, World
 from turnwell.quantities import GIB
@@ -122,16 +123,20 @@ class SlicedWorld(World):
         choices = [BALANCED, BALANCED | {WHOLE: 2}, {G1: 7}, {G3: 2, WHOLE: 1}, {REPLICA: 8}, {WHOLE: 4}]
         layout, capacities = nodes_with(BALANCED, *rng.choices(choices, k=rng.randint(0, 2)))
         self.nodes = [(name, capacity, capacity) for name, capacity in capacities.items()]
-        self.domains = dict.fromkeys(capacities, ())
+        self.has_topology = seed % 2 == 1
+        self.domains = {name: random_domains(rng) if self.has_topology else () for name in capacities}
         self.tree, self.projects, self.has_extras = [], [], False
         self._grow(None, sum(capacity.gpus for capacity in capacities.values()), depth=0)
         self.rules = replace(SchedulingRules(slices=layout), hold_after=self.rules.hold_after)
+        self.rules = replace(self.rules, topology=LEVELS if self.has_topology else ())
         self.pool = self.empty_pool(WatchedPool)
         self.pool.watch()
 
     def new_request(self):
         sizes = [part(14), part(14), part(25), part(28), part(42), part(14, cpu=30_000), by_memory(15)]
         sizes += [ResourceRequest(1), ResourceRequest(2), ResourceRequest(1, workers=2), ResourceRequest(0)]
+        if self.has_topology:
+            sizes += [ResourceRequest(1, workers=workers, within=level) for workers in (2, 3) for level in LEVELS]
         while True:
             request = super().new_request()._replace(wanted=self.random.choice(sizes))
             if not self.pool.shapes.refusal(request.wanted, "p"):
