@@ -1,8 +1,8 @@
 """Chooses the nodes for a gang's workers, so that it spans as few domains as it can. A *slot* is room for one worker.
 
 The widest level counts first: one block and three racks is better than two blocks and two racks. That is a knapsack
-problem on the tree of domains, and is solved exactly. Of equally good choices, the one with the tightest domains wins,
-so that whole domains stay free.
+problem on the tree of domains, and is solved exactly. Inside a domain of the narrowest level, the gang takes the fewest
+nodes. Of equally good choices, the one with the tightest domains wins, so that whole domains stay free.
 """
 
 from collections import Counter, defaultdict
@@ -13,7 +13,7 @@ from typing import NamedTuple
 from quotas.scheduler.nodes import NodeState
 from quotas.scheduler.topology import Domain, Topology
 
-Slots = Mapping[NodeState, int]  # inside a domain of the narrowest level, the earlier nodes are used first
+Slots = Mapping[NodeState, int]  # of nodes that do equally well, the earlier are used first
 _Options = list[tuple[int, int]]  # a cost, and the most slots that it buys. Both rise, and the first cost is 0.
 
 
@@ -111,8 +111,12 @@ class _Search:
             fitting = [domain for domain in domains if self.room[domain] >= self.count]
             if fitting:
                 break
-        best = min(fitting, key=lambda one: (_cost_of(self._options(one), self.count), self._tightness(one)))
-        return self._take(best, self.count)
+        return self._take(min(fitting, key=self._merit), self.count)
+
+    def _merit(self, domain: Domain) -> tuple[float, int, tuple[int, ...]]:
+        """The least is the best. Nodes are counted only where one domain of the narrowest level holds the gang."""
+        nodes = set(self._take(domain, self.count)) if domain.depth == self.narrowest else ()
+        return _cost_of(self._options(domain), self.count), len(nodes), self._tightness(domain)
 
     def _tightness(self, domain: Domain) -> tuple[int, ...]:
         """The least room, and then the most nodes, since more of them are in use. Wider domains break a tie."""
@@ -144,7 +148,7 @@ class _Search:
     def _take(self, domain: Domain, count: int) -> list[NodeState]:
         """From the roomiest child down, each is left alone if the tighter ones do as well without it."""
         if domain.depth == self.narrowest:
-            return _first_slots(self.slots_in[domain], count)
+            return _on_fewest_nodes(self.slots_in[domain], count)
         merged = self._merge_children(domain)
         chosen: list[NodeState] = []
         for index, child in reversed(list(enumerate(self.children[domain]))):
@@ -164,6 +168,18 @@ def _first_slots(slots: Iterable[tuple[NodeState, int]], count: int) -> list[Nod
     for node, copies in slots:
         chosen += [node] * min(copies, count - len(chosen))
     return chosen
+
+
+def _on_fewest_nodes(slots: list[tuple[NodeState, int]], count: int) -> list[NodeState]:
+    """The roomiest nodes are filled, until one node holds the rest. That is the first which does."""
+    unused = dict(slots)
+    chosen: list[NodeState] = []
+    for node, copies in sorted(slots, key=lambda slot: -slot[1]):
+        if len(chosen) + copies >= count:
+            break
+        chosen += [node] * unused.pop(node)
+    missing = count - len(chosen)
+    return chosen + [next(node for node, copies in unused.items() if copies >= missing)] * missing
 
 
 def _cost_of(options: _Options, count: int) -> float:

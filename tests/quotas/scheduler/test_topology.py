@@ -188,3 +188,19 @@ def test_a_nomination_and_a_hold_give_up_nodes_whose_labels_have_changed():
     bench.pool.add_hold(key, ("n1", "n2"))
     assert not bench.decide().starts
     assert bench.pool.holds[key].nodes == ("n3", "n4")
+
+
+@pytest.mark.parametrize(
+    ("layout", "taken", "workers", "nodes"),
+    [
+        ("a/r1 a/r1 a/r1", (7, 7, 0), 2, "n3 n3"),
+        ("a/r1 a/r1 a/r1", (7, 0, 6), 2, "n3 n3"),
+        ("a/r1 a/r1 a/r2", (7, 7, 0), 2, "n3 n3"),
+        ("a/r1 a/r1 a/r1 a/r1", (7, 6, 4, 5), 6, "n2 n2 n3 n3 n3 n3"),
+    ],
+)
+def test_a_gang_takes_the_fewest_nodes_of_a_rack_and_of_those_the_fullest(layout, taken, workers, nodes):
+    bench = RackedBench(layout)
+    for number, gpus in enumerate(taken, start=1):
+        bench.running("llm", gpus, f"n{number}")
+    assert bench.start(workers, gpus=1) == nodes
