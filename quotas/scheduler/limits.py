@@ -261,4 +261,6 @@ def _most_workers(pool: PoolState, size: Size) -> int:
 def _describe_charge(pool: PoolState, size: Size) -> str:
     if pool.shapes.has_gpus and size.charge > size.gpus:
         return f"this counts as {pool.shapes.shown(size.charge)}, for the CPU and memory it takes"
+    if size.is_part:
+        return f"a GPU counts as 1 even if only {as_gpus(size.gpu_part)} of it is used"
     return f"this needs {pool.shapes.shown(size.charge)}"

@@ -220,7 +220,7 @@ class _Explainer:
         elif lack_of_slices:
             reason = lack_of_slices
         elif free_gpus < size.gpus:
-            reason = f"{free}; this needs {size.gpus}."
+            reason = f"{free}." if size.is_part else f"{free}; this needs {size.gpus}."
         elif lack_of_extras:
             reason = lack_of_extras
         elif slots >= size.workers and size.launcher:

@@ -155,3 +155,18 @@ def test_a_gang_takes_room_on_another_node_to_spare_a_sharer():
     _, younger = (bench.running("guest", 0.5, "n1", cpu=10_000, gpu_index=0, age=age) for age in (20, 10))
     bench.ask("llm", 1, cpu=10_000, workers=2)
     assert list(bench.decide().stops) == [younger]
+
+
+@pytest.mark.parametrize(
+    ("quota", "free", "ending"),
+    [
+        (ONE_GPU, 8, "llm uses 1 of its limit of 1 h100 GPUs; a GPU counts as 1 even if only 0.6 of it is used."),
+        (1, 1, "0 GPUs are free in h100."),
+    ],
+)
+def test_a_waiting_part_is_not_told_that_it_needs_a_whole_gpu(quota, free, ending):
+    bench = sharing({"llm": quota}, free=(free,))
+    bench.running("llm", 0.5, "n1", gpu_index=0)
+    assert f"this needs 0.6, so it waits for room there or for another GPU. {ending}" in bench.reason(
+        bench.ask("llm", 0.6)
+    )
