@@ -37,10 +37,11 @@ class LeftOutJob(TypedDict):
 
 
 class ReplayFigures(WaitSummary):
-    """What `--json` prints. The command adds those that are not required."""
+    """What `--json` prints. The command adds most of those that are not required."""
 
     projects: list[ProjectSummary]
     left_out: list[LeftOutJob]
+    is_approximate: NotRequired[bool]  # preemptions and moves were put off
     not_replayed: NotRequired[list[str]]
     baseline: NotRequired["ReplayFigures"]  # of the portal's present site, where the site file changes it
     usage: NotRequired[UsageComparison]
@@ -111,7 +112,10 @@ def compute_figures(replay: Replay, only_projects: Collection[str] | None = None
         for index, reason in sorted(replay.left_out.items())
         if is_counted(replay.jobs[index])
     ]
-    return {**overall.summarize(), "projects": projects, "left_out": left_out}
+    figures: ReplayFigures = {**overall.summarize(), "projects": projects, "left_out": left_out}
+    if replay.has_put_off_stops:
+        figures["is_approximate"] = True
+    return figures
 
 
 def summary_of(figures: WaitSummary) -> WaitSummary:

@@ -10,6 +10,10 @@ WHAT_IS_LEFT_OUT = (
     "A replay leaves out approvals, policies, budgets, loans, maintenance windows, pauses and work that never "
     "started. So its waits can differ from the real ones."
 )
+IS_APPROXIMATE = (
+    "In a large, full pool that shares GPUs, this replay put off preemptions and moves by up to an eighth of the "
+    "pool's min_runtime, to save time. The portal does not, so its waits can be shorter."
+)
 _PATHS_SHOWN = 12
 
 
@@ -25,7 +29,8 @@ def describe_replay(figures: ReplayFigures) -> str:
 
 
 def notes_for_figures(figures: ReplayFigures) -> list[str]:
-    notes = []
+    is_approximate = figures.get("is_approximate") or figures.get("baseline", figures).get("is_approximate")
+    notes = [IS_APPROXIMATE] if is_approximate else []
     paths = figures.get("not_replayed")
     if paths:
         named = ", ".join(paths[:_PATHS_SHOWN])

@@ -27,6 +27,7 @@ class Replay:
     runs: list[SimulatedRun]
     left_out: dict[int, str]  # the reasons, by index into `jobs`
     restart_cost: float  # seconds
+    has_put_off_stops: bool
 
     def amount_used(self, run: SimulatedRun) -> float:
         """In the unit of the run's pool, as Usage counts it."""
@@ -75,7 +76,7 @@ def run_replay(
     on_progress(len(jobs))
     left_out |= dict.fromkeys(simulation.jobs, "It was still waiting when everything else had ended.")
     runs = sorted(simulation.runs, key=lambda run: (run.job, run.start))
-    return Replay(site, jobs, runs, left_out, restart_cost)
+    return Replay(site, jobs, runs, left_out, restart_cost, simulation.has_put_off_stops)
 
 
 def write_runs(result: Replay, file: TextIO) -> None:

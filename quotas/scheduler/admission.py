@@ -141,7 +141,9 @@ class _SchedulingCycle:
 
     def review_nominations(self) -> None:
         for request_id in sorted(self.pool.nominations):
-            self.review_nomination(self.pool.nominations[request_id])
+            nomination = self.pool.nominations[request_id]
+            if not _only_waits_for_victims(self.pool, nomination):
+                self.review_nomination(nomination)
 
     def review_nomination(self, nomination: Nomination) -> None:
         """Starts a nominated request that has its room, and drops a nomination that cannot come true any more."""
@@ -428,6 +430,19 @@ class _SchedulingCycle:
             if destination and all(pool.nodes[name].exists for name in destination):
                 pool.add_destination(victim, destination)
                 self.decisions.stops[victim.request.id] = replace(stop, cause=PreemptionCause.MOVE)
+
+
+def _only_waits_for_victims(pool: PoolState, nomination: Nomination) -> bool:
+    """A quick test for the usual case, in which a review would leave the nomination as it is."""
+    request = nomination.request
+    needed = nomination.size.per_worker
+    if len(nomination.nodes) > 1 or nomination.gpu_index is not None or needed.extras:
+        return False
+    if not request.preemptible or pool.branches[request.project].limits:
+        return False
+    node = pool.nodes[nomination.nodes[0]]
+    fits_nowhere = needed.gpus > max(node.free.gpus, pool.nodes.most_gpus)
+    return fits_nowhere and node.admits(request) and min(node.free_later.amounts) >= 0
 
 
 def _cause_of(

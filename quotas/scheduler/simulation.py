@@ -71,6 +71,7 @@ class Simulation:
         self._newly_queued: list[SimulatedJob] = []
         self._returning: set[int] = set()
         self._next_timed_cycle: dict[PoolState, float] = {}  # for the pools that have a half-life
+        self.has_put_off_stops = False  # then preemptions and moves came later than in the portal
         self._paused_until: dict[PoolState, float] = {}
         self._awaiting_full_cycle: set[PoolState] = set()  # at the end of their pause
 
@@ -152,6 +153,7 @@ class Simulation:
             if pool not in self._awaiting_full_cycle:
                 self._awaiting_full_cycle.add(pool)
                 self._add_event(paused_until, pool, None)
+            self.has_put_off_stops |= bool(pool.queue)
             return schedule(pool, self.now, may_stop=False)
         decisions = schedule(pool, self.now)
         if decisions.nodes_tried > _COSTLY_CYCLE_NODES and pool.rules.gpu_sharing:

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from quotas.scheduler import simulation
 from turnwell.cli import main
 
 SITE = """
@@ -74,6 +75,13 @@ def test_parts_share_a_gpu_and_count_as_their_part(simulate):
     figures = json.loads(simulate("--json", "--html", "report.html", jobs="\n".join([HEADER, *rows])).stdout)
     assert [run.split(",")[3] for run in runs()] == ["a-1:0"] * 4 + ["a-1:1"]
     assert figures["gpu_hours"] == 12.5
+
+
+def test_a_replay_that_puts_off_preemptions_says_so(simulate, monkeypatch):
+    site = SITE.replace("gpu_sharing: true", "gpu_sharing: true, min_runtime: 8h")
+    assert "put off preemptions" not in simulate(site=site).output
+    monkeypatch.setattr(simulation, "_COSTLY_CYCLE_NODES", -1)
+    assert "put off preemptions" in simulate(site=site).output
 
 
 def test_a_part_is_left_out_where_sharing_is_off(simulate):
