@@ -141,7 +141,9 @@ class _SchedulingCycle:
 
     def review_nominations(self) -> None:
         for request_id in sorted(self.pool.nominations):
-            self.review_nomination(self.pool.nominations[request_id])
+            nomination = self.pool.nominations[request_id]
+            if not _only_waits_for_victims(self.pool, nomination):
+                self.review_nomination(nomination)
 
     def review_nomination(self, nomination: Nomination) -> None:
         """Starts a nominated request that has its room, and drops a nomination that cannot come true any more."""
@@ -261,7 +263,8 @@ class _SchedulingCycle:
                 return True
             min_runtime = pool.rules.min_runtime
             if min_runtime and PreemptionPlanner(pool, self.now + min_runtime).plan(request, size, closed, backfill):
-                return False  # it waits until `min_runtime` has stopped protecting those victims
+                # Unless moves help, it waits until `min_runtime` has stopped protecting those victims.
+                return self.try_moves(request, size, spares_firm_holds=True)
         return self.try_start_or_preempt(request, size, is_within_limits, barred) or self.try_moves(request, size)
 
     def try_part(self, request: SchedulingRequest, size: Size) -> bool:
@@ -280,10 +283,11 @@ class _SchedulingCycle:
             self.start(request, decision.size, (decision.node,), gpu_index=decision.gpu_index)
         else:
             self.has_failed_preemption |= not request.guest
-            return admission.may_open and not admission.is_waiting_for_victims and self.try_moves(request, size)
+            is_waiting = admission.is_waiting_for_victims
+            return admission.may_open and self.try_moves(request, size, spares_firm_holds=is_waiting)
         return True
 
-    def try_moves(self, request: SchedulingRequest, size: Size) -> bool:
+    def try_moves(self, request: SchedulingRequest, size: Size, *, spares_firm_holds: bool = False) -> bool:
         if not (self.may_stop and is_guaranteed(self.pool, request, size)):
             return False
         nodes_tried = self.decisions.nodes_tried + self.planner.move_index.nodes_tried
@@ -294,7 +298,8 @@ class _SchedulingCycle:
         result = None
         if firm_holds:  # as with preemption, their room is taken only if no other can be had
             result = self.planner.plan_moves(request, size, off_limits.including(firm_holds))
-        result = result or self.planner.plan_moves(request, size, off_limits)
+        if not (result or (firm_holds and spares_firm_holds)):
+            result = self.planner.plan_moves(request, size, off_limits)
         if result:
             self.preempt_and_nominate(result, request, size)
         return bool(result)
@@ -425,6 +430,19 @@ class _SchedulingCycle:
             if destination and all(pool.nodes[name].exists for name in destination):
                 pool.add_destination(victim, destination)
                 self.decisions.stops[victim.request.id] = replace(stop, cause=PreemptionCause.MOVE)
+
+
+def _only_waits_for_victims(pool: PoolState, nomination: Nomination) -> bool:
+    """A quick test for the usual case, in which a review would leave the nomination as it is."""
+    request = nomination.request
+    needed = nomination.size.per_worker
+    if len(nomination.nodes) > 1 or nomination.gpu_index is not None or needed.extras:
+        return False
+    if not request.preemptible or pool.branches[request.project].limits:
+        return False
+    node = pool.nodes[nomination.nodes[0]]
+    fits_nowhere = needed.gpus > max(node.free.gpus, pool.nodes.most_gpus)
+    return fits_nowhere and node.admits(request) and min(node.free_later.amounts) >= 0
 
 
 def _cause_of(
