@@ -1,5 +1,7 @@
 """Columns that hold a quantity in its smallest unit. `format_quantity` writes a value as people type it."""
 
+from datetime import date
+
 from django.db import models
 
 from turnwell.quantities import format_cpu, format_duration, format_memory
@@ -7,6 +9,10 @@ from turnwell.quantities import format_cpu, format_duration, format_memory
 
 class CpuField(models.PositiveIntegerField):
     format_quantity = staticmethod(format_cpu)
+
+
+class DayField(models.DateField):
+    format_quantity = staticmethod(date.isoformat)
 
 
 class MemoryField(models.PositiveBigIntegerField):

@@ -11,7 +11,7 @@ from django.utils import timezone
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models.named import unique_name
-from tenants.models.quantities import MemoryField, SecondsField
+from tenants.models.quantities import DayField, MemoryField, SecondsField
 from tenants.models.renaming import Renamable, RenamableQuerySet
 
 _FIELDS_WITHOUT_RULES = (
@@ -52,6 +52,9 @@ class ScopeQuerySet(RenamableQuerySet["Scope"]):
 
     def past_their_end(self) -> Self:
         return self.filter(earliest_end__lte=timezone.now().date())
+
+    def with_budget(self) -> Self:
+        return self.exclude(budget_gpu_hours=None, budget_gpu_hours_per_person=None)
 
     def in_tree_order(self) -> list["Scope"]:
         """Parents come before their children, and siblings are sorted by kind and name."""
@@ -96,12 +99,19 @@ class Scope(Renamable):
     policy_priorities = models.JSONField(default=list)
     policy_image_prefixes = models.JSONField(default=list)
     policy_protected_aliases = models.JSONField(default=list, db_default=[])
+    policy_required_labels = models.JSONField(default=list, db_default=[])
+    policy_label_values = models.JSONField(default=dict, db_default={})  # by key, the only values that are allowed
     policy_storage_classes = models.JSONField(default=list, db_default=[])
 
     budget_gpu_hours = models.PositiveIntegerField(null=True, default=None)
+    budget_gpu_hours_per_person = models.PositiveIntegerField(null=True, default=None)
     budget_period = models.CharField(max_length=8, default="month")
+    budget_first_day = DayField(null=True, default=None)  # both are set if, and only if, the period is `term`
+    budget_last_day = DayField(null=True, default=None)
     budget_warn_at = models.PositiveSmallIntegerField(default=80)  # percent
     budget_when_spent = models.CharField(max_length=8, default="wait")
+
+    labels = models.JSONField(default=dict, db_default={})  # the defaults of the workloads inside
 
     storage_limit = MemoryField(null=True, default=None)
 
@@ -149,6 +159,10 @@ class Scope(Renamable):
         return not self.archived and not self.is_past_its_end
 
     @property
+    def has_budget(self) -> bool:
+        return self.budget_gpu_hours is not None or self.budget_gpu_hours_per_person is not None
+
+    @property
     def url(self) -> str:
         if self.kind == self.Kind.SITE:
             return reverse("organisation")
@@ -156,7 +170,7 @@ class Scope(Renamable):
 
     def settings_under(self, section: str) -> dict[str, Any]:
         """The scope's `approval`, `policy` or `budget` as a site file has it, with only the fields that are set."""
-        if section == "budget" and self.budget_gpu_hours is None:
+        if section == "budget" and not self.has_budget:
             return {}
         prefix = f"{section}_"
         settings = {}
@@ -164,10 +178,10 @@ class Scope(Renamable):
             if not field.name.startswith(prefix):
                 continue
             value = getattr(self, field.name)
-            if value is None or value is False or value == []:
+            if value is None or value is False or value in ([], {}):
                 continue
-            is_quantity = isinstance(field, SecondsField)
-            settings[field.name.removeprefix(prefix)] = SecondsField.format_quantity(value) if is_quantity else value
+            text = field.format_quantity(value) if hasattr(field, "format_quantity") else value
+            settings[field.name.removeprefix(prefix)] = text
         return settings
 
     def name_if(self, kind: str) -> str | None:

@@ -19,7 +19,7 @@ from workloads.models.queue import Borrowing, LastStart, QueueEntry, QueuePage, 
 from workloads.models.relations import CredentialBinding, DataMount, PoolChoice, Sharee, WorkloadGroup
 from workloads.models.resumable_uploads import ResumableUpload
 from workloads.models.runs import Run
-from workloads.models.spending import Spending
+from workloads.models.spending import PersonalSpending, Spending
 from workloads.models.steps import Input, Prerequisite
 from workloads.models.storage import ArtifactFile, ProjectStorage, RunSize
 from workloads.models.supply import AbandonedWait, GuaranteePeriod, GuaranteeTotals, SupplyPeriod
@@ -56,6 +56,7 @@ __all__ = [
     "LastStart",
     "Log",
     "Part",
+    "PersonalSpending",
     "PoolChoice",
     "Prerequisite",
     "Preset",

@@ -1,6 +1,8 @@
-"""A cache of GPU time that has been used, for budgets."""
+"""Caches of GPU time that has been used, for budgets."""
 
 from django.db import models
+
+from tenants.models import Account, Scope
 
 
 class Spending(models.Model):
@@ -9,3 +11,17 @@ class Spending(models.Model):
     since = models.DateTimeField(unique=True)
     until = models.DateTimeField()
     gpu_seconds = models.JSONField()  # by the path that the attempts recorded
+
+
+class PersonalSpending(models.Model):
+    """Like `Spending`, for one requester in a scope whose budget is for each person. A scope's rows change together."""
+
+    scope = models.ForeignKey(Scope, models.CASCADE, related_name="+", db_index=False)
+    # Each scope also has one row without a requester, so that a reader learns `until` even of somebody who has no row.
+    requester = models.ForeignKey(Account, models.CASCADE, null=True, related_name="+")
+    since = models.DateTimeField()
+    until = models.DateTimeField()
+    gpu_seconds = models.FloatField()
+
+    class Meta:
+        indexes = [models.Index(fields=["scope", "requester"], name="spending_by_person")]
