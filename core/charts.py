@@ -94,6 +94,14 @@ class BarSeries(NamedTuple):
     values: Sequence[float]  # one for each column
 
 
+class LineSeries(NamedTuple):
+    """A level that is drawn across each column of a bar chart."""
+
+    name: str
+    css_class: str
+    values: Sequence[float | None]  # None leaves a gap
+
+
 def render_bar_chart(
     series: Sequence[BarSeries],
     labels: Sequence[str],
@@ -103,11 +111,13 @@ def render_bar_chart(
     is_stacked: bool = True,
     max_labels: int = 7,
     capacity: float = 0,
+    lines: Sequence[LineSeries] = (),
 ) -> SafeString:
     """A column for each label, and the legend. `description` is for screen readers; `capacity` is a dotted line."""
     columns = zip(*(one.values for one in series), strict=True)
     highest = max((sum(column) if is_stacked else max(column) for column in columns), default=0)
-    scale = Scale(0, max(highest, capacity) or 1)
+    levels = [value for line in lines for value in line.values if value]
+    scale = Scale(0, max(highest, capacity, *levels) or 1)
     grid = format_html_join(
         "",
         '<line class="grid" x1="0" x2="100%" y1="{0}%" y2="{0}%" />'
@@ -120,14 +130,17 @@ def render_bar_chart(
         '<line x1="0" x2="100%" y1="{0}%" y2="{0}%" stroke="currentColor" stroke-dasharray="2 3" />',
         [(format_position(100 - scale.percent_of(capacity)),)] if capacity else [],
     )
-    legend = format_html_join("", '<li class="{}">{}</li>', ((one.css_class, one.name) for one in series if one.name))
+    keys = [(one.css_class, one.name) for one in series if one.name]
+    keys += [(f"level {line.css_class}", line.name) for line in lines]
+    legend = format_html_join("", '<li class="{}">{}</li>', keys)
     return format_html(
-        '<div class="plot bars"><svg role="img" aria-label="{}">{}{}{}{}</svg></div><ul class="legend">{}</ul>',
+        '<div class="plot bars"><svg role="img" aria-label="{}">{}{}{}{}{}</svg></div><ul class="legend">{}</ul>',
         description,
         grid,
         _render_labels(labels, max_labels),
         bars,
         capacity_line,
+        _render_levels(lines, labels, scale, unit),
         legend,
     )
 
@@ -155,6 +168,25 @@ def _render_bars(
                 bottom -= height
             else:
                 left += bar_width
+
+
+def _render_levels(lines: Sequence[LineSeries], labels: Sequence[str], scale: Scale, unit: str) -> SafeString:
+    return format_html_join(
+        "",
+        '<line class="level {0}" x1="{1}%" x2="{2}%" y1="{3}%" y2="{3}%"><title>{4}</title></line>',
+        (
+            (
+                line.css_class,
+                format_position(100 * index / len(labels)),
+                format_position(100 * (index + 1) / len(labels)),
+                format_position(100 - scale.percent_of(value)),
+                f"{line.name}, {labels[index]}: {value:,.1f} {unit}",
+            )
+            for line in lines
+            for index, value in enumerate(line.values)
+            if value is not None
+        ),
+    )
 
 
 def _render_labels(labels: Sequence[str], max_labels: int) -> SafeString:

@@ -49,7 +49,7 @@ class BucketIndex(Func):
 
     output_field = IntegerField()
 
-    def __init__(self, column: str, boundaries: Sequence[datetime]) -> None:
+    def __init__(self, column: str | Func, boundaries: Sequence[datetime]) -> None:
         super().__init__(column)
         self.boundaries = list(boundaries)
 
@@ -83,6 +83,11 @@ class TimeSpan:
     def start_offset(self) -> Greatest:
         """The seconds from `since` to the start of an attempt's part of the span."""
         return Greatest(_Epoch("admitted_at") - self.since.timestamp(), Value(0.0))
+
+    def offset_of(self, moment: str | Func) -> Least:
+        """The seconds of the span that lie before a column's time. NULL counts as the span's end."""
+        length = Value((self.until - self.since).total_seconds())
+        return Least(Greatest(Coalesce(_Epoch(moment) - self.since.timestamp(), length), Value(0.0)), length)
 
     @property
     def charged(self) -> Case:

@@ -22,14 +22,14 @@ def csv_response(report: Report) -> HttpResponse:
     period = since.isoformat(), until.isoformat()
     for row in report.rows:
         figures = row.figures
-        cells = {name: _format_cell(getattr(figures, name)) for name in _FIGURES}
+        cells = {name: format_cell(getattr(figures, name)) for name in _FIGURES}
         if figures.is_unpriced:
             cells["cost"] = ""
-        unpriced = _format_cell(figures.unpriced_hours)
-        others = "; ".join(f"{currency} {_format_cell(cost)}" for currency, cost in figures.other_costs.items())
+        unpriced = format_cell(figures.unpriced_hours)
+        others = "; ".join(f"{currency} {format_cell(cost)}" for currency, cost in figures.other_costs.items())
         writer.writerow([escape_csv_formula(row.name), *period, *cells.values(), report.currency, unpriced, others])
     return response
 
 
-def _format_cell(value: object) -> object:
+def format_cell(value: object) -> object:
     return f"{value:.6f}".rstrip("0").rstrip(".") if isinstance(value, float) else value

@@ -20,14 +20,13 @@ DEFAULT_DAYS = 30
 LocalMoment = Annotated[datetime, BeforeValidator(parse_timestamp)]
 
 
-class ReportSpec(ScopedSpec):
+class PeriodSpec(ScopedSpec):
+    """The period and the filters that reports of usage, waste and demand share."""
+
     null_is_absent = True
 
     project: Name | None = Field(default=None, description="Only those of this project.")
     department: Name | None = Field(default=None, description="Only those of this department, and of all inside it.")
-    by: Annotated[Literal["department", "project", "person", "pool"], any_case] = Field(
-        default="project", description="What a row is."
-    )
     since: LocalMoment | None = Field(
         default=None, description="The period's start. By default, 30 days before its end."
     )
@@ -43,6 +42,12 @@ class ReportSpec(ScopedSpec):
     )
     pool: Annotated[str, single_line(63)] = Field(default="", description="Only those in this pool.")
     person: Annotated[str, single_line(254)] = Field(default="", description="Only the work of this account.")
+
+
+class ReportSpec(PeriodSpec):
+    by: Annotated[Literal["department", "project", "person", "pool"], any_case] = Field(
+        default="project", description="What a row is."
+    )
     department_row: Annotated[str, single_line(63)] = Field(
         "", description="Only what the row of this name sums, in the same report by department."
     )
@@ -63,7 +68,7 @@ class Period:
         return self.edges[-1].astimezone(self.zone)
 
 
-def report_period(spec: ReportSpec) -> Period:
+def report_period(spec: PeriodSpec) -> Period:
     zone = ZoneInfo(spec.time_zone)
     since, until = _bounds_of(spec, zone)
     if since >= until:
@@ -89,7 +94,7 @@ def next_step_start(day: date, step: str) -> date:
     return day + timedelta(days=1)
 
 
-def _bounds_of(spec: ReportSpec, zone: ZoneInfo) -> tuple[datetime, datetime]:
+def _bounds_of(spec: PeriodSpec, zone: ZoneInfo) -> tuple[datetime, datetime]:
     if spec.month:
         if spec.since or spec.until:
             raise Invalid.at("month", "Give a month, or `since` and `until`, but not both.")
