@@ -15,6 +15,7 @@ from portal.offboarding import urls as offboarding
 from portal.openapi import urls as openapi
 from portal.pooltest import urls as pool_tests
 from portal.search import urls as search
+from portal.storage import urls as storage
 from portal.whatif import urls as what_ifs
 from quotas import urls as quotas
 from tenants import urls as tenants
@@ -32,6 +33,7 @@ urlpatterns = [
     path("changes/", changes, name="changes"),
     *workloads.pages,
     *dashboard.pages,
+    *storage.pages,
     *approvals.pages,
     *experiments.pages,
     *quotas.pages,

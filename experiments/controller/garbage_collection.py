@@ -14,6 +14,7 @@ from workloads.backends.agent.shared_folder import LIVE_FOLDER
 from workloads.models import Checkpoint, Run
 from workloads.storage.cleanup import erase_run_folder, erase_unused
 from workloads.storage.runs import schedule_cleanup
+from workloads.storage.sizes import list_earlier_artifacts, measure_run
 
 RETRY_DELAY = timedelta(minutes=10)
 
@@ -25,6 +26,7 @@ def clean_up_run(run_id: int) -> None:
             return
         with transaction.atomic():
             _discard_checkpoints(run)
+        measure_run(run)
         try:
             _erase_files(run)
         except Refusal:
@@ -83,6 +85,7 @@ def _erase_files(run: Run) -> None:
         run.checkpoints.all().delete()
     else:
         erase_unused(run)
+        list_earlier_artifacts(run)
     is_done_with_volume = workload.deleted_at or (
         workload.is_trial and workload.is_final and not workload.storage_problem
     )
@@ -96,4 +99,5 @@ def _erase_files(run: Run) -> None:
             run.inherited.clear()
             schedule_cleanup(Run.objects.filter(pk__in=source_run_ids))
     if is_unneeded:
+        measure_run(run)  # a model version may have gone since it was measured
         run.delete()

@@ -19,6 +19,7 @@ from turnwell.errors import Conflict, Invalid, NotFound, quoted
 from workloads.models import Run
 from workloads.specs.data import FileQuery
 from workloads.storage.downloads import TarMember, read_member
+from workloads.storage.sizes import record_artifact
 from workloads.storage.stores import RunFiles
 
 
@@ -83,7 +84,9 @@ def write_file(call: ApiCall, path: str) -> None:
     registered = run.versions.exclude(path="").values_list("path", flat=True)
     if any(f"{stored}/".startswith(f"{folder}/") for folder in registered):
         raise Conflict(f"{quoted(stored)} is part of a registered version, which never changes. Use a new path.")
-    RunFiles(run).write(stored, Upload(call.request))
+    upload = Upload(call.request)
+    RunFiles(run).write(stored, upload)
+    record_artifact(run, stored, upload.size)
 
 
 def _locate_in_version(call: ApiCall, path: str) -> _VersionLocation | None:

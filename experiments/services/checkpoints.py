@@ -9,6 +9,7 @@ from workloads.lifecycle.transitions import lock_workload
 from workloads.models import Checkpoint, Run
 from workloads.services.control import require_control
 from workloads.storage.runs import lock_checkpoints, schedule_cleanup
+from workloads.storage.sizes import measure_run
 
 
 @transaction.atomic
@@ -21,3 +22,4 @@ def delete_checkpoint(principal: Principal, checkpoint: Checkpoint) -> None:
     Checkpoint.objects.filter(pk=checkpoint.pk).update(is_discarded=True)
     audit.record(principal, "checkpoint.delete", checkpoint.key, workload.project, old={"name": checkpoint.name})
     schedule_cleanup(Run.objects.filter(pk=checkpoint.run_id))
+    transaction.on_commit(lambda: measure_run(checkpoint.run), robust=True)

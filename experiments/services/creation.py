@@ -28,6 +28,7 @@ from turnwell.experiments.config import ExperimentConfig
 from workloads.approvals.rules import apply_approval_rules
 from workloads.lifecycle.warnings import warnings_for
 from workloads.models import Checkpoint, Run, Workload
+from workloads.services.storage_checks import StorageCheck
 from workloads.services.workload_builder import WorkloadBuilder
 from workloads.specs.states import State
 from workloads.storage.runs import checkpoints_to_restore, lock_checkpoints
@@ -75,6 +76,7 @@ def draft_experiment(principal: Principal, spec: ExperimentSpec) -> ExperimentDr
     proposal = create_searcher(config, experiment.seed, experiment.search).propose(history=list)
     assert proposal
     workload = build_trial_workload(builder, experiment, proposal)
+    StorageCheck(builder).require_room(workload)
     apply_approval_rules(workload, Policy.for_scope(project).scopes)
     experiment.code = workload.code
     experiment.warnings = warnings + warnings_for(workload)

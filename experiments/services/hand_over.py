@@ -3,8 +3,9 @@
 from experiments.controller.reconciler import lock_experiment
 from experiments.models import Experiment
 from tenants.services.hand_over import Succession
-from workloads.models import Workload
+from workloads.models import Run, Workload
 from workloads.services.hand_over import hand_over_workload, require_able_to_own
+from workloads.storage.runs import schedule_cleanup
 
 
 def hand_over_experiment(succession: Succession, experiment: Experiment) -> None:
@@ -17,5 +18,6 @@ def hand_over_experiment(succession: Succession, experiment: Experiment) -> None
     for trial in trials.filter(ended_at=None).order_by("pk"):
         hand_over_workload(succession, trial)
     trials.update(requester=succession.heir)
+    schedule_cleanup(Run.objects.filter(workload__in=trials))  # which counts their files as the heir's
     Experiment.objects.filter(pk=experiment.pk).update(requester=succession.heir)
     succession.record("experiment", experiment.key, experiment.project)

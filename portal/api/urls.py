@@ -13,6 +13,7 @@ from portal.pooltest import urls as pool_tests
 from portal.search import urls as search
 from portal.simulator.api import HistoryJobsView, HistoryNodesView, HistorySiteView
 from portal.sitefile.api import SiteFileView
+from portal.storage import urls as storage
 from portal.whatif import urls as what_ifs
 from quotas import urls as quotas
 from tenants import urls as tenants
@@ -25,6 +26,7 @@ urlpatterns = [
     *tenants.api,
     *events.api,
     *dashboard.api,
+    *storage.api,
     *approvals.api,
     *offboarding.api,
     *what_ifs.api,

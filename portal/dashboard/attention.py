@@ -21,6 +21,7 @@ from workloads.accounting.budgets import budgets_for
 from workloads.accounting.ledger import TimeSpan
 from workloads.models import Activity, QueueEntry, UnkeptGuarantee, UnknownJob, Workload
 from workloads.models.activity import MEASURED_GPUS
+from workloads.selectors.storage_limits import StorageState, limits_for
 from workloads.selectors.usage import BranchUsage, PoolUsage, describe_excess, usage_for
 from workloads.specs.states import ACTIVE
 
@@ -88,6 +89,7 @@ class AttentionFinder:
             self._check_unknown_jobs,
             self._check_unkept_guarantees,
             self._check_storage,
+            self._check_storage_limits,
             self._check_approvals,
             self._check_budgets,
             self._check_over_quota,
@@ -143,6 +145,12 @@ class AttentionFinder:
         for key, name, project, problem in rows[:MAX_ITEMS_PER_CHECK]:
             detail = f"{name} in {project} cannot store its files. {problem}"
             yield AttentionItem(AttentionKind.STORAGE, detail, reverse("workload", args=[key]))
+
+    def _check_storage_limits(self) -> Iterator[AttentionItem]:
+        for limit in limits_for(self.principal):
+            is_related = limit.scope.path.startswith(self.within.path) or limit.scope.pk in self.within.lineage
+            if is_related and limit.state is not StorageState.OK:
+                yield AttentionItem(AttentionKind.STORAGE, limit.status_message, limit.url)
 
     def _check_approvals(self) -> Iterator[AttentionItem]:
         quota_requests = QuotaRequest.objects.awaiting(self.principal).filter(scope__path__startswith=self.within.path)

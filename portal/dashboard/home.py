@@ -8,12 +8,14 @@ from portal.dashboard.overview import dashboard
 from tenants.auth.callers import principal_of
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
+from tenants.models import Scope
 from workloads.models.relations import prefetch_relations
 from workloads.models.workloads import IS_TRIAL
 from workloads.scheduling.queue_positions import QueuePositions
 from workloads.selectors.catalog import first_templates
 from workloads.selectors.listing import latest_retries
 from workloads.selectors.offers import offers_in, suggested_projects
+from workloads.selectors.storage_limits import StorageState, limits_of
 from workloads.specs.states import FINAL
 from workloads.views.workloads import visible_workloads
 
@@ -43,6 +45,9 @@ def home(request: HttpRequest) -> HttpResponse:
     projects = suggested_projects(principal)
     offers = offers_in(principal, projects)
     low_budgets = [offer.budget for offer in offers if offer.budget and offer.budget.state != "ok"]
+    above_ids = {scope_id for project in projects for scope_id in project.lineage}
+    limits = limits_of(Scope.objects.filter(pk__in=above_ids, storage_limit__isnull=False))
+    low_limits = [limit for limit in limits if limit.state is not StorageState.OK]
     context = {
         "unfinished": unfinished[:MAX_UNFINISHED],
         "has_more": len(unfinished) > MAX_UNFINISHED,
@@ -53,6 +58,6 @@ def home(request: HttpRequest) -> HttpResponse:
         "offers": offers,
         "has_projects": bool(projects),
         "templates": first_templates(principal, MAX_TEMPLATES),
-        "warnings": dict.fromkeys(budget.status_message for budget in low_budgets),
+        "warnings": dict.fromkeys(low.status_message for low in (*low_budgets, *low_limits)),
     }
     return render(request, "portal/home.html", context)

@@ -15,7 +15,7 @@ TAGS = {
         "Runs, comparisons, checkpoints and the model registry.", "runs comparison tensorboard checkpoints models"
     ),
     "Catalogue": Tag("The environments, presets and templates of workloads.", "environments presets templates"),
-    "Data": Tag("Data sources, their files, and credentials.", "data-sources uploads credentials"),
+    "Data": Tag("Data sources, their files, and credentials.", "data-sources uploads credentials storage"),
     "Organisation": Tag(
         "Departments and projects with their quotas, and the site file.",
         "site departments projects policy quota-requests temporary-quotas loans what-ifs checklist",

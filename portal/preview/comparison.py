@@ -11,6 +11,7 @@ from portal.preview.bills import BillsWatcher
 from portal.preview.keys import KeysWatcher
 from portal.preview.organisation import OrganisationWatcher
 from portal.preview.sign_in import SignInWatcher
+from portal.preview.storage import StorageWatcher
 from portal.preview.workloads import WorkloadsWatcher
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
@@ -59,7 +60,7 @@ class Comparison:
         self._watchers: list[ChangeWatcher] = []
         may_organise = principal.can_somewhere(Permission.ORGANISE)
         if Risk.WORK in risk and may_organise:
-            self._watchers += [OrganisationWatcher(principal), WorkloadsWatcher(principal)]
+            self._watchers += [OrganisationWatcher(principal), WorkloadsWatcher(principal), StorageWatcher(principal)]
         if Risk.WORK in risk and principal.is_administrator:
             self._watchers.append(BillsWatcher(principal))
         if Risk.ACCESS not in risk:

@@ -117,6 +117,7 @@ MENU: dict[Group, list[MenuPage]] = {
             prefixes="/new/what-if/",
         ),
         MenuPage("Usage", "usage", "reports costs billing chargeback budgets", icon="chart-column"),
+        MenuPage("Storage", "storage", "limits disk space room full largest", icon="hard-drive"),
         MenuPage(
             "Pools",
             "pools",

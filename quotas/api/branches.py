@@ -6,7 +6,7 @@ from django.db.models import Prefetch, Q
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
-from core.http.serializers import NamedSerializer
+from core.http.serializers import NamedSerializer, QuantityField
 from quotas.api.filters import IS_ARCHIVED
 from quotas.api.renaming import RenamableViewSet
 from quotas.models import Quota
@@ -17,6 +17,7 @@ from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.models import Grant, Scope
 from tenants.services.members import members_of
+from turnwell.quantities import format_memory
 
 
 class QuotaSerializer(serializers.Serializer[Quota]):
@@ -36,6 +37,7 @@ class BranchSerializer(NamedSerializer):
     approval = serializers.SerializerMethodField()
     policy = serializers.SerializerMethodField()
     budget = serializers.SerializerMethodField()
+    storage_limit = QuantityField(format_memory, allow_null=True)
     archived = serializers.BooleanField()
     run_as = serializers.DictField()
     members = serializers.SerializerMethodField(

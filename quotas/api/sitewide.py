@@ -30,6 +30,7 @@ class PolicySerializer(serializers.Serializer[Scope]):
     priorities = serializers.ListField(child=serializers.CharField(), source="policy_priorities")
     image_prefixes = serializers.ListField(child=serializers.CharField(), source="policy_image_prefixes")
     protected_aliases = serializers.ListField(child=serializers.CharField(), source="policy_protected_aliases")
+    storage_classes = serializers.ListField(child=serializers.CharField(), source="policy_storage_classes")
 
 
 class PricesView(BaseAPIView):

@@ -27,6 +27,12 @@ class Policy:
     def protected_aliases(self) -> set[str]:
         return {name for scope in self.scopes for name in scope.policy_protected_aliases}
 
+    @property
+    def storage_classes(self) -> list[str] | None:
+        """Those that every list allows, in the order of the nearest. None if no policy has a list."""
+        lists = [scope.policy_storage_classes for scope in self.scopes if scope.policy_storage_classes]
+        return [name for name in lists[-1] if all(name in allowed for allowed in lists)] if lists else None
+
     def time_limit(self, asked: int | None) -> int | None:
         """The limit that was asked for, or else the nearest default, capped by every maximum."""
         if asked:
@@ -108,6 +114,9 @@ def _looser_fields(scope: Scope, above: Scope) -> Iterator[tuple[str, str]]:
     priorities = above.policy_priorities
     if priorities and set(scope.policy_priorities) - set(priorities):
         yield "priorities", ", ".join(priorities)
+    classes = above.policy_storage_classes
+    if classes and set(scope.policy_storage_classes) - set(classes):
+        yield "storage_classes", ", ".join(classes)
     prefixes = above.policy_image_prefixes
     if prefixes and not all(has_allowed_prefix(prefix, prefixes) for prefix in scope.policy_image_prefixes):
         yield "image_prefixes", ", ".join(prefixes)

@@ -90,6 +90,8 @@ class Reorganisation:
             changed = [name for name, value in before.items() if getattr(scope, name) != value]
             if any(name.startswith("budget_") for name in changed):
                 self._require_role_above(scope, parent, "budget")
+            if "storage_limit" in changed:
+                self._require_role_above(scope, parent, "storage limit")
             if not is_new and any(name.startswith("approval_") for name in changed):
                 self._scope_ids_with_new_rules.append(scope.pk)
             self.rules.check_and_record(scope, changed, is_new=is_new)
@@ -193,7 +195,7 @@ def scope_kind(spec: BranchSpec) -> str:
 
 def scope_values(principal: Principal, scope: Scope, spec: BranchSpec) -> dict[str, Any]:
     """The columns of the scope that the spec sets, with their new values."""
-    values = spec.given("title", "namespace", "archived")
+    values = spec.given("title", "storage_limit", "namespace", "archived")
     for section, section_spec in ("approval", ApprovalSpec), ("policy", PolicySpec), ("budget", BudgetSpec):
         values |= spec.given_under(section, *section_spec.model_fields)
     pool_names = values.get("approval_pools")

@@ -19,9 +19,9 @@ def _includes_all(values: list[str], bound: list[str]) -> bool:
     return set(values) >= set(bound)
 
 
-def _allows_only_among(priorities: list[str], bound: list[str]) -> bool:
+def _allows_only_among(values: list[str], bound: list[str]) -> bool:
     """An empty list allows everything."""
-    return bool(priorities) and set(priorities) <= set(bound)
+    return bool(values) and set(values) <= set(bound)
 
 
 def _allows_only_under(prefixes: list[str], bound: list[str]) -> bool:
@@ -36,6 +36,7 @@ _IS_AS_TIGHT: dict[str, Callable[[Any, Any], bool]] = {
     "policy_priorities": _allows_only_among,
     "policy_image_prefixes": _allows_only_under,
     "policy_protected_aliases": _includes_all,
+    "policy_storage_classes": _allows_only_among,
     "approval_above_gpus": _is_at_most,
     "approval_above_gpu_hours": _is_at_most,
     "approval_above_time_limit": _is_at_most,

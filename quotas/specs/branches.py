@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from quotas.specs.fields import AliasWord, Namespace, Percent, PriorityName
+from quotas.specs.fields import AliasWord, Namespace, ObjectName, Percent, PriorityName
 from quotas.specs.service_accounts import KubernetesServiceAccountSpec
 from tenants.specs.accounts import RunAsSpec
 from tenants.specs.members import Members
@@ -19,6 +19,7 @@ from turnwell.schema import (
     Duration,
     Flag,
     Name,
+    Size,
     Spec,
     Title,
     any_case,
@@ -126,6 +127,11 @@ class PolicySpec(Spec):
         default=None,
         description="Models' aliases, such as live, that only the project's administrators may set, move or remove.",
     )
+    storage_classes: Annotated[list[ObjectName], word_list, Field(max_length=100)] | None = Field(
+        default=None,
+        description="The storage classes of researchers' own volumes, of which the first is the default. Default: "
+        "only the cluster's default class.",
+    )
 
 
 class BudgetSpec(Spec):
@@ -167,6 +173,11 @@ class BranchSpec(Spec):
     budget: BudgetSpec | None = Field(
         default=None,
         description="The GPU-hours for each period. Like the quota, the budget is set one level up. Default: none.",
+    )
+    storage_limit: Size | None = Field(
+        default=None,
+        description="The most that its volumes, homes, checkpoints, outputs and artifacts may take, such as 10Ti. "
+        "It is set one level up, and lets researchers make their own volumes. Default: no limit.",
     )
     archived: Flag | None = Field(
         default=None,

@@ -13,6 +13,7 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.views.forms import SpecForm, run_as_fields
+from turnwell.quantities import format_memory
 
 QUOTA_COLUMNS = {
     "guaranteed": "0",
@@ -37,6 +38,11 @@ class BranchForm(SpecForm):
     title = TextField("Title")
     above = SelectField("Department")
     namespace = TextField("Namespace", "Binds one that exists in the cluster. Empty: the portal makes one.", code=True)
+    storage_limit = TextField(
+        "Storage limit",
+        "For volumes, homes and results. Researchers can make volumes inside it.",
+        example="none, or 10Ti",
+    )
     archived = YesNoField("Archived", "It then takes no work, and its quota is free for others. Its history stays.")
 
     approval_above_gpus = TextField("GPUs above", "Over all workers.")
@@ -58,6 +64,9 @@ class BranchForm(SpecForm):
     policy_image_prefixes = WordListField("Only images under", "One to a line.", example="nvcr.io/nvidia", rows=2)
     policy_protected_aliases = WordListField(
         "Protected aliases", "Only administrators may move these aliases of models.", example="live", rows=1
+    )
+    policy_storage_classes = WordListField(
+        "Storage classes", "For researchers' own volumes. Empty: the cluster's default.", rows=1
     )
 
     budget_gpu_hours = TextField("GPU-hours", example="no budget")
@@ -163,6 +172,7 @@ def _initial_values(scope: Scope) -> dict[str, object]:
     values: dict[str, object] = {
         "title": scope.title,
         "above": scope.parent and scope.parent.name_if(Scope.Kind.DEPARTMENT),
+        "storage_limit": scope.storage_limit and format_memory(scope.storage_limit),
         "archived": scope.archived,
         "namespace": scope.namespace,
     }

@@ -36,6 +36,7 @@ from turnwell.cli.commands import (
     shell,
     site,
     ssh,
+    storage,
     streams,
     submission,
     submit,
@@ -92,6 +93,7 @@ CLIENT_GROUPS: dict[str, list[click.Command]] = {
     "Data and environments": [
         data.data,
         data.files,
+        storage.storage,
         credentials.credential,
         catalog.environment,
         catalog.preset,

@@ -13,6 +13,7 @@ from turnwell.records.organisation import *
 from turnwell.records.pool_tests import *
 from turnwell.records.previews import *
 from turnwell.records.search import *
+from turnwell.records.storage import *
 from turnwell.records.usage import *
 from turnwell.records.what_ifs import *
 from turnwell.records.workloads import *

@@ -55,6 +55,7 @@ class DataSource(Item):
     state: str
     note: str
     home_of: str | None
+    made_by: str | None
     read_only: bool
 
 

@@ -33,6 +33,7 @@ class Branch(Record):
     approval: dict[str, Any] | None
     policy: dict[str, Any] | None
     budget: dict[str, Any] | None
+    storage_limit: str | None
     archived: bool
     run_as: dict[str, Any]
     members: list[dict[str, str]] | None
@@ -255,3 +256,4 @@ class Policy(Record):
     priorities: list[str]
     image_prefixes: list[str]
     protected_aliases: list[str]
+    storage_classes: list[str]

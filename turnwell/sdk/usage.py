@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from turnwell.records import Budget, Correction, Offer, PoolPrice, PoolUsage, Report
+from turnwell.records import Budget, Correction, Offer, PoolPrice, PoolUsage, Report, StorageReport
 from turnwell.sdk.resources import Creatable, Deletable, Endpoint, Readable
 
 
@@ -18,6 +18,10 @@ class Usage(Endpoint):
 
     def budgets(self) -> Iterator[Budget]:
         return self._paginate(Budget, "budgets/")
+
+    def storage(self, *, project: str | None = None, department: str | None = None) -> StorageReport:
+        """What takes the room, and how full the storage limits are."""
+        return self._request(StorageReport, "GET", "storage/", project=project, department=department)
 
     def report(self, **query: Any) -> Report:
         return self._request(Report, "GET", "usage/report/", **query)

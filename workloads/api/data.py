@@ -64,6 +64,7 @@ class DataSourceSerializer(NamedSerializer, ScopedSerializer):
     state = serializers.CharField(help_text="pending, ready or failed.")
     note = serializers.CharField()
     home_of = serializers.CharField(source="home_of.key", allow_null=True)
+    made_by = serializers.CharField(source="owner.name", allow_null=True, help_text="Of a researcher's own volume.")
 
     etag_ignored_fields = "state", "note"
 
@@ -114,7 +115,7 @@ class CredentialViewSet(SharedOrPersonalViewSet):
 
 
 class DataSourceViewSet(OwnedViewSet):
-    queryset = DataSource.objects.select_related("scope", "cluster", "credential", "home_of")
+    queryset = DataSource.objects.select_related("scope", "cluster", "credential", "home_of", "owner")
     serializer_class = DataSourceSerializer
     noun = "data source"
     spec_class = DataSourceSpec

@@ -18,6 +18,7 @@ from workloads.lifecycle.stopping import audit_state_change
 from workloads.lifecycle.transitions import add_timeline_note, lock_workload, transition
 from workloads.models import Attempt, DataSource, TimelineEntry, Workload
 from workloads.models.workloads import NO_HOME
+from workloads.selectors.storage_limits import locked_limits_over
 from workloads.signals import Move
 from workloads.specs.states import ACTIVE, State, Trigger
 from workloads.storage.homes import has_started, is_free_for, predecessors_home
@@ -25,7 +26,7 @@ from workloads.storage.volume_plans import fields_from_status, volume_manager_fo
 
 
 def get_or_create_home(attempt: Attempt) -> DataSource | None:
-    """None if the cluster can give the workspace no volume."""
+    """None if the cluster can give the workspace no volume, or a storage limit leaves no room for one."""
     own_home = DataSource.objects.filter(home_of=attempt.workload).first()
     return own_home or borrow_home(attempt) or _create_home(attempt)
 
@@ -81,17 +82,27 @@ def _create_home(attempt: Attempt) -> DataSource | None:
     try:
         status = volume_manager_for(home).check(volume_plan(home))
     except (Denied, Rejected) as error:
-        message = (
-            f"Its home folder has no volume: {error}. It is stored as outputs are, up to "
-            f"{format_file_size(settings.MAX_OUTPUT_SIZE)}, and comes back when it is resumed or run again."
-        )
-        TimelineEntry.objects.get_or_create(workload=workspace, kind=NO_HOME, message=message)
+        _note_missing_volume(workspace, str(error))
         return None
     home.storage_class = str(fields_from_status(status).get("storage_class", ""))
     home.check_at = timezone.now()
-    home.save()
+    with transaction.atomic():
+        # Its submission found room, which others may have taken since. It starts all the same.
+        limits = locked_limits_over(workspace.project)
+        if limits and attempt.pool.home_size > limits[0].left:
+            _note_missing_volume(workspace, f"the storage limit of {limits[0].scope.label} leaves no room for one")
+            return None
+        home.save()
     TimelineEntry.objects.filter(workload=workspace, kind=NO_HOME).update(kind="note")
     return home
+
+
+def _note_missing_volume(workspace: Workload, cause: str) -> None:
+    message = (
+        f"Its home folder has no volume: {cause}. It is stored as outputs are, up to "
+        f"{format_file_size(settings.MAX_OUTPUT_SIZE)}, and comes back when it is resumed or run again."
+    )
+    TimelineEntry.objects.get_or_create(workload=workspace, kind=NO_HOME, message=message)
 
 
 def _hand_over(home: DataSource, successor: Workload) -> None:

@@ -10,6 +10,7 @@ from django.utils import timezone
 from core.storage.addressing import addressing_style
 from quotas.models import Cluster
 from tenants.auth.principal import Principal
+from tenants.auth.roles import Permission
 from tenants.models import Account, Scope
 from tenants.models.installation import random_key
 from tenants.models.named import unique_name
@@ -105,6 +106,15 @@ class DataSource(Owned):
     @property
     def files_url(self) -> str:
         return reverse("data-source", args=[self.exact_name])
+
+    def is_managed_by(self, principal: Principal) -> bool:
+        """Whether the principal may change and delete it. An owner may for as long as they may submit there."""
+        if principal.can(Permission.MANAGE_CATALOG, self.scope):
+            return True
+        if not (self.owner and principal.account and self.scope.kind == Scope.Kind.PROJECT):
+            return False
+        is_owner = principal.account.pk in (self.owner.pk, self.owner.answers_to_id)
+        return is_owner and principal.can(Permission.SUBMIT, self.scope)
 
     @property
     def is_claim(self) -> bool:

@@ -24,6 +24,7 @@ from turnwell.errors import TooLarge, TooMany
 from turnwell.quantities import format_file_size
 from workloads.models import CodeArchive, CodeIndex
 from workloads.models.code import hash_of_path
+from workloads.selectors.storage_limits import limits_over, require_not_full
 from workloads.services.workload_builder import WorkloadBuilder
 from workloads.storage.code_archives import repack, sole_folder
 
@@ -34,6 +35,7 @@ _RETRY_AFTER_SECONDS = 3600
 
 def receive_code(principal: Principal, project_name: str, upload: Upload, *, unwrap: bool = False) -> CodeArchive:
     project = project_for_code(principal, project_name, upload.size)
+    require_not_full(principal, limits_over(project), "new work or its code")
     with translate_storage_errors("The code"), TemporaryFile() as received:
         shutil.copyfileobj(upload, received)
         return store_code(principal, project, received, unwrap=unwrap)

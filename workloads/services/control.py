@@ -22,6 +22,7 @@ from workloads.services.changes import request_change
 from workloads.services.data import remove_data_source
 from workloads.specs.states import Outcome, State, Trigger
 from workloads.specs.workloads import WorkloadChange
+from workloads.storage.sizes import measure_deleted
 
 
 def may_control(principal: Principal, workload: Workload) -> bool:
@@ -170,6 +171,7 @@ def discard(workload: Workload) -> None:
     signals.changed.send(Workload, workloads=[workload])
     logs.empty_logs([workload.pk])  # so that the sweep erases the files, should this process die first
     transaction.on_commit(lambda: logs.discard_logs(workload), robust=True)
+    transaction.on_commit(lambda: measure_deleted(workload), robust=True)
     if workload.is_array:
         _discard_tasks(workload)
 

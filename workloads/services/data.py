@@ -35,6 +35,8 @@ from workloads.lifecycle.dispatch import installation_key, namespace_of
 from workloads.models import Credential, DataSource
 from workloads.selectors.dependents import StoredFiles
 from workloads.services.catalog import find_item_and_scope, protecting_item
+from workloads.services.own_volumes import find_own_volume
+from workloads.services.storage_checks import require_room_for_volume
 from workloads.specs.data import DataSourceSpec
 from workloads.storage.files.buckets import Bucket
 from workloads.storage.volume_plans import fields_from_status, translate_backend_errors, volume_manager_for, volume_plan
@@ -68,7 +70,12 @@ def sort_of(source: DataSource) -> str:
 def save_data_source(
     principal: Principal, spec: DataSourceSpec, mode: SaveMode, row: DataSource | None = None
 ) -> DataSource:
-    source, scope = find_item_and_scope(principal, DataSource.objects.all(), spec, mode, row)
+    own = find_own_volume(principal, spec, mode, row)
+    if own:
+        source, spec = own
+        scope = source.scope
+    else:
+        source, scope = _find_managed_source(principal, spec, mode, row)
     if source.home_of_id:
         raise Conflict("A home folder goes with its workspace, and cannot be changed.")
     is_new = source.pk is None
@@ -80,6 +87,8 @@ def save_data_source(
     if sort in (ADOPTED, Kind.NFS):
         principal.require_administrator("adopt a claim" if sort == ADOPTED else "define an NFS share")
     values = _validated_values(spec, source, scope, sort) | {"kind": kind, "scope": scope}
+    if sort == Kind.VOLUME:
+        require_room_for_volume(principal, source, scope, values.get("size", source.size))
     old_endpoint = source.endpoint, source.addressing_style
     old_location = source.location
     with protecting_item(principal, source, values, fields=_FIELDS_THAT_DEPENDENTS_NEED):
@@ -94,6 +103,18 @@ def save_data_source(
         _require_files_at_new_location(principal, source)
     _save_and_enqueue(source, **observed)
     return source
+
+
+def _find_managed_source(
+    principal: Principal, spec: DataSourceSpec, mode: SaveMode, row: DataSource | None
+) -> tuple[DataSource, Scope]:
+    try:
+        return find_item_and_scope(principal, DataSource.objects.all(), spec, mode, row)
+    except Forbidden as refusal:
+        if row or not spec.size or not principal.can_somewhere(Permission.SUBMIT):
+            raise
+        advice = "Researchers make their own volumes only in a project that is under a storage limit."
+        raise Forbidden(f"{refusal.detail} {advice}", place=refusal.place, permission=refusal.permission) from None
 
 
 def _check_bucket_or_repository(
@@ -170,7 +191,10 @@ def delete_data_source(principal: Principal, source: DataSource, *, erase: bool 
     """Without `erase`, the data stays where it is."""
     if source.home_of_id:
         raise Conflict("A home folder goes with its workspace. Delete that.")
-    principal.require(Permission.MANAGE_CATALOG, source.scope)
+    require_management(principal, source)
+    if not (erase or principal.can(Permission.MANAGE_CATALOG, source.scope)):
+        cause = "A kept claim would take room that no limit counts, so your own volume goes only with its data."
+        raise Invalid.at("erase", f"{cause} Download what you need, and then give `erase`, or --erase.")
     if sort_of(source) in (ADOPTED, Kind.NFS):
         principal.require_administrator("delete what only they can define")
     if erase and not source.is_erasable:
@@ -180,6 +204,11 @@ def delete_data_source(principal: Principal, source: DataSource, *, erase: bool 
     require_no_dependents(principal, source, StoredFiles(source), refusal=refusal)
     audit.record(principal, "data-source.delete", source.name, source.scope, new={"erase": erase})
     remove_data_source(source, erase=erase)
+
+
+def require_management(principal: Principal, source: DataSource) -> None:
+    if not source.is_managed_by(principal):
+        principal.require(Permission.MANAGE_CATALOG, source.scope)
 
 
 def remove_data_source(source: DataSource, *, erase: bool) -> None:

@@ -24,6 +24,7 @@ from workloads.scheduling.queue_positions import QueuePosition, from_timestamp
 from workloads.scheduling.snapshot import DRY_RUN_ID
 from workloads.selectors.reviews import review_of
 from workloads.services.gpu_offers import GpuOffer
+from workloads.services.storage_checks import StorageCheck
 from workloads.services.workload_builder import ProjectWorkloadBuilder, WorkloadBuilder
 
 
@@ -45,9 +46,12 @@ class Forecast:
     warnings: tuple[str, ...] = ()  # those that its submission would give
 
 
-def dry_run(principal: Principal, document: object) -> Forecast:
+def dry_run(principal: Principal, document: object, *, after: Workload | None = None) -> Forecast:
+    """`after` is the earlier workload that this one would repeat."""
     builder = WorkloadBuilder(principal)
     workload = builder.build(document)
+    workload.retry_of = after
+    StorageCheck(builder).require_room(workload)
     warnings = (*workload.notices, *warnings_for(workload))
     forecast = replace(forecast_in_best_pool(workload), project=workload.project.name, warnings=warnings)
     if workload.gpu_memory:

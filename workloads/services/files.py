@@ -17,6 +17,7 @@ from turnwell.file_names import name_for_os
 from turnwell.quantities import format_file_size
 from workloads.models import DataSource, Run
 from workloads.selectors.dependents import StoredFiles
+from workloads.selectors.storage_limits import limits_over, require_not_full
 from workloads.storage.files.archives import tar_chunks
 from workloads.storage.files.protocol import FileListing, FileStore
 from workloads.storage.files.sources import open_store
@@ -46,7 +47,9 @@ def read_archive(principal: Principal, source: DataSource, path: str) -> tuple[s
 
 
 def write_file(principal: Principal, source: DataSource, path: str, upload: Upload, *, overwrite: bool) -> None:
-    open_for_upload(principal, source, path, upload.size, overwrite=overwrite).write(path, upload, overwrite=overwrite)
+    store = open_for_upload(principal, source, path, upload.size, overwrite=overwrite)
+    require_room_for_upload(principal, source)
+    store.write(path, upload, overwrite=overwrite)
     record_upload(principal, source, path, upload.size)
 
 
@@ -60,6 +63,12 @@ def open_for_upload(principal: Principal, source: DataSource, path: str, size: i
     if overwrite:
         _require_unneeded(principal, source, path, "written over")
     return store
+
+
+def require_room_for_upload(principal: Principal, source: DataSource) -> None:
+    """Only a volume that Turnwell has made is under a storage limit. An upload that has begun may finish."""
+    if source.is_erasable:
+        require_not_full(principal, limits_over(source.scope), "uploads")
 
 
 def record_upload(principal: Principal, source: DataSource, path: str, size: int) -> None:

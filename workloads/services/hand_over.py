@@ -10,7 +10,8 @@ from turnwell.errors import Conflict
 from turnwell.references import split_ownership
 from workloads.lifecycle.arrays import update_tasks
 from workloads.lifecycle.transitions import lock_workload
-from workloads.models import Credential, TimelineEntry, Workload
+from workloads.models import Credential, Run, TimelineEntry, Workload
+from workloads.storage.runs import schedule_cleanup
 
 
 def hand_over_workload(succession: Succession, workload: Workload) -> None:
@@ -26,6 +27,8 @@ def hand_over_workload(succession: Succession, workload: Workload) -> None:
     workload.replace_sharees([account_id for account_id in workload.shared_with if account_id != heir.pk])
     if workload.is_array:
         update_tasks(workload, requester=heir)
+        schedule_cleanup(Run.objects.filter(workload__in=workload.tasks))
+    schedule_cleanup(workload.runs.all())  # which counts their files as the heir's
     workload.changers.add(person)  # so that they still cannot approve what they asked for
     actor = succession.principal.name
     message = f"{actor} handed it over from {person.name} to {heir.name}."

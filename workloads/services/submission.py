@@ -31,6 +31,7 @@ from workloads.services.resuming import describe_start
 from workloads.services.step_progress import cancel_step
 from workloads.services.step_repeats import cancelled_successors_notices, follow_predecessors, require_possible
 from workloads.services.step_resolver import describe_version
+from workloads.services.storage_checks import StorageCheck
 from workloads.services.workload_builder import WorkloadBuilder
 from workloads.specs.states import State, Trigger
 from workloads.specs.workloads import MAX_BULK, RetrySpec
@@ -69,11 +70,14 @@ def retry(principal: Principal, workload: Workload, *, resume: bool = False) -> 
 def make_retry_check(principal: Principal, workloads: Sequence[Workload]) -> RowCheck:
     prefetch_relations(workloads)
     builder = WorkloadBuilder(principal)
+    storage = StorageCheck(builder)
 
     def check(workload: Workload) -> None:
         document = _document_to_retry(principal, workload, resume=False)
-        builder.build(follow_predecessors(principal, workload, document)[0])
+        repeat = builder.build(follow_predecessors(principal, workload, document)[0])
         _require_no_trial(workload)
+        repeat.retry_of = workload
+        storage.require_room(repeat)
 
     return check
 
@@ -111,6 +115,7 @@ def _submit(principal: Principal, documents: dict[str, object], after: Workload 
     locks.lock(locks.SITE, shared=True)  # so that no project is archived meanwhile
     lock_for_new_dependents()
     builder = WorkloadBuilder(principal)
+    storage = StorageCheck(builder)
     order = StepOrder(documents)
     submitted: dict[str, Workload] = {}
     for stage in order.stages:  # there is only one, unless the files name each other
@@ -121,6 +126,8 @@ def _submit(principal: Principal, documents: dict[str, object], after: Workload 
         workloads = [_build_repeat(builder, with_ids[""], after)] if after else _build_all(builder, with_ids)
         submitted.update(zip(stage, workloads, strict=True))
         check_total_size(list(submitted.values()))
+        for workload in workloads:
+            storage.require_room(workload)
         save_new_workloads(principal, workloads)
         for workload in workloads:
             workload.is_new = True

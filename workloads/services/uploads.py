@@ -27,6 +27,7 @@ from turnwell.errors import Conflict, Invalid, NotFound, Refusal, TooLarge
 from turnwell.quantities import format_file_size
 from turnwell.upload_protocol import MAX_PART_BYTES, MIN_PART_BYTES, OFFSET_HEADER
 from workloads.models import DataSource, ResumableUpload
+from workloads.selectors.storage_limits import limits_over, require_not_full
 from workloads.services import code, files
 from workloads.specs.uploads import CodeUploadSpec, FileUploadSpec
 from workloads.storage.files.protocol import FileStore, PartialFile
@@ -47,12 +48,14 @@ class PartBrokeOff(Refusal):
 
 def begin_code_upload(principal: Principal, spec: CodeUploadSpec, *, unwrap: bool = False) -> ResumableUpload:
     project = code.project_for_code(principal, spec.project, spec.size)
+    require_not_full(principal, limits_over(project), "new work or its code")
     _require_room(principal)
     return ResumableUpload.objects.create(sender=principal.account, project=project, unwrap=unwrap, size=spec.size)
 
 
 def begin_file_upload(principal: Principal, source: DataSource, spec: FileUploadSpec) -> ResumableUpload:
     store = files.open_for_upload(principal, source, spec.path, spec.size, overwrite=spec.overwrite)
+    files.require_room_for_upload(principal, source)
     _require_room(principal)
     return ResumableUpload.objects.create(
         sender=principal.account,

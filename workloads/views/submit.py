@@ -54,7 +54,8 @@ def upload_code(request: HttpRequest) -> HttpResponse:
 
 
 def _preview_context(form: WorkloadForm, document: dict[str, Any]) -> dict[str, Any]:
-    return {"form": form, "forecast": dry_run(principal_of(form.request), document), **_file_and_command(document)}
+    forecast = dry_run(principal_of(form.request), document, after=form.earlier_workload)
+    return {"form": form, "forecast": forecast, **_file_and_command(document)}
 
 
 def _file_and_command(document: dict[str, Any]) -> dict[str, str]:
