@@ -1,4 +1,4 @@
-"""What the dashboard, the home page and the usage page show, for scripts."""
+"""What the dashboard and the home page show, for scripts."""
 
 from typing import Any
 
@@ -175,78 +175,3 @@ class AvailableView(BaseAPIView):
         return unpaged_response(OfferSerializer, offers_in(principal, projects))
 
 
-class FiguresSerializer(serializers.Serializer[Any]):
-    gpu_hours = serializers.FloatField()
-    cpu_hours = serializers.FloatField(help_text="In pools without GPUs.")
-    busy = serializers.FloatField(allow_null=True, help_text="From 0 to 1, over the hours that were measured.")
-    cost = serializers.FloatField()
-    unpriced_hours = serializers.FloatField(help_text="Hours that had no price, and so are no part of the cost.")
-    other_costs = serializers.DictField(
-        child=serializers.FloatField(), help_text="Costs in other currencies than the report's, by currency."
-    )
-    attempts = serializers.IntegerField(help_text="The attempts that were admitted in the period.")
-    mean_wait = serializers.FloatField(allow_null=True, help_text="In seconds.")
-    longest_wait = serializers.FloatField()
-    preemptions = serializers.IntegerField()
-
-
-_FIGURE_NAMES = tuple(FiguresSerializer().fields)
-
-
-class ReportRowSerializer(FiguresSerializer):
-    name = serializers.CharField()
-    own_projects = serializers.BooleanField(help_text="A department's row that leaves out the departments inside it.")
-
-    def to_representation(self, row: ReportRow) -> dict[str, Any]:
-        """Skips DRF's work for each field, which for thousands of rows takes longer than the report's queries."""
-        figures = {name: getattr(row.figures, name) for name in _FIGURE_NAMES}
-        return {"name": row.name, "own_projects": row.own_projects} | figures
-
-
-class UsageSeriesSerializer(serializers.Serializer[ChartSeries]):
-    name = serializers.CharField(allow_null=True, help_text="Null for the series that sums all the others.")
-    gpu_hours = serializers.ListField(child=serializers.FloatField())
-
-
-class CorrectionNoteSerializer(serializers.Serializer[Any]):
-    id = serializers.CharField()
-    created_at = serializers.DateTimeField()
-    detail = serializers.CharField(help_text="What was corrected, as a sentence.")
-    reason = serializers.CharField()
-
-
-class ReportSerializer(serializers.Serializer[Report]):
-    by = serializers.CharField()
-    time_zone = serializers.CharField(source="period.zone.key")
-    step = serializers.CharField(source="period.step")
-    edges = serializers.ListField(
-        child=serializers.DateTimeField(), source="period.edges", help_text="Where each step begins, and the end."
-    )
-    currency = serializers.CharField(
-        help_text="The costs' currency: the one in which the period's work was last charged."
-    )
-    prices = serializers.DictField(child=serializers.FloatField())
-    total = FiguresSerializer()
-    rows = ReportRowSerializer(many=True)
-    series = UsageSeriesSerializer(many=True)
-    corrections = CorrectionNoteSerializer(many=True, help_text="The latest corrections of this period's totals.")
-
-
-class UsageReportView(BaseAPIView):
-    """Usage and cost for a period."""
-
-    @extend_schema(summary="Get a usage report", responses=ReportSerializer, parameters=[spec_parameters(ReportSpec)])
-    def get(self, request: Request) -> Response:
-        report = build_report(principal_of(request), ReportSpec.parse(filter_parameters(request)))
-        return Response(ReportSerializer(report).data)
-
-
-class UsageExportView(BaseAPIView):
-    """A report's rows, as CSV."""
-
-    @extend_schema(
-        summary="Export a usage report", responses={(200, "text/csv"): str}, parameters=[spec_parameters(ReportSpec)]
-    )
-    def get(self, request: Request) -> HttpResponse:
-        report = build_report(principal_of(request), ReportSpec.parse(filter_parameters(request)), over_time=False)
-        return csv_response(report)

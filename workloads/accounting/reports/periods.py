@@ -11,13 +11,17 @@ from pydantic import BeforeValidator, Field
 from core.time_zones import ZoneName
 from tenants.specs.accounts import ScopedSpec
 from turnwell.errors import Invalid
-from turnwell.schema import Name, any_case, matches_pattern, parse_timestamp, single_line
+from turnwell.schema import Name, any_case, matches_pattern, parse_timestamp, single_line, whole_number
+from workloads.accounting.reports.dimensions import Dimensions, LabelFilter
 
 MAX_STEPS = 400
 DEFAULT_DAYS = 30
+MAX_PAGE_SIZE = 10_000
 
 
 LocalMoment = Annotated[datetime, BeforeValidator(parse_timestamp)]
+Month = Annotated[str, matches_pattern("2[0-9]{3}-(0[1-9]|1[0-2])", "a month, such as 2027-03")]
+_Cursor = Annotated[str, matches_pattern(r"[0-9]{1,9}-[0-9]{1,10}\.[0-9]{6}", "a cursor. Take it from `next`")]
 
 
 class PeriodSpec(ScopedSpec):
@@ -33,7 +37,7 @@ class PeriodSpec(ScopedSpec):
     until: LocalMoment | None = Field(
         default=None, description="Its end, which is not part of it. By default, the end of today."
     )
-    month: Annotated[str, matches_pattern("2[0-9]{3}-(0[1-9]|1[0-2])", "a month, such as 2027-03")] | None = Field(
+    month: Month | None = Field(
         default=None, description="Such as 2027-03, in place of since and until."
     )
     time_zone: ZoneName = Field(default="UTC", description="Of the dates and the steps, such as Europe/Paris.")
@@ -45,12 +49,20 @@ class PeriodSpec(ScopedSpec):
 
 
 class ReportSpec(PeriodSpec):
-    by: Annotated[Literal["department", "project", "person", "pool"], any_case] = Field(
-        default="project", description="What a row is."
+    by: Dimensions = Field(
+        default="project",
+        description="What a row is: department, project, person, pool, workload or label:KEY, or several with commas.",
     )
     department_row: Annotated[str, single_line(63)] = Field(
         "", description="Only what the row of this name sums, in the same report by department."
     )
+    label: LabelFilter = Field(
+        "", description="Only work with these labels: KEY=VALUE, KEY for any value, or KEY= for none, with commas."
+    )
+    limit: Annotated[int, whole_number(1, MAX_PAGE_SIZE)] | None = Field(
+        default=None, description="The rows in a page, or its workloads in a report by workload. An export has all."
+    )
+    cursor: _Cursor | None = Field(default=None, description="Where a page starts, as `next` has it.")
 
 
 @dataclass(frozen=True)

@@ -33,13 +33,17 @@ class UsageReader:
         departments = Scope.objects.departments().filter(pk__in=self.scope_ids)
         self.department_ids = set(departments.values_list("pk", flat=True))
 
-    def filter_readable(self, rows: QuerySet[Attempt]) -> QuerySet[Attempt]:
+    @property
+    def readable(self) -> Q:
         if self.sees_everything:
-            return rows
+            return Q()
         readable = Q(project__in=self.scope_ids - self.department_ids)
         for department_id in self.department_ids:
             readable |= charged_to(department_id)
-        return rows.filter(readable)
+        return readable
+
+    def filter_readable(self, rows: QuerySet[Attempt]) -> QuerySet[Attempt]:
+        return rows.filter(self.readable)
 
     def may_read(self, path: str) -> bool:
         return self.sees_everything or not self.scope_ids.isdisjoint(lineage_of(path))

@@ -1,0 +1,159 @@
+"""Sums usage by any columns of attempts. Closed months of a large site are read from `UsageSum` rows, a cache.
+
+Nothing has to invalidate that cache. An attempt that has ended changes only along with a `Correction`, and a month's
+sums count only while it has no more corrections than when it was summed. Attempts that had not ended are in no sum.
+"""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime, time, timedelta
+from typing import Any, NamedTuple
+
+from django.db import transaction
+from django.db.models import FilteredRelation, Max, Min, Q, QuerySet, Sum
+from django.utils import timezone
+
+from turnwell.errors import Invalid
+from workloads.accounting.ledger import TimeSpan
+from workloads.accounting.reports.dimensions import label_key_of
+from workloads.accounting.reports.figures import Figures, aggregates
+from workloads.accounting.reports.periods import next_step_start
+from workloads.models import Attempt, Correction, UsageMonth, UsageSum
+
+MAX_GROUPS = 100_000
+MIN_CACHED_ATTEMPTS = 10_000  # a month with fewer is quick to sum each time
+CACHE_INTERVAL_SECONDS = 600
+_CACHE_LAG = timedelta(hours=1)  # by then, all that was admitted in the month has long been committed
+_CACHED_COLUMNS = "path", "project_id", "requester_id", "pool_id", "label_set_id", "price"
+_SUMMED_FIGURES = Figures._fields[: Figures._fields.index("longest_wait")]
+
+
+class UsageGroup(NamedTuple):
+    key: tuple[Any, ...]  # a value for each column
+    currency: str  # as the attempts have it, so it can be empty
+    last_priced_at: datetime | None  # the latest admission with a price
+    figures: Figures
+
+
+def sum_usage(span: TimeSpan, columns: Sequence[str], condition: Q, *, is_limited: bool = False) -> list[UsageGroup]:
+    """Several groups can have the same key. A column is `workload`, `label:KEY`, or one that `UsageSum` has too.
+
+    `condition` may name `workload` only if that is a column. With `is_limited`, more than `MAX_GROUPS` are refused.
+    """
+    limit = MAX_GROUPS if is_limited else None
+    months = [] if "workload" in columns else _cached_months_in(span)
+    groups = []
+    if months:
+        sums = {f"{name}_": Sum(name) for name in _SUMMED_FIGURES}
+        figures = {"last_priced": Max("last_priced_at"), **sums, "longest_": Max("longest_wait")}
+        groups = _read_groups(UsageSum.objects.filter(condition, month__in=months), columns, figures, limit)
+        if UsageMonth.objects.filter(pk__in=[month.pk for month in months]).count() < len(months):
+            return sum_usage(span, columns, condition, is_limited=is_limited)  # one was deleted meanwhile
+    for part, attempts in _uncached_parts(span, months):
+        groups += _read_groups(attempts.filter(condition), columns, _aggregates(part), limit)
+    return groups
+
+
+def with_columns(rows: QuerySet[Any], columns: Sequence[str]) -> tuple[QuerySet[Any], list[str]]:
+    """Joins the labels that the columns name. Returns the rows, and the lookup for each column."""
+    lookups = []
+    for index, column in enumerate(columns):
+        key = label_key_of(column)
+        if key:
+            pair = FilteredRelation("label_set__pairs", condition=Q(label_set__pairs__key=key))
+            rows = rows.alias(**{f"label_{index}": pair})
+        lookups.append(f"label_{index}__value" if key else column)
+    return rows, lookups
+
+
+def cache_closed_months() -> None:
+    """A periodic task: sums each large month that has no sums, or outdated ones."""
+    first_end = Attempt.objects.aggregate(first=Min("ended_at"))["first"]
+    if not first_end:
+        return
+    closed = TimeSpan(_month_start(first_end), _month_start(timezone.now() - _CACHE_LAG))
+    cached = {month.since: month for month in _cached_months_in(closed)}
+    since = closed.since
+    while since < closed.until:
+        until = datetime.combine(next_step_start(since.date(), "month"), time(), UTC)
+        if since in cached:
+            is_due = Attempt.objects.filter(pk__in=cached[since].left_out, ended_at__isnull=False).exists()
+        else:
+            ended = Attempt.objects.filter(ended_at__gte=since, ended_at__lt=until).order_by()
+            is_due = ended[:MIN_CACHED_ATTEMPTS].count() == MIN_CACHED_ATTEMPTS
+        if is_due:
+            _cache_month(TimeSpan(since, until))
+        since = until
+
+
+def _cache_month(span: TimeSpan) -> None:
+    """The order of the queries matters: whatever changes after one of the first two is noticed by readers."""
+    corrections = _corrections_of(span).count()
+    left_out = list(span.attempts().filter(Q(ended_at=None) | Q(path="")).values_list("pk", flat=True))
+    groups = _read_groups(span.attempts().exclude(pk__in=left_out), _CACHED_COLUMNS, _aggregates(span), limit=None)
+    with transaction.atomic():
+        UsageMonth.objects.filter(since=span.since).delete()
+        month = UsageMonth.objects.create(
+            since=span.since, until=span.until, corrections=corrections, left_out=left_out
+        )
+        sums = [
+            UsageSum(
+                month=month,
+                currency=group.currency,
+                last_priced_at=group.last_priced_at,
+                longest_wait=group.figures.longest_wait,
+                **dict(zip(_CACHED_COLUMNS, group.key, strict=True)),
+                **dict(zip(_SUMMED_FIGURES, group.figures, strict=False)),
+            )
+            for group in groups
+        ]
+        UsageSum.objects.bulk_create(sums, batch_size=1000)
+
+
+def _cached_months_in(span: TimeSpan) -> list[UsageMonth]:
+    """Those that lie wholly inside the span and are up to date, the oldest first."""
+    months = list(UsageMonth.objects.filter(since__gte=span.since, until__lte=span.until).order_by("since"))
+    corrected = list(_corrections_of(span).values_list("since", "until")) if months else []
+    return [
+        month
+        for month in months
+        if month.corrections == sum(since <= month.until and until >= month.since for since, until in corrected)
+    ]
+
+
+def _corrections_of(span: TimeSpan) -> QuerySet[Correction]:
+    return Correction.objects.filter(since__lte=span.until, until__gte=span.since)
+
+
+def _uncached_parts(span: TimeSpan, months: Sequence[UsageMonth]) -> Iterator[tuple[TimeSpan, QuerySet[Attempt]]]:
+    since = span.since
+    for month in months:
+        if since < month.since:
+            gap = TimeSpan(since, month.since)
+            yield gap, gap.attempts()
+        if month.left_out:
+            whole = TimeSpan(month.since, month.until)
+            yield whole, whole.attempts().filter(pk__in=month.left_out)
+        since = month.until
+    rest = TimeSpan(since, span.until)
+    yield rest, rest.attempts()
+
+
+def _aggregates(span: TimeSpan) -> dict[str, Any]:
+    return {"last_priced": Max("admitted_at", filter=Q(price__isnull=False)), **aggregates(span)}
+
+
+def _read_groups(
+    rows: QuerySet[Any], columns: Sequence[str], figures: dict[str, Any], limit: int | None
+) -> list[UsageGroup]:
+    rows, lookups = with_columns(rows, columns)
+    sums = rows.values_list(*lookups, "currency").annotate(**figures)
+    found = list(sums[: limit + 1] if limit else sums)
+    if limit and len(found) > limit:
+        advice = "Choose fewer dimensions, a shorter period or a filter. A report by workload has no such limit."
+        raise Invalid.at("by", f"This report would sum more than {limit:,} groups. {advice}")
+    width = len(lookups)
+    return [UsageGroup(row[:width], row[width], row[width + 1], Figures(*row[width + 2 :])) for row in found]
+
+
+def _month_start(moment: datetime) -> datetime:
+    return datetime.combine(moment.astimezone(UTC).date().replace(day=1), time(), UTC)
