@@ -10,7 +10,6 @@ from tenants.models import Grant
 from tests.events.receivers import mail_server
 from tests.support.clock import Clock
 from tests.support.history import ran
-from tests.support.in_process_cli import run_cli
 
 
 @pytest.fixture
@@ -18,7 +17,8 @@ def send_at(cast, workers, smtp, monkeypatch):
     """The head has subscribed in January."""
     clock = Clock(monkeypatch, "2025-01-10T00:00Z")
     ran("2025-01-01T00:00Z", "2025-01-01T03:00Z", price=2)
-    assert "2025-01" in run_cli(cast.head, "statement", "subscribe", "research").stdout
+    subscription = cast.head.expect(200, "PATCH", "statements/research/email/", {"subscribed": True})
+    assert subscription["next_month"] == "2025-01"
 
     def send(moment):
         clock.go_to(moment)

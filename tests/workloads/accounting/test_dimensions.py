@@ -81,11 +81,11 @@ def test_pages_of_rows_keep_the_whole_total_and_an_export_has_all_rows(cast, his
     assert "more than 2 groups" in report(cast.admin, 400, **JANUARY, by="project,pool")["detail"]
 
 
-def test_the_command_takes_several_dimensions_and_labels(cast, history, monkeypatch):
+def test_the_command_takes_several_dimensions_and_labels(live_server, cast, history, monkeypatch):
     monkeypatch.setattr("portal.dashboard.report_api.MAX_PAGE_SIZE", 2)
     command = "usage", "--month", "2025-01", "--by", "project,label:grant"
-    assert len(json.loads(run_cli(cast.admin, *command, "--json").stdout)["rows"]) == 5
-    lines = run_cli(cast.admin, *command, "--label", f"grant={ODD}").stdout.splitlines()
+    assert len(json.loads(run_cli(live_server, cast.admin, *command, "--json"))["rows"]) == 5
+    lines = run_cli(live_server, cast.admin, *command, "--label", f"grant={ODD}").splitlines()
     assert (lines[0].split()[:2], ODD in lines[1], len(lines)) == (["PROJECT", "LABEL:GRANT"], True, 3)
 
 

@@ -116,7 +116,7 @@ def test_a_statement_takes_a_role_on_the_department_and_a_move_reveals_no_past(c
     assert statement(cast.head, "lab")["totals"][0]["cost"] == 2
 
 
-def test_the_page_csv_and_command_show_corrections_an_open_month_and_labels_as_text(cast, monkeypatch):
+def test_the_page_csv_and_command_show_corrections_an_open_month_and_labels_as_text(live_server, cast, monkeypatch):
     monkeypatch.setattr("workloads.accounting.statements.statement.MAX_VALUES", 1)
     ran(*HOUR, 2, price=200, currency="USD", label_set=LabelSet.objects.for_labels({"grant": "=1+<b>"}))
     ran(*HOUR, 1, "vision", "a40", label_set=LabelSet.objects.for_labels({"grant": "B"}))
@@ -130,10 +130,11 @@ def test_the_page_csv_and_command_show_corrections_an_open_month_and_labels_as_t
     assert "still open" in cast.head.browser.get("/statements/research/?month=2999-01").text
     assert cast.head.browser.get("/statements/research/?month=March").status_code == 400
     command = "statement", "show", "research", "--month", "2025-01"
-    assert effect in run_cli(cast.head, *command).stdout
-    rows = csv.DictReader(io.StringIO(run_cli(cast.head, *command, "--label", "grant", "--csv").stdout))
+    assert effect in run_cli(live_server, cast.head, *command)
+    rows = csv.DictReader(io.StringIO(run_cli(live_server, cast.head, *command, "--label", "grant", "--csv")))
     assert [(row["name"], row["cost"], row["status"]) for row in rows if row["section"] == "label:grant"] == [
         ("'=1+<b>", "4.00", "closed"),
         ("B", "", "closed"),
     ]
-    assert "4.00 USD" in run_cli(cast.head, "statement", "list", "--month", "2025-01").stdout
+    assert "4.00 USD" in run_cli(live_server, cast.head, "statement", "list", "--month", "2025-01")
+    assert "no longer" in run_cli(live_server, cast.head, "statement", "unsubscribe", "research")
