@@ -2,8 +2,10 @@
 
 import smtplib
 import ssl
+from collections.abc import Sequence
 from email.errors import MessageError
 from email.utils import make_msgid
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from django.conf import settings
@@ -14,12 +16,24 @@ from core.outbound.http_client import PostResult
 _RETRY_REFUSED_ADDRESS_SECONDS = 3600
 
 
-def send_email(recipient: str, subject: str, body: str) -> PostResult:
+class Attachment(NamedTuple):
+    file_name: str
+    text: str
+    content_type: str
+
+
+def send_email(
+    recipient: str, subject: str, body: str, attachments: Sequence[Attachment] = (), unique_key: str = ""
+) -> PostResult:
+    """Emails with the same `unique_key` get the same Message-ID."""
+    domain = urlsplit(settings.PUBLIC_URL).hostname
     headers = {
-        "Message-ID": make_msgid(domain=urlsplit(settings.PUBLIC_URL).hostname),
+        "Message-ID": f"<{unique_key}@{domain}>" if unique_key else make_msgid(domain=domain),
         "Auto-Submitted": "auto-generated",
     }
     email = EmailMessage(subject=f"[Turnwell] {subject}", body=body, to=[recipient], headers=headers)
+    for attachment in attachments:
+        email.attach(*attachment)
     try:
         email.send()
     except smtplib.SMTPAuthenticationError:

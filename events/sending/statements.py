@@ -20,7 +20,13 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from workloads.accounting.statements.export import PARTIAL_NOTE, statement_csv, statement_file_name
 from workloads.accounting.statements.lines import Line
-from workloads.accounting.statements.statement import Statement, StatementMonth, StatementSpec, build_statement, month_after
+from workloads.accounting.statements.statement import (
+    Statement,
+    StatementMonth,
+    StatementSpec,
+    build_statement,
+    month_after,
+)
 
 LEASE_DURATION = timedelta(minutes=5)
 SEND_DELAY = timedelta(hours=1)  # after the month's end, so that the ends of its last attempts are on record

@@ -2,7 +2,15 @@
 
 from django.db.models import Exists, F, OuterRef
 
-from events.models import Delivery, Feed, InvitationEmail, NotificationChannel, PendingMessage, Webhook
+from events.models import (
+    Delivery,
+    Feed,
+    InvitationEmail,
+    NotificationChannel,
+    PendingMessage,
+    StatementSubscription,
+    Webhook,
+)
 from events.models.notifications import ChannelType
 from events.services.positions import assign_positions
 from workloads.periodic.sweep import enqueue_due_rows
@@ -12,6 +20,7 @@ WEBHOOK_TASK = "turnwell.deliver"
 EMAIL_TASK = "turnwell.mail"
 SLACK_TASK = "turnwell.chat"
 INVITATION_TASK = "turnwell.invite"
+STATEMENT_TASK = "turnwell.statement"
 
 
 def enqueue_publishing() -> None:
@@ -30,6 +39,10 @@ def enqueue_messages() -> None:
         endpoints = NotificationChannel.objects.filter(Exists(PendingMessage.objects.filter(endpoint=OuterRef("pk"))))
         enqueue_due_rows(endpoints.filter(channel=ChannelType.EMAIL), EMAIL_TASK)
         enqueue_due_rows(endpoints.filter(channel=ChannelType.SLACK), SLACK_TASK)
+
+
+def enqueue_statements() -> None:
+    enqueue_due_rows(StatementSubscription.objects.all(), STATEMENT_TASK)
 
 
 def enqueue_invitations() -> None:

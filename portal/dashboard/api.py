@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from django.http import HttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
@@ -24,9 +23,6 @@ from tenants.services.installation import change_installation
 from tenants.services.scopes import resolve_scope
 from tenants.specs.accounts import ScopedSpec
 from turnwell.schema import Flag, Spec
-from workloads.accounting.reports.export import csv_response
-from workloads.accounting.reports.periods import ReportSpec
-from workloads.accounting.reports.report import ChartSeries, Report, ReportRow, build_report
 from workloads.selectors.node_map import build_node_map
 from workloads.selectors.offers import offers_in, suggested_projects
 from workloads.selectors.usage import usage_for
@@ -173,5 +169,3 @@ class AvailableView(BaseAPIView):
         else:
             projects = suggested_projects(principal)
         return unpaged_response(OfferSerializer, offers_in(principal, projects))
-
-

@@ -20,7 +20,13 @@ from tenants.auth.roles import Permission
 from tenants.models import Scope
 from workloads.accounting.statements.export import statement_response
 from workloads.accounting.statements.lines import Line
-from workloads.accounting.statements.statement import MonthSpec, StatementMonth, StatementSpec, build_statement, list_totals
+from workloads.accounting.statements.statement import (
+    MonthSpec,
+    StatementMonth,
+    StatementSpec,
+    build_statement,
+    list_totals,
+)
 
 
 class PrintedAmountsSerializer(serializers.Serializer[Any]):

@@ -17,7 +17,15 @@ from tenants.models import Scope
 from turnwell.errors import Invalid
 from workloads.accounting.reports.dimensions import label_key_of
 from workloads.accounting.statements.export import PARTIAL_NOTE, statement_response
-from workloads.accounting.statements.statement import MonthSpec, StatementMonth, StatementSpec, build_statement, list_totals, month_after, month_before
+from workloads.accounting.statements.statement import (
+    MonthSpec,
+    StatementMonth,
+    StatementSpec,
+    build_statement,
+    list_totals,
+    month_after,
+    month_before,
+)
 
 
 def statement_list(request: HttpRequest) -> HttpResponse:

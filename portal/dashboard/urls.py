@@ -4,7 +4,7 @@ from django.urls import path, re_path
 
 from core.http.routes import ID
 from portal.dashboard import api as api_views
-from portal.dashboard import checklist, home, overview, prices, usage
+from portal.dashboard import checklist, home, overview, prices, report_api, statement_api, statements, usage
 from workloads.api.corrections import CorrectionViewSet
 
 api = [
@@ -13,8 +13,12 @@ api = [
     path("checklist/", api_views.ChecklistView.as_view()),
     path("pool-suggestions/", api_views.PoolSuggestionsView.as_view()),
     path("pools/<str:name>/map/", api_views.PoolMapView.as_view()),
-    path("usage/report/", api_views.UsageReportView.as_view()),
-    path("usage/report/export/", api_views.UsageExportView.as_view()),
+    path("usage/report/", report_api.UsageReportView.as_view()),
+    path("usage/report/export/", report_api.UsageExportView.as_view()),
+    path("statements/", statement_api.StatementListView.as_view()),
+    path("statements/<str:name>/", statement_api.StatementView.as_view()),
+    path("statements/<str:name>/export/", statement_api.StatementExportView.as_view()),
+    path("statements/<str:name>/email/", statement_api.SubscriptionView.as_view()),
     path("price-corrections/", CorrectionViewSet.as_view({"get": "list", "post": "create"})),
     re_path(f"^price-corrections/{ID}/$", CorrectionViewSet.as_view({"get": "retrieve"})),
 ]
@@ -27,6 +31,10 @@ pages = [
     path("checklist/", checklist.checklist, name="checklist"),
     path("usage/", usage.usage_report, name="usage"),
     path("usage/export/", usage.export_usage, name="usage-export"),
+    path("statements/", statements.statement_list, name="statements"),
+    path("statements/<str:name>/", statements.statement_detail, name="statement"),
+    path("statements/<str:name>/export/", statements.export_statement, name="statement-export"),
+    path("statements/<str:name>/email/", statements.change_subscription, name="statement-email"),
     path("usage/prices/", prices.edit_prices, name="prices"),
     re_path(f"^usage/prices/{ID}/cancel/$", prices.cancel_scheduled_price, name="price-cancel"),
     path("usage/corrections/new/", prices.new_correction, name="new-correction"),

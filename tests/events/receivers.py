@@ -76,7 +76,7 @@ def mail_server(port=None, **options):
 
     async def take(server, session, envelope):
         message = email.message_from_bytes(envelope.content, policy=email.policy.default)
-        box.mails.append(SimpleNamespace(to=envelope.rcpt_tos, message=message, text=message.get_content()))
+        box.mails.append(SimpleNamespace(to=envelope.rcpt_tos, message=message, text=message.get_body().get_content()))
         return "250 OK"
 
     handler = SimpleNamespace(handle_DATA=take)

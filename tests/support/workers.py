@@ -8,7 +8,7 @@ from django.db import connection
 import experiments.tasks  # noqa: F401
 from core.tasks.enqueueing import queue_names
 from events.services.sweep import sweep_events
-from events.tasks import EMAIL_POOL, INVITATION_POOL, SLACK_POOL, WEBHOOK_POOL
+from events.tasks import EMAIL_POOL, INVITATION_POOL, SLACK_POOL, STATEMENT_POOL, WEBHOOK_POOL
 from experiments.controller.sweep import sweep_experiments
 from portal.celery import app
 from quotas.models import Pool
@@ -49,7 +49,7 @@ class Workers:
         """Publishes events, and waits until all that is due has been tried."""
         sweep_events()
         self.deliver()
-        pools = WEBHOOK_POOL, SLACK_POOL, EMAIL_POOL, INVITATION_POOL
+        pools = WEBHOOK_POOL, SLACK_POOL, EMAIL_POOL, INVITATION_POOL, STATEMENT_POOL
         eventually(lambda: not any(pool.is_busy for pool in pools), every=0.005)
 
     def look_at_everything(self):

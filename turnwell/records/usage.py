@@ -110,6 +110,8 @@ class Figures(Record):
 
 
 class ReportRow(Figures):
+    """With several dimensions, each is a field too, such as `row["pool"]` or `row["label:grant"]`."""
+
     name: str
     own_projects: bool
 
@@ -125,6 +127,44 @@ class Report(Record):
     rows: list[ReportRow]
     series: list[dict[str, Any]]
     corrections: list[dict[str, Any]]
+
+
+class StatementLine(Record):
+    name: str | None
+    currency: str | None
+    price: float | None
+    gpu_hours: float
+    cpu_hours: float
+    cost: float
+    printed: dict[str, str]
+
+
+class Breakdown(Record):
+    by: str
+    lines: list[StatementLine]
+
+
+class StatementTotals(Record):
+    department: str
+    month: str
+    time_zone: str
+    is_open: bool
+    totals: list[StatementLine]
+
+
+class Statement(StatementTotals):
+    since: datetime
+    until: datetime
+    is_partial: bool
+    breakdowns: list[Breakdown]
+    corrections: list[dict[str, Any]]
+
+
+class StatementSubscription(Record):
+    subscribed: bool
+    time_zone: str | None
+    next_month: str | None
+    error: str
 
 
 class PoolPrice(Record):

@@ -55,6 +55,7 @@ class Client:
         self.site = organisation.Site(connection)
         self.usage = usage.Usage(connection)
         self.prices = Singleton(connection, "prices", records.Prices)
+        self.statements = usage.Statements(connection)
         self.price_history = usage.PriceHistory(connection, "prices/history", records.PoolPrice)
         self.price_corrections = usage.Corrections(connection, "price-corrections", records.Correction)
         self.policy = Singleton(connection, "policy", records.Policy)

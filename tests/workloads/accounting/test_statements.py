@@ -92,7 +92,9 @@ def test_statements_add_up_to_the_attempts_own_totals_across_month_ends_moves_an
             assert lines.keys() == expected.keys()
             for key, line in lines.items():
                 assert [line.exact.gpu_hours, line.exact.cost] == pytest.approx(expected[key], abs=1e-5)
-                assert [float(line.printed.gpu_hours), float(line.printed.cost)] == pytest.approx(expected[key], abs=0.01)
+                assert [float(line.printed.gpu_hours), float(line.printed.cost)] == pytest.approx(
+                    expected[key], abs=0.01
+                )
             assert_printed_lines_add_up(found)
 
 

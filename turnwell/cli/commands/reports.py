@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from itertools import groupby
 from math import isclose
 from textwrap import wrap
@@ -24,14 +25,17 @@ from turnwell.cli.portal import get_client
 from turnwell.quantities import format_duration
 
 if TYPE_CHECKING:
-    from turnwell.records import Figures, MappedNode, PoolSuggestion, Report
+    from turnwell.records import Figures, MappedNode, PoolSuggestion, Report, ReportRow
+
+_WORKLOADS_IN_TABLE = 200
 
 
 @click.command()
 @click.option(
     "--by",
-    type=click.Choice(["department", "project", "person", "pool"], case_sensitive=False),
-    help="What each row sums. Default: project.",
+    multiple=True,
+    metavar="A,B",
+    help="What each row sums: department, project, person, pool, workload or label:KEY, or several. Default: project.",
 )
 @click.option("--month", help="The month to report, such as 2027-03, in place of --since and --until.")
 @click.option("--since", help="The date or time at which the period starts. Default: 30 days before its end.")
@@ -42,17 +46,25 @@ if TYPE_CHECKING:
 @click.option("--project", help="Count only the work of this project.")
 @click.option("--pool", help="Count only the work in this pool.")
 @click.option("--person", help="Count only the work of this account.")
+@click.option(
+    "--label",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Count only the work with this label. KEY alone takes any value, and KEY= the work without it. Repeatable.",
+)
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV, for spreadsheets.")
 @json_option
-def usage(as_csv: bool, as_json: bool, **query: str | None) -> None:
+def usage(by: tuple[str, ...], as_csv: bool, as_json: bool, **filters: Any) -> None:
     """Report GPU-hours, cost, waits and preemptions."""
     if as_csv and as_json:
         raise click.UsageError("Give --csv or --json, not both.")
     portal = get_client()
+    query = filters | {"by": ",".join(by) or None}
     if as_csv:
         click.echo(portal.usage.report_csv(**query).encode(), nl=False)
         return
-    report = portal.usage.report(**query)
+    is_long = not as_json and "workload" in ",".join(by).lower().replace(" ", "").split(",")
+    report = portal.usage.report(**query, limit=_WORKLOADS_IN_TABLE if is_long else None)
     if as_json:
         print_json(report)
     elif report.rows:
@@ -62,9 +74,20 @@ def usage(as_csv: bool, as_json: bool, **query: str | None) -> None:
 
 
 def _print_report(report: Report) -> None:
-    headings = [report.by.upper(), "GPU-HOURS", "BUSY", report.currency, "ATTEMPTS", "MEAN WAIT", "PREEMPTIONS"]
-    rows = [_report_row(row.name, row) for row in report.rows]
-    print_table(headings, [*rows, _report_row("Total", report.total)])
+    dimensions = report.by.split(",")
+    headings = [
+        *map(str.upper, dimensions),
+        "GPU-HOURS",
+        "BUSY",
+        report.currency,
+        "ATTEMPTS",
+        "MEAN WAIT",
+        "PREEMPTIONS",
+    ]
+    rows = [_report_row([_name_in(row, dimension) for dimension in dimensions], row) for row in report.rows]
+    print_table(headings, [*rows, _report_row(["Total"] + [""] * (len(dimensions) - 1), report.total)])
+    if report.get("next"):
+        print_note(f"These are the {_WORKLOADS_IN_TABLE} largest workloads. The total is of all, and --csv lists all.")
     if report.total.unpriced_hours:
         print_note(f"{report.total.unpriced_hours:,.1f} hours had no price, and are no part of the cost.")
     for currency, cost in report.total.other_costs.items():
@@ -73,10 +96,15 @@ def _print_report(report: Report) -> None:
         print_note(f"Corrected {local_time(correction['created_at'])}: {correction['detail']}")
 
 
-def _report_row(name: str, figures: Figures) -> list[object]:
+def _name_in(row: ReportRow, dimension: str) -> str | None:
+    name: str | None = row.get(dimension, row.name)
+    return f"{name} ({row['workload_name']})" if dimension == "workload" and row["workload_name"] else name
+
+
+def _report_row(names: Sequence[str | None], figures: Figures) -> list[object]:
     is_unpriced = figures.unpriced_hours and isclose(figures.unpriced_hours, figures.gpu_hours + figures.cpu_hours)
     return [
-        name,
+        *names,
         f"{figures.gpu_hours:,.1f}",
         None if figures.busy is None else f"{figures.busy:.0%}",
         "unpriced" if is_unpriced else f"{figures.cost:,.2f}",

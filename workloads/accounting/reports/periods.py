@@ -37,9 +37,7 @@ class PeriodSpec(ScopedSpec):
     until: LocalMoment | None = Field(
         default=None, description="Its end, which is not part of it. By default, the end of today."
     )
-    month: Month | None = Field(
-        default=None, description="Such as 2027-03, in place of since and until."
-    )
+    month: Month | None = Field(default=None, description="Such as 2027-03, in place of since and until.")
     time_zone: ZoneName = Field(default="UTC", description="Of the dates and the steps, such as Europe/Paris.")
     step: Annotated[Literal["day", "week", "month"], any_case] | None = Field(
         default=None, description="By default it follows the period's length."

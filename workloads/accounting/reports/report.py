@@ -19,7 +19,15 @@ from workloads.accounting.reports.dimensions import COLUMNS
 from workloads.accounting.reports.figures import Figures, aggregates
 from workloads.accounting.reports.periods import MAX_PAGE_SIZE, Period, ReportSpec, report_period
 from workloads.accounting.reports.readers import UsageReader
-from workloads.accounting.reports.rows import Cell, ReportRow, currency_of, department_cells, figures_in, merge_rows, named_cells
+from workloads.accounting.reports.rows import (
+    Cell,
+    ReportRow,
+    currency_of,
+    department_cells,
+    figures_in,
+    merge_rows,
+    named_cells,
+)
 from workloads.accounting.reports.sums import UsageGroup, sum_usage, with_columns
 from workloads.models import Attempt, Correction, LabelPair
 from workloads.models.attempts import USED_GPUS
