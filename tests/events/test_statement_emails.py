@@ -19,6 +19,7 @@ def send_at(cast, workers, smtp, monkeypatch):
     ran("2025-01-01T00:00Z", "2025-01-01T03:00Z", price=2)
     subscription = cast.head.expect(200, "PATCH", "statements/research/email/", {"subscribed": True})
     assert subscription["next_month"] == "2025-01"
+    StatementSubscription.objects.update(leased_until=clock.now, backoff_until=clock.now, check_at=clock.now)
 
     def send(moment):
         clock.go_to(moment)

@@ -4,7 +4,7 @@ from typing import Any, Self
 
 from turnwell import records
 from turnwell.errors import Invalid
-from turnwell.sdk import access, events, organisation, usage
+from turnwell.sdk import access, events, organisation, statements, usage
 from turnwell.sdk.approvals import Approvals
 from turnwell.sdk.arrays import Arrays
 from turnwell.sdk.connection import Connection, Progress
@@ -55,7 +55,7 @@ class Client:
         self.site = organisation.Site(connection)
         self.usage = usage.Usage(connection)
         self.prices = Singleton(connection, "prices", records.Prices)
-        self.statements = usage.Statements(connection)
+        self.statements = statements.Statements(connection)
         self.price_history = usage.PriceHistory(connection, "prices/history", records.PoolPrice)
         self.price_corrections = usage.Corrections(connection, "price-corrections", records.Correction)
         self.policy = Singleton(connection, "policy", records.Policy)

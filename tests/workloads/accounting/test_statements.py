@@ -63,15 +63,17 @@ def test_statements_add_up_to_the_attempts_own_totals_across_month_ends_moves_an
     chance = random.Random(24)
     first = datetime(2025, 1, 10, tzinfo=UTC)
     label_sets = [None, *(LabelSet.objects.for_labels({"grant": grant}) for grant in "ABC")]
-    cast.admin.apply(departments=[{"name": "lab", "parent": "research"}])
+    cast.admin.apply(
+        departments=[{"name": "lab", "parent": "research"}], projects=[{"name": "deep", "department": "lab"}]
+    )
     eras = ("research", None, ""), ("lab", 1.37, "USD"), ("product", 2.499, "USD"), ("research", 0.83, "EUR")
     for era, (department, price, currency) in enumerate(eras):
-        cast.admin.expect(200, "PATCH", "projects/vision/", {"department": department})
+        cast.admin.expect(200, "PATCH", "projects/deep/", {"department": department})
         for _ in range(12):
             start = first + timedelta(days=15 * (era + chance.random()))
             end = start + timedelta(hours=chance.lognormvariate(4, 2) % 900) if chance.random() > 0.1 else None
             part = chance.choice([None, None, 0.25, 0.33, 1 / 7])
-            place = chance.choice(["llm", "vision", "vision", "ranking"]), chance.choice(["h100", "a40"])
+            place = chance.choice(["llm", "deep", "deep", "ranking"]), chance.choice(["h100", "a40"])
             fields = {"price": price, "currency": currency, "usage_gpus": part, "label_set": chance.choice(label_sets)}
             ran(start, end, 1 if part else chance.randint(1, 8), *place, **fields)
     sums.cache_closed_months()
