@@ -116,7 +116,9 @@ MENU: dict[Group, list[MenuPage]] = {
             icon="git-compare-arrows",
             prefixes="/new/what-if/",
         ),
-        MenuPage("Usage", "usage", "reports costs billing chargeback budgets", icon="chart-column"),
+        MenuPage(
+            "Usage", "usage", "reports costs billing chargeback budgets", icon="chart-column", prefixes="/statements/"
+        ),
         MenuPage("Storage", "storage", "limits disk space room full largest", icon="hard-drive"),
         MenuPage(
             "Pools",
@@ -181,6 +183,7 @@ _OUTSIDE_THE_MENU = [
     Page("New project", "new-branch project", open_to=_ORGANISERS),
     Page("New department", "new-branch department", open_to=_ORGANISERS),
     Page("New pool", "new-pool", open_to=_ADMINISTRATORS),
+    Page("Monthly statements", "statements", "bills invoices chargeback grants"),
     Page("Prices", "prices", "currency costs corrections", open_to=_ADMINISTRATORS),
     Page("Unknown Jobs", "unknown-jobs", "kubernetes", open_to=_ADMINISTRATORS),
     Page("Setup checklist", "checklist", "getting started", open_to=_ADMINISTRATORS),

@@ -33,5 +33,3 @@ class Statements(Endpoint):
 
     def _request_subscription(self, method: str, department: str, body: object = None) -> StatementSubscription:
         return self._request(StatementSubscription, method, path_to("statements", key_of(department), "email"), body)
-
-

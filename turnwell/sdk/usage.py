@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import parse_qs, urlsplit
 
+from turnwell.label_selectors import join_selectors
 from turnwell.records import Budget, Correction, Offer, PoolPrice, PoolUsage, Report, StorageReport
 from turnwell.sdk.resources import Creatable, Deletable, Endpoint, Readable
 
@@ -24,10 +26,25 @@ class Usage(Endpoint):
         return self._request(StorageReport, "GET", "storage/", project=project, department=department)
 
     def report(self, **query: Any) -> Report:
-        return self._request(Report, "GET", "usage/report/", **query)
+        """Has all rows, unless `limit` asks for one page. `by` can be a list, and `label` a list or a mapping."""
+        query = _with_label_text(query)
+        page = self._request(Report, "GET", "usage/report/", **query)
+        if query.get("limit") or not page.get("next"):
+            return page
+        rows = list(page["rows"])
+        while page.get("next"):
+            query["cursor"] = parse_qs(urlsplit(page["next"]).query)["cursor"][0]
+            page = self._request(Report, "GET", "usage/report/", **query)
+            rows += page["rows"]
+        return Report(page.to_dict() | {"rows": rows})
 
     def report_csv(self, **query: Any) -> str:
-        return self._request_text("GET", "usage/report/export/", **query)
+        return self._request_text("GET", "usage/report/export/", **_with_label_text(query))
+
+
+def _with_label_text(query: dict[str, Any]) -> dict[str, Any]:
+    label = query.get("label") or None
+    return query | {"label": label if label is None or isinstance(label, str) else join_selectors(label)}
 
 
 class PriceHistory(Readable[PoolPrice], Deletable[PoolPrice]):
