@@ -10,7 +10,7 @@ from tenants.api.people import MeView, PersonViewSet
 from tenants.api.security import AccessView, LoginTokenView, LoginView, ProviderViewSet, SecretViewSet
 from tenants.api.tokens import ServiceAccountViewSet, TokenViewSet
 from tenants.auth.sso import views as sso
-from tenants.views import account, audit, members, people, roles, security, service_accounts, sign_in, tokens
+from tenants.views import account, audit, members, people, roles, rosters, security, service_accounts, sign_in, tokens
 
 _router = SimpleRouter()
 _router.register("people", PersonViewSet, basename="api-people")
@@ -34,6 +34,7 @@ pages = [
     path("sign-in/", sign_in.sign_in, name="sign-in"),
     path("sign-out/", sign_in.sign_out, name="sign-out"),
     path("new/member/", members.add_member, name="new-member"),
+    path("new/roster/", rosters.import_roster_page, name="new-roster"),
     path("new/service-account/", members.add_service_account, name="new-service-account"),
     re_path(f"^members/{ID}/remove/$", members.remove_member, name="member-remove"),
     path("tokens/", tokens.token_list, name="tokens"),

@@ -21,6 +21,7 @@ from tenants.selectors.who_can import who_can
 from tenants.services import audit
 from tenants.services.invitations import WayIn, is_invited, way_in
 from tenants.services.tokens import mint_sign_in_link
+from tenants.specs.members import describe_end
 
 LEASE_DURATION = timedelta(minutes=2)
 LINK_LIFETIME = timedelta(days=3)
@@ -34,7 +35,10 @@ def send_invitation(invitation_id: int) -> bool:
         invitation = InvitationEmail.objects.select_related("account", "made_by").get(pk=invitation_id)
         person, inviter = invitation.account, invitation.made_by
         grants = Grant.objects.held_by([person.pk]).select_related("scope").order_by("pk")
-        roles = [f"{grant.role} in {grant.scope.label}" for grant in grants]
+        roles = [
+            f"{grant.role} in {grant.scope.label}" + (f" {describe_end(grant.until)}" if grant.until else "")
+            for grant in grants
+        ]
         is_wanted = invitation.is_pending and invitation.created_at > timezone.now() - GIVE_UP_AFTER
         if not (is_wanted and inviter and roles and is_invited(person)):
             invitation.release_lease(is_pending=False)

@@ -26,6 +26,12 @@ class SentNotices:
         _, is_new = EventDedupKey.objects.get_or_create(key=self._prefix + key, defaults=defaults)
         return is_new
 
+    def claim_all(self, keys: Collection[str]) -> None:
+        """For keys that `sent_keys` lacked. If another sender has claimed one since, the transaction fails."""
+        kept_until = timezone.now() + _KEPT_FOR
+        rows = [EventDedupKey(key=self._prefix + key, kept_until=kept_until) for key in keys]
+        EventDedupKey.objects.bulk_create(rows, batch_size=500)
+
     def release(self, keys: Collection[str]) -> None:
         """These notices are sent again if their cause comes back."""
         EventDedupKey.objects.filter(key__in=[self._prefix + key for key in keys]).delete()

@@ -34,7 +34,7 @@ _KIND_DESCRIPTIONS = {
     ),
     NotificationKind.BUDGET: "A budget that you use or look after is low, or spent",
     NotificationKind.GUARANTEE: "Work waits too long within a guarantee that you look after",
-    NotificationKind.ACCESS: "A key of yours is about to lapse, or somebody's access needs your attention",
+    NotificationKind.ACCESS: "A key, role or project of yours is about to end, or somebody's access needs attention",
     NotificationKind.QUOTA: "Temporary quota that you use or look after has ended",
     NotificationKind.STRANDED: "Your work was moved or cancelled, because a pool or a quota changed",
     NotificationKind.STORAGE_LIMIT: "Storage that you use or look after is nearly full, or full",

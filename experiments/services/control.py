@@ -12,6 +12,7 @@ from experiments.controller.reconciler import ExperimentReconciler, lock_experim
 from experiments.models import Experiment
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
+from tenants.selectors.ends import describe_scope_end
 from tenants.services import audit
 from tenants.services.bulk_actions import RowCheck
 from tenants.services.dependents import require_no_dependents
@@ -130,6 +131,8 @@ def _check_action(principal: Principal, experiment: Experiment, first: Workload,
         raise Conflict(
             f"Experiment {experiment.key} cannot be {_PAST_PARTICIPLES[action]}: its state is {experiment.state}."
         )
+    if action == "resume" and experiment.project.is_past_its_end:
+        raise Conflict(describe_scope_end(experiment.project))
 
 
 def _require_no_dependents(principal: Principal, experiment: Experiment) -> None:

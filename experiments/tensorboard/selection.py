@@ -45,6 +45,6 @@ def offers_tensorboard(
     principal: Principal, project: Scope, workloads: Sequence[Workload] | QuerySet[Any, Any]
 ) -> bool:
     """Whether a page shows the button. Stored files are slow to search, so it goes by the scalars that they gave."""
-    if project.archived or not principal.can(Permission.SUBMIT, project):
+    if not project.is_open or not principal.can(Permission.SUBMIT, project):
         return False
     return Series.objects.filter(run__workload__in=workloads, event_step__isnull=False).exists()

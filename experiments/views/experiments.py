@@ -131,7 +131,7 @@ def experiment_detail(request: HttpRequest, key: str, status: int = 200) -> Http
         "actions": control.actions_for(principal, experiment, first),
         "deletion": _describe_deletion(experiment) if experiment.is_final else "",
         "offers_tensorboard": offers_tensorboard(principal, experiment.project, experiment.trials.values("workload")),
-        "may_fork": principal.can(Permission.SUBMIT, experiment.project) and not experiment.project.archived,
+        "may_fork": principal.can(Permission.SUBMIT, experiment.project) and experiment.project.is_open,
         "metrics": names[:MAX_METRICS],
         "metric_count": len(names),
         "metric": metric,

@@ -38,7 +38,7 @@ class ChecklistProgress:
 
 def checklist_steps(principal: Principal) -> list[ChecklistStep]:
     principal.require_administrator("set the portal up")
-    quotas = Quota.objects.filter(scope__archived=False).exclude(scope__name=own_project.NAME)
+    quotas = Quota.objects.filter(scope__archived=False, scope__has_ended=False).exclude(scope__name=own_project.NAME)
     first_pool = Pool.objects.in_use().order_by("pk").first()
     pools_detail = "A pool is a group of like nodes."
     if Node.objects.filter(pool=None).exists():

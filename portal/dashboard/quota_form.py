@@ -59,7 +59,7 @@ class QuotaForm(SpecForm):
 
     def describe_remainder(self) -> str:
         """Says how much of the parent's guarantee, or of the pool, the typed guarantee would leave."""
-        quotas = self.pool.quotas.filter(scope__archived=False)
+        quotas = self.pool.quotas.filter(scope__archived=False, scope__has_ended=False)
         sibling_quotas = quotas.filter(scope__parent=self.parent).exclude(scope=self.scope)
         given_to_siblings = sibling_quotas.aggregate(total=Sum("guaranteed", default=0))["total"]
         parent_quota = quotas.filter(scope=self.parent).first()

@@ -44,7 +44,7 @@ class PoolTestForm(SpecForm):
 
     def __init__(self, request: HttpRequest, pool: Pool) -> None:
         super().__init__(request)
-        projects = Scope.objects.projects().filter(quotas__pool=pool, archived=False).exclude(name=own_project.NAME)
+        projects = Scope.objects.projects().open().filter(quotas__pool=pool).exclude(name=own_project.NAME)
         self.fields["project"].widget.choices = [
             ("", f"{own_project.NAME}, which Turnwell makes"),
             *((name, name) for name in projects.order_by("name").values_list("name", flat=True)),

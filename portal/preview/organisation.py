@@ -1,17 +1,21 @@
-"""Finds what a change deletes or archives, and what a department or project loses by being moved."""
+"""Finds what a change deletes, archives or ends, and what a department or project loses by being moved."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 from django.db.models import Max
+from django.utils import timezone
 
 from quotas.models import Pool
 from tenants.auth.principal import Principal
 from tenants.models import AuditEntry, Scope
 from tenants.models.scopes import lineage_of
 from tenants.selectors.effects import Effect, EffectKind, summarize_labels
-from workloads.models import Credential, DataSource, Environment, Preset, Template
+from turnwell.quantities import format_count
+from workloads.models import Credential, DataSource, Environment, Preset, Template, Workload
 
 _INHERITED_MODELS: tuple[Any, ...] = DataSource, Credential, Environment, Preset, Template
 # Removals that no other watcher shows. Maps an audit action to the noun for its target and the effect's message.
@@ -31,6 +35,7 @@ class _RowSnapshot:
     is_archived: bool
     parent_id: int | None = None
     path: str = ""
+    earliest_end: date | None = None
 
 
 class OrganisationWatcher:
@@ -55,7 +60,27 @@ class OrganisationWatcher:
                 "What is archived takes no work, and can be restored. Its history and its usage stay readable."
             )
             yield Effect(EffectKind.REMOVAL, f"This archives {summarize_labels(archived)}. {explanation}")
+        yield from self._describe_earlier_ends(after)
         yield from self._describe_audited_removals()
+
+    def _describe_earlier_ends(self, after: dict[tuple[type, int], _RowSnapshot]) -> Iterator[Effect]:
+        today = timezone.now().date()
+        labels_by_end: dict[date, dict[int, str]] = defaultdict(dict)
+        for key, old in self._before.items():
+            end = after[key].earliest_end if key in after else None
+            old_end = old.earliest_end or date.max
+            if end and end < old_end and old_end > today:
+                labels_by_end[end][key[1]] = old.label
+        for end, labels in sorted(labels_by_end.items()):
+            when = "at once" if end <= today else f"at {end} 00:00 UTC"
+            detail = f"This ends {summarize_labels(list(labels.values()))} {when}."
+            count = Workload.objects.unfinished().without_tasks().filter(project__in=labels).count()
+            if count and end <= today:
+                detail += f" That pauses {format_count(count, 'unfinished workload')}."
+            else:
+                detail += " Work that is unfinished then is paused."
+            subjects = frozenset((pk, end) for pk in labels)
+            yield Effect(EffectKind.STOP, f"{detail} Nothing stored is lost.", subjects)
 
     def _describe_audited_removals(self) -> Iterator[Effect]:
         entries = AuditEntry.objects.filter(pk__gt=self._last_audit_id, request_id=self.principal.request_id)
@@ -80,7 +105,7 @@ def _take_snapshot() -> dict[tuple[type, int], _RowSnapshot]:
     rows: dict[tuple[type, int], _RowSnapshot] = {}
     for pk, name, archived in Pool.objects.values_list("pk", "name", "archived"):
         rows[Pool, pk] = _RowSnapshot(f"pool {name}", is_archived=archived)
-    scopes = Scope.objects.order_by("path").values_list("pk", "kind", "name", "archived", "parent", "path")
-    for pk, kind, name, archived, parent_id, path in scopes:
-        rows[Scope, pk] = _RowSnapshot(f"{kind} {name}", archived, parent_id, path)
+    scopes = Scope.objects.order_by("path").values_list("pk", "kind", "name", "archived", "parent", "path", "earliest_end")
+    for pk, kind, name, archived, parent_id, path, earliest_end in scopes:
+        rows[Scope, pk] = _RowSnapshot(f"{kind} {name}", archived, parent_id, path, earliest_end)
     return rows

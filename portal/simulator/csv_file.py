@@ -1,7 +1,5 @@
 """Reads a replay's CSV files, as a spreadsheet or a script saves them. Errors name the line and the column."""
 
-import codecs
-import csv
 import difflib
 import io
 import re
@@ -11,6 +9,7 @@ from typing import Any, NamedTuple
 
 from turnwell import quantities
 from turnwell.ambiguous_numbers import is_ambiguous, refuse_ambiguous
+from turnwell.csv_text import DELIMITERS, BrokenCsv, declared_delimiter, read_records, unicode_encoding
 from turnwell.errors import Invalid, quoted, suggest_names
 from turnwell.schema import parse_integer
 
@@ -148,12 +147,10 @@ def parse_required(cell: str) -> str:
 
 
 def _decode(data: bytes) -> str:
-    """The file is UTF-8, unless its byte order mark says UTF-16, which is how Excel saves text with tabs."""
     if len(data) > MAX_BYTES:
         raise Invalid.at("", f"The file is larger than the limit of {MAX_BYTES // 2**20} MiB.")
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        return io.TextIOWrapper(io.BytesIO(data), encoding=encoding).read()
+        return io.TextIOWrapper(io.BytesIO(data), encoding=unicode_encoding(data)).read()
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise Invalid.at("", f"Line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
@@ -161,24 +158,20 @@ def _decode(data: bytes) -> str:
 
 def _find_delimiter(text: str) -> str:
     """The one that a first line such as Excel's `sep=;` declares, or else the commonest in the header."""
-    declared = re.match(r'"?sep=([,;\t|])', text, re.IGNORECASE)
+    declared = declared_delimiter(text)
     if declared:
-        return declared[1]
+        return declared
     header = re.search(r"(?m)^.*[A-Za-z].*$", text[:100_000])
-    return max(",;\t|", key=header[0].count) if header else ","
+    return max(DELIMITERS, key=header[0].count) if header else ","
 
 
 def _read_rows(text: str) -> Iterator[tuple[int, list[str]]]:
     """The rows that are not empty, with the number of the line on which they begin."""
-    reader = csv.reader(io.StringIO(text), delimiter=_find_delimiter(text), skipinitialspace=True, strict=True)
-    line = 1
     try:
-        for cells in reader:
-            if "".join(cells).strip() and not (line == 1 and cells[0].lower().startswith("sep=")):
-                yield line, cells
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise Invalid.at("", f"Line {line}: this is not CSV ({error}). Is a quotation mark missing?") from None
+        for line, _, cells in read_records(text, _find_delimiter(text)):
+            yield line, cells
+    except BrokenCsv as error:
+        raise Invalid.at("", f"Line {error.line}: {error}") from None
 
 
 def _looks_like(name: str, column: str) -> bool:

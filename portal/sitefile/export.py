@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
 from functools import cache, cached_property
 from typing import Any
 
@@ -251,6 +252,8 @@ def _columns_by_name(model: type[Model]) -> dict[str, "Field[Any, Any]"]:
 def _format_value(column: "Field[Any, Any]", value: Any) -> Any:
     if value is None or value == "":
         return None
+    if isinstance(value, date):
+        return value.isoformat()
     if column.is_relation:
         return value.name
     return column.format_quantity(value) if hasattr(column, "format_quantity") else value

@@ -23,7 +23,7 @@ def describe_missing(branch: Scope, changes: Changes) -> str:
     for change in changes.all:
         if change.pool_id not in pool_ids:
             return f"Pool {change.pool} has been archived or deleted since this was asked."
-    inside = Scope.objects.filter(path__startswith=branch.path, archived=False)
+    inside = Scope.objects.filter(path__startswith=branch.path, archived=False, has_ended=False)
     scope_ids = set(inside.filter(pk__in=[change.scope_id for change in changes.quotas]).values_list("pk", flat=True))
     for change in changes.quotas:
         if change.scope_id not in scope_ids:

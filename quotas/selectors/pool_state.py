@@ -104,7 +104,7 @@ def empty_pool_state(
     """`quotas` defaults to all of the pool's. `blocked` nodes take no work, and `occupied` ones have less room."""
     standing: Iterable[Iterable[object]]
     if quotas is None:
-        standing = fetch_rows(f"{_QUOTAS_SQL} AND NOT archived", pool.pk)
+        standing = fetch_rows(f"{_QUOTAS_SQL} AND NOT archived AND NOT has_ended", pool.pk)
     else:
         standing = quotas.order_by().values_list(*_QuotaRow._fields)
     temporary_quotas, loans = _read_adjustments(pool)

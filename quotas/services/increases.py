@@ -131,7 +131,7 @@ def _excess_over_standing(department: Scope, pool: Pool, rise: int) -> int:
     if not pool.temporary_quotas.active().filter(scope=department).exists():
         return 0
     standing = pool.quotas.filter(scope=department).values_list("guaranteed", flat=True).first() or 0
-    inside = pool.quotas.filter(scope__parent=department, scope__archived=False)
+    inside = pool.quotas.filter(scope__parent=department, scope__archived=False, scope__has_ended=False)
     given: int = inside.aggregate(total=Sum("guaranteed", default=0))["total"]
     return max(0, given + rise - standing)
 

@@ -30,7 +30,7 @@ def create_loan(principal: Principal, spec: LoanSpec) -> Loan:
     loan = Loan(lender=lender, borrower=borrower, pool=pool, gpus=spec.gpus, reason=spec.reason, ends_at=spec.ends_at)
     _require_role_above(principal, loan)
     loan.starts_at = resolve_start(spec.starts_at, spec.ends_at)
-    guarantees = dict(pool.quotas.filter(scope__archived=False).values_list("scope", "guaranteed"))
+    guarantees = dict(pool.quotas.filter(scope__archived=False, scope__has_ended=False).values_list("scope", "guaranteed"))
     errors = FieldErrors()
     for field, scope in ("lender", lender), ("borrower", borrower):
         if scope.pk not in guarantees:
@@ -95,7 +95,7 @@ def end_broken_loans(principal: Principal) -> None:
     """Ends the loans whose two sides have stopped being siblings with a quota in the pool."""
     for loan in Loan.objects.not_over().with_related():
         both = Quota.objects.filter(Q(scope=loan.lender) | Q(scope=loan.borrower), pool=loan.pool)
-        if both.filter(scope__archived=False, scope__parent=loan.audit_scope).count() < 2:
+        if both.filter(scope__archived=False, scope__has_ended=False, scope__parent=loan.audit_scope).count() < 2:
             end_timed_change(principal, loan)
 
 

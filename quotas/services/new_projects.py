@@ -37,7 +37,7 @@ class NewProjects:
     def __init__(self, changes: Reorganisation) -> None:
         self.changes = changes
         self.principal = changes.principal
-        departments = Scope.objects.allowing(self.principal, Permission.ORGANISE).departments().filter(archived=False)
+        departments = Scope.objects.allowing(self.principal, Permission.ORGANISE).departments().open()
         self._departments = {department.name.lower(): department for department in departments}
         self._pools = {pool.name.lower(): pool for pool in Pool.objects.visible_to(self.principal).in_use()}
 

@@ -1,5 +1,7 @@
 """Changes the state of a request for more quota, with its audit entry and its event."""
 
+from django.db.models import Q
+
 from quotas import signals
 from quotas.models import QuotaRequest
 from tenants.auth.principal import Principal
@@ -26,9 +28,11 @@ def change_request_state(principal: Principal, request: QuotaRequest, state: Sta
 
 
 def cancel_requests_of_archived_scopes(principal: Principal) -> None:
-    """Nobody could approve them. The caller holds the site's lock."""
-    for request in QuotaRequest.objects.filter(state=State.PENDING, scope__archived=True).with_related().order_by("pk"):
-        request.comment = f"{request.scope.kind.capitalize()} {request.scope.name} was archived."
+    """Also of those that have ended, since nobody could approve them. The caller holds the site's lock."""
+    is_closed = Q(scope__archived=True) | Q(scope__has_ended=True)
+    for request in QuotaRequest.objects.filter(is_closed, state=State.PENDING).with_related().order_by("pk"):
+        scope = request.scope
+        request.comment = f"{scope.kind.capitalize()} {scope.name} was archived." if scope.archived else scope.end_notice
         change_request_state(principal, request, State.CANCELLED)
         if request.requester != principal.account:
             detail = f"Your request for {request.label} is cancelled. {request.comment}"

@@ -39,6 +39,8 @@ def create_quota_request(principal: Principal, spec: QuotaRequestSpec) -> QuotaR
     pool.require_in_use("pool")
     if scope.archived:
         raise Conflict(f"{scope.name} is archived.")
+    if scope.is_past_its_end:
+        raise Conflict(scope.end_notice)
     if spec.until and spec.until <= timezone.now():
         raise Invalid.at("until", "That has passed. A date means its first moment, in UTC.")
     if scope.quota_requests.filter(state=State.PENDING).count() >= MAX_PENDING:

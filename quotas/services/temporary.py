@@ -93,6 +93,8 @@ def covered_spans(wanted: TemporaryQuota, field: str) -> list[Span]:
     pool.require_in_use("pool")
     if scope.archived:
         raise Conflict(f"{scope.name} is archived.")
+    if scope.is_past_its_end:
+        raise Conflict(scope.end_notice)
     if _active_for(scope, pool).count() >= MAX_ACTIVE:
         raise Invalid.at(field, f"{scope.name} has the limit of {MAX_ACTIVE} temporary quotas in {pool.name}.")
     if scope.parent.kind == Scope.Kind.SITE:
@@ -188,7 +190,7 @@ class _DepartmentCover:
     def __init__(self, department: Scope, pool: Pool) -> None:
         standing = pool.quotas.standing().filter(scope=department).first()
         own = standing.guaranteed if standing else 0
-        inside = pool.quotas.filter(scope__parent=department, scope__archived=False)
+        inside = pool.quotas.filter(scope__parent=department, scope__archived=False, scope__has_ended=False)
         spare = own - inside.aggregate(total=Sum("guaranteed", default=0))["total"]
         temporary_spans = [row.span for row in _active_for(department, pool)]
         self.guaranteed = own + sum(span.gpus for span in temporary_spans)

@@ -61,7 +61,7 @@ def request_detail(request: HttpRequest, pk: str, status: int = 200) -> HttpResp
     principal = principal_of(request)
     quota_request = get_object_or_404(QuotaRequest.objects.visible_to(principal).with_related(), pk=pk)
     scope = quota_request.scope
-    quotas = Quota.objects.filter(pool=quota_request.pool, scope__archived=False)
+    quotas = Quota.objects.filter(pool=quota_request.pool, scope__archived=False, scope__has_ended=False)
     temporary = quota_request.pool.temporary_quotas.active()
     may_decide = QuotaRequest.objects.awaiting(principal).filter(pk=pk).exists()
     is_pending = quota_request.state == QuotaRequest.State.PENDING

@@ -5,6 +5,7 @@ from typing import Any
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from pydantic import Field
 from rest_framework import mixins, serializers
+from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -30,9 +31,11 @@ from tenants.auth.callers import principal_of
 from tenants.auth.roles import ROLES, permission_keys
 from tenants.models import CustomRole, Grant
 from tenants.selectors.role_holders import RoleHolder, role_holders_in
-from tenants.services import invitations, members, roles
+from tenants.services import invitations, members, roles, rosters
 from tenants.services.scopes import resolve_scope
 from tenants.specs.accounts import CustomRoleSpec, GrantSpec, ScopedSpec
+from tenants.specs.rosters import RosterSpec
+from turnwell.schema import Flag, Spec
 
 _BUILT_IN_ROLES = {
     name: {"name": name, "title": "", "permissions": permission_keys(role.permissions), "built_in": True}
@@ -42,6 +45,27 @@ _BUILT_IN_ROLES = {
 
 class HolderQuery(ScopedSpec):
     q: FilterText = Field(default="", description="Text in an account's name, in any letter case.")
+
+
+class RosterQuery(Spec):
+    dry_run: Flag = Field(False, description="Show what the import would do, and save nothing.")
+
+
+class RosterRowSerializer(serializers.Serializer[Any]):
+    row = serializers.IntegerField(help_text="As a spreadsheet numbers it.")
+    email = serializers.CharField()
+    role = serializers.CharField(source="role.name")
+    until = serializers.DateTimeField(allow_null=True, help_text="When the role ends, after the import.")
+    outcome = serializers.CharField(help_text="invited, added, extended or unchanged.")
+    note = serializers.CharField(help_text="Such as that the person keeps an earlier role or end. Often empty.")
+
+
+class RosterImportSerializer(serializers.Serializer[Any]):
+    dry_run = serializers.BooleanField()
+    summary = serializers.CharField()
+    counts = serializers.DictField(child=serializers.IntegerField(), help_text="The people, by outcome.")
+    notes = string_list_field()
+    rows = RosterRowSerializer(many=True)
 
 
 class GrantSerializer(ScopedSerializer):
@@ -100,6 +124,19 @@ class GrantViewSet(mixins.RetrieveModelMixin, ListViewSet):
     def create(self, request: Request) -> Response:
         grant = members.grant_role(self.principal, GrantSpec.parse(request.data))
         return self.row_response(grant, 201, next_step=invitations.describe_next_step(self.principal, grant.account))
+
+    @extend_schema(
+        summary="Import a roster",
+        request=RosterSpec,
+        parameters=[spec_parameters(RosterQuery)],
+        responses=RosterImportSerializer,
+    )
+    @action(detail=False, methods=["post"], url_path="import")
+    def import_roster(self, request: Request) -> Response:
+        """Gives everybody in it a role, and takes none away. If any row is bad, nothing changes."""
+        query = RosterQuery.parse(request.GET.dict())
+        imported = rosters.import_roster(self.principal, RosterSpec.parse(request.data), dry_run=query.dry_run)
+        return Response(RosterImportSerializer(imported).data)
 
     @extend_schema(summary="Take a role away")
     def destroy(self, request: Request, pk: str) -> Response:

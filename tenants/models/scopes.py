@@ -155,6 +155,12 @@ class Scope(Renamable):
         return self.earliest_end is not None and self.earliest_end <= timezone.now().date()
 
     @property
+    def end_notice(self) -> str:
+        """Empty if the scope has no end."""
+        verb = "ended" if self.is_past_its_end else "ends"
+        return f"{self.kind.capitalize()} {self.name} {verb} at {self.earliest_end} 00:00 UTC." if self.earliest_end else ""
+
+    @property
     def is_open(self) -> bool:
         return not self.archived and not self.is_past_its_end
 

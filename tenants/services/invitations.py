@@ -36,6 +36,11 @@ def sends_invitations(principal: Principal) -> bool:
     return bool(settings.EMAIL_HOST and principal.account)
 
 
+def emails_links(principal: Principal) -> bool:
+    """Whether this principal's invitations let in those whom no provider covers."""
+    return access_settings().passwords and _may_make_link(principal)
+
+
 def invite(principal: Principal, people: Collection[Account]) -> None:
     """Call inside the transaction that creates them."""
     if people and sends_invitations(principal):

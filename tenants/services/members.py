@@ -29,8 +29,7 @@ def grant_role(principal: Principal, spec: GrantSpec) -> Grant:
     """Neither the person nor any member of the group needs to have signed in yet."""
     locks.lock(locks.SITE)
     role, scope = _resolve_grantable(principal, spec)
-    if spec.until and spec.until <= timezone.now():
-        raise Invalid.at("until", "That time has passed. Give a later one, or leave it out for a role with no end.")
+    require_end_to_come(spec.until)
     holder: Account | Group
     if spec.email:
         holder = _find_or_invite_person(principal, spec.email, scope, reuse_address=spec.reuse_address)
@@ -55,12 +54,11 @@ def revoke_role(principal: Principal, grant: Grant) -> None:
 def set_until(principal: Principal, grant: Grant, until: datetime | None) -> None:
     """Changes or removes the end of a role. The caller holds the site's lock."""
     _require_may_manage_grant(principal, grant)
-    old = {"role": grant.role, "until": None, **until_field(grant)}
+    old_until = grant.until
     with _guarding_lockout(principal, grant):
         grant.until = until
         grant.save(update_fields=["until"])
-    new = {"role": grant.role, "until": None, **until_field(grant)}
-    audit.record(principal, "role.set-until", grant.holder, grant.scope, old, new)
+    audit.record_all([build_until_entry(principal, grant, old_until)])
 
 
 def remove_ended_roles() -> None:
@@ -136,6 +134,12 @@ def require_may_manage_role(principal: Principal, role: Role, scope: Scope) -> N
         raise Forbidden(detail, place=scope)
 
 
+def require_end_to_come(until: datetime | None) -> None:
+    if until and until <= timezone.now():
+        advice = "Give a later one, or leave it out for a role with no end."
+        raise Invalid.at("until", f"That time has passed. A date means its first moment, in UTC. {advice}")
+
+
 def require_role_fits_scope(role: Role, scope: Scope) -> None:
     if scope.kind not in role.scope_kinds:
         places = " or ".join("the whole site" if kind == "site" else f"a {kind}" for kind in role.scope_kinds)
@@ -190,6 +194,12 @@ def build_grant(holder: Account | Group, role: Role, scope: Scope, until: dateti
 
 def build_grant_entry(principal: Principal, grant: Grant) -> AuditEntry:
     return audit.build_entry(principal, "role.grant", grant.holder, grant.scope, new=_role_fields(grant))
+
+
+def build_until_entry(principal: Principal, grant: Grant, old_until: datetime | None) -> AuditEntry:
+    old = {"role": grant.role, "until": format_moment(old_until) if old_until else None}
+    new = {"role": grant.role, "until": None, **until_field(grant)}
+    return audit.build_entry(principal, "role.set-until", grant.holder, grant.scope, old, new)
 
 
 def members_of(scope: Scope) -> list[dict[str, str]]:

@@ -1,6 +1,7 @@
 """The steps that every save of a named resource shares, whether it comes from a form, the API or the site file."""
 
 from collections.abc import Collection, Mapping
+from datetime import date
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
@@ -99,4 +100,4 @@ def _without(mapping: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any
 def _for_audit(field: object, value: object) -> object:
     if value is not None and hasattr(field, "format_quantity"):
         return field.format_quantity(value)
-    return str(value) if isinstance(value, models.Model) else value
+    return str(value) if isinstance(value, models.Model | date) else value

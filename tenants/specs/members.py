@@ -40,3 +40,8 @@ def format_moment(moment: datetime) -> str:
     """Writes a time as `until` takes it. The start of a day in UTC is written as the date alone."""
     moment = moment.astimezone(UTC)
     return moment.date().isoformat() if moment.time() == time.min else moment.isoformat()
+
+
+def describe_end(until: datetime | None) -> str:
+    """Completes "They have the role". It gives the time, so that nobody has to guess whether the day itself counts."""
+    return f"until {until.astimezone(UTC):%Y-%m-%d %H:%M} UTC" if until else "with no end"

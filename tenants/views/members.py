@@ -15,6 +15,7 @@ from tenants.auth.roles import Permission
 from tenants.models import Account, CustomRole, FormerAddress, Grant, Provider
 from tenants.services import invitations, members
 from tenants.specs.accounts import GrantSpec, ServiceAccountSpec
+from tenants.specs.members import describe_end
 from tenants.views.forms import ScopeField, SpecForm, handle_form
 from tenants.views.tokens import EXPIRY_CHOICES
 
@@ -73,9 +74,9 @@ def add_member(request: HttpRequest) -> HttpResponse:
     def save(document: dict[str, Any]) -> HttpResponse:
         grant = members.grant_role(principal_of(request), GrantSpec.parse(document))
         next_step = invitations.describe_next_step(principal_of(request), grant.account)
-        messages.success(
-            request, f"{grant.holder} has the role {grant.role} in {grant.scope.label}. {next_step}".strip()
-        )
+        end = f" {describe_end(grant.until)}" if grant.until else ""
+        news = f"{grant.holder} has the role {grant.role} in {grant.scope.label}{end}."
+        messages.success(request, f"{news} {next_step}".strip())
         return redirect(grant.scope.url)
 
     form = MemberForm(request)

@@ -21,6 +21,23 @@ class NewGrant(Grant):
     next_step: str
 
 
+class RosterRow(Record):
+    row: int
+    email: str
+    role: str
+    until: datetime | None
+    outcome: str
+    note: str
+
+
+class RosterImport(Record):
+    dry_run: bool
+    summary: str
+    counts: dict[str, int]
+    notes: list[str]
+    rows: list[RosterRow]
+
+
 class Account(Record):
     name: str
     title: str

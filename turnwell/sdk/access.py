@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from turnwell.csv_text import decode_roster
 from turnwell.records import (
     Account,
     AuditEntry,
@@ -14,6 +15,7 @@ from turnwell.records import (
     NewToken,
     Profile,
     Provider,
+    RosterImport,
     ServiceAccount,
     Token,
 )
@@ -71,6 +73,12 @@ class Grants(Creatable[Grant], Readable[Grant], Deletable[Grant]):
     def create(self, **fields: Any) -> NewGrant:
         """For somebody who has never signed in, the result's `next_step` says how they get in."""
         return self._request(NewGrant, "POST", f"{self._route}/", fields)
+
+    def import_roster(self, roster: str | bytes, *, dry_run: bool = False, **fields: Any) -> RosterImport:
+        """`roster` is the content of a CSV file. Give `project` or `department`, and perhaps `role` and `until`."""
+        body = {"roster": decode_roster(roster) if isinstance(roster, bytes) else roster, **fields}
+        query = {"dry_run": True} if dry_run else {}
+        return RosterImport(self._connection.call("POST", f"{self._route}/import/", body, **query))
 
     def who_can(self, *, project: str | None = None, department: str | None = None) -> Iterator[Holder]:
         return self._paginate(Holder, "who-can/", project=project, department=department)

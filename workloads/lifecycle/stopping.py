@@ -80,6 +80,10 @@ def pause_automatically(workload: Workload, message: str) -> None:
     announce_stop(system, workload, message)
 
 
+def pause_for_ended_project(workload: Workload) -> None:
+    pause_automatically(workload, f"Paused. {workload.project.end_notice} With a later end, this can be resumed.")
+
+
 def announce_stop(principal: Principal, workload: Workload, message: str) -> None:
     """Has the owner notified that a workload was cancelled, paused or stopped, unless that was their own doing."""
     if not acts_for(principal, workload.requester):

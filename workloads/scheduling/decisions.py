@@ -29,7 +29,7 @@ from turnwell.quantities import as_gpus
 from workloads.backends.plans import READ_WRITE_ONCE
 from workloads.lifecycle.dispatch import installation_key, namespace_of
 from workloads.lifecycle.enqueueing import enqueue_launches, enqueue_reconcile
-from workloads.lifecycle.stopping import announce_stop, audit_state_change, preempt_attempts
+from workloads.lifecycle.stopping import announce_stop, audit_state_change, pause_for_ended_project, preempt_attempts
 from workloads.lifecycle.transitions import transition, transition_all
 from workloads.models import Attempt, DataSource, QueueEntry, Workload
 from workloads.models.queue import ReservationKind
@@ -79,7 +79,10 @@ class DecisionWriter:
         self.workloads = _lock_workloads(concerned)
 
     def cancel_unauthorized(self) -> bool:
-        """Cancels what would start or preempt for a requester who has lost the role. Returns whether it did."""
+        """Cancels what would start or preempt for a requester who has lost the role. Returns whether it did.
+
+        What would start in a project that has ended before the sweep noticed is paused.
+        """
         queued = [
             workload
             for workload in self.workloads.values()
@@ -87,6 +90,11 @@ class DecisionWriter:
         ]
         if not queued:
             return False
+        ended = [workload for workload in queued if workload.project.is_past_its_end]
+        for workload in ended:
+            pause_for_ended_project(workload)
+        if ended:
+            return True
         principals = Principal.of_all({workload.requester for workload in queued})
         refused = [
             workload

@@ -55,7 +55,7 @@ def _with_warning(chosen: Item, own: Item, name: str) -> Choice[Item]:
 
 
 def may_start_from(principal: Principal, template: Template) -> bool:
-    return principal.can_within(Permission.SUBMIT, template.scope) and not template.scope.archived
+    return principal.can_within(Permission.SUBMIT, template.scope) and template.scope.is_open
 
 
 def first_templates(principal: Principal, limit: int) -> list[tuple[str, str]]:

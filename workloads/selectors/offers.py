@@ -58,7 +58,7 @@ class Offer:
 
 def suggested_projects(principal: Principal) -> list[Scope]:
     """A few projects that the principal may submit to. Recently used ones are preferred."""
-    allowed = Scope.objects.allowing(principal, Permission.SUBMIT).projects().filter(archived=False)
+    allowed = Scope.objects.allowing(principal, Permission.SUBMIT).projects().open()
     own = Workload.objects.filter(requester=principal.account).order_by("-pk").values_list("project", flat=True)
     recent_ids = list(dict.fromkeys(own[:_RECENT_WORKLOADS]))[:MAX_PROJECTS]
     chosen = allowed.alias(is_recent=Q(pk__in=[0, *recent_ids])).order_by("-is_recent", "name")[:MAX_PROJECTS]

@@ -59,7 +59,9 @@ def reconcile_stranded_work(principal: Principal, change: CapacityChange, **_: A
     displaced = {resolution.workload.pk for resolution in resolutions}
     stranded_work = StrandedWorkFinder(change)
     still_stranded = []
-    for stranded in stranded_work.among(Workload.objects.unfinished().filter(awaits_slot=False)):
+    # The work of a project that has ended is paused instead, and can go on if the project gets a later end.
+    unfinished = Workload.objects.unfinished().filter(awaits_slot=False, project__has_ended=False)
+    for stranded in stranded_work.among(unfinished):
         resolutions += _resolve(principal, stranded_work, stranded, displaced)
         still_stranded += stranded.workload_ids
     if change.before:  # a workload that can run again loses its mark
@@ -72,6 +74,7 @@ def reconcile_stranded_queue() -> None:
     """For work that has come back to the queue after a change stranded it, or whose temporary quota has ended."""
     left_out = set(chain.from_iterable(QueueStatus.objects.values_list("left_out", flat=True)))
     suspects = Workload.objects.filter(Q(pk__in=left_out) | Q(events__kind=STRANDED), state=State.QUEUED)
+    suspects = suspects.filter(project__has_ended=False)
     if not suspects.exists():
         return
     # Looking first spares the site's lock, which would hold up every scheduling cycle.

@@ -121,7 +121,7 @@ def _allowed_actions(principal: Principal, workload: Workload) -> dict[str, bool
     """Which buttons the page shows. The services check each action again."""
     controls = control.may_control(principal, workload)
     approves = bool(workload.approval_scope) and principal.can(Permission.APPROVE, workload.approving_scope)
-    takes_work = principal.can(Permission.SUBMIT, workload.project) and not workload.project.archived
+    takes_work = principal.can(Permission.SUBMIT, workload.project) and workload.project.is_open
     may_rerun = takes_work and not workload.is_trial
     return {
         "may_control": controls,

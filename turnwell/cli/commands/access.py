@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from turnwell.cli.crud import CrudCommands, settings_group
+from turnwell.cli.files import FILE, read_bytes
 from turnwell.cli.options import (
     MAX_PAGE_SIZE,
     combine_options,
@@ -19,6 +20,7 @@ from turnwell.cli.output import (
     Columns,
     json_option,
     local_time,
+    print_json,
     print_line,
     print_note,
     print_result,
@@ -64,9 +66,38 @@ CrudCommands(role, "role", "roles").add_all(
 def grant_role(**options: str | bool | None) -> None:
     """Give a role to a person, an SSO group or a service account."""
     grant = get_client().grants.create(**given_options(options))
-    print_line(f"{grant.account or grant.group} has the role {grant.role}.")
+    end = f" until {local_time(grant['until'])}" if grant.until else ""
+    print_line(f"{grant.account or grant.group} has the role {grant.role}{end}.")
     if grant.next_step:
         print_note(grant.next_step)
+
+
+@role.command("import")
+@click.argument("file", type=FILE)
+@scope_options("The {} that the roles are on.")
+@click.option("--role", help="For the rows that name no role, or say student. Default: researcher.")
+@click.option("--until", metavar="DATE", help="When the roles end. A date alone is the start of that day in UTC.")
+@click.option("--dry-run", is_flag=True, help="Show what would become of each row, and change nothing.")
+@json_option
+def import_roster(file: str, dry_run: bool, as_json: bool, **options: str | None) -> None:
+    """Give roles to everybody in a roster.
+
+    FILE is CSV with the column `email` and perhaps `role`, or a list of addresses. If any row is bad, nothing changes.
+    No role is taken away or shortened.
+    """
+    if not options["project"] and not options["department"]:
+        raise click.UsageError("Give --project or --department.")
+    imported = get_client().grants.import_roster(read_bytes(file), dry_run=dry_run, **given_options(options))
+    if as_json:
+        print_json(imported.to_dict())
+        return
+    for row in imported.rows:
+        if dry_run or row.note:
+            print_line(f"Row {row.row}: {row.email}, {row.role}, {row.outcome}. {row.note}".strip())
+    for line in imported.summary, *imported.notes:
+        print_line(line)
+    if dry_run:
+        print_line("Dry run: nothing was changed.")
 
 
 @role.command("revoke")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import click
@@ -27,13 +28,21 @@ def _build_group(noun: str, help_text: str, columns: Columns, *, can_rename_and_
 
 
 def _format_guarantees(branch: Branch) -> str | None:
-    if branch.archived:  # its quota is kept for a restore, and guarantees nothing meanwhile
+    if branch.archived or _has_ended(branch):  # its quota is kept for a restore, and guarantees nothing meanwhile
         return None
     return ", ".join(f"{pool_name} {quota.guaranteed}" for pool_name, quota in branch.quota.items()) or None
 
 
 def _format_state(row: Branch | Pool) -> str | None:
-    return "archived" if row.archived else None
+    if row.archived:
+        return "archived"
+    if not row.get("ends_at"):
+        return None
+    return f"{'ended' if _has_ended(row) else 'ends'} {row['ends_at'][:10]}"
+
+
+def _has_ended(row: Branch | Pool) -> bool:
+    return bool(row.get("ends_at")) and datetime.fromisoformat(row["ends_at"]) <= datetime.now(UTC)
 
 
 def _format_selector(row: Pool) -> str | None:
