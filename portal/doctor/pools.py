@@ -88,7 +88,9 @@ def _check_pool(pool: Pool, nodes: Sequence[NodeReport]) -> Iterator[Finding]:
     shapes = SlicedShapes(node_resources, (), counter.layout) if counter.layout else NodeShapes(node_resources)
     units = [shapes.units_in(resources) for resources in node_resources]
     capacity = shapes.shown(max(sum(units), (pool.max_nodes or 0) * max(units)))
-    top_level_quotas = pool.quotas.filter(scope__parent__kind=Scope.Kind.SITE, scope__archived=False, scope__has_ended=False)
+    top_level_quotas = pool.quotas.filter(
+        scope__parent__kind=Scope.Kind.SITE, scope__archived=False, scope__has_ended=False
+    )
     guaranteed = top_level_quotas.aggregate(total=Sum("guaranteed"))["total"] or 0
     if guaranteed > capacity:
         size = format_count(capacity, shapes.unit) + (" at its largest" if pool.max_nodes else "")

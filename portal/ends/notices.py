@@ -25,7 +25,9 @@ _sent_notices = SentNotices(prefix="end:")
 def send_end_notices() -> None:
     """A periodic task. A new date brings new notices."""
     scopes = {_key("scope", scope.pk, scope.ends_at): scope for scope in ending_scopes(Scope.objects.all())}
-    grants = {_key("role", pk, until): pk for pk, until in ending_grants(Grant.objects.all()).values_list("pk", "until")}
+    grants = {
+        _key("role", pk, until): pk for pk, until in ending_grants(Grant.objects.all()).values_list("pk", "until")
+    }
     sent_keys = _sent_notices.sent_keys()
     _sent_notices.release(sent_keys - scopes.keys() - grants.keys())
     for key in scopes.keys() - sent_keys:

@@ -105,7 +105,9 @@ def _take_snapshot() -> dict[tuple[type, int], _RowSnapshot]:
     rows: dict[tuple[type, int], _RowSnapshot] = {}
     for pk, name, archived in Pool.objects.values_list("pk", "name", "archived"):
         rows[Pool, pk] = _RowSnapshot(f"pool {name}", is_archived=archived)
-    scopes = Scope.objects.order_by("path").values_list("pk", "kind", "name", "archived", "parent", "path", "earliest_end")
+    scopes = Scope.objects.order_by("path").values_list(
+        "pk", "kind", "name", "archived", "parent", "path", "earliest_end"
+    )
     for pk, kind, name, archived, parent_id, path, earliest_end in scopes:
         rows[Scope, pk] = _RowSnapshot(f"{kind} {name}", archived, parent_id, path, earliest_end)
     return rows

@@ -7,7 +7,7 @@ from portal.simulator.site import SimulatedSite, given_values
 from portal.sitefile.specs import SiteFile
 
 # What `build_site` reads of each section.
-_BRANCH_FIELDS = {"name", "quota", "archived"}
+_BRANCH_FIELDS = {"name", "quota", "archived", "ends"}
 REPLAYED_FIELDS = {
     "pools": {
         "name",

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
+
+from django.utils import timezone
 
 from portal.simulator.nodes import NodeRow
 from portal.sitefile.specs import SiteFile, parents_first
@@ -100,15 +103,20 @@ def _build_branches(pools: _Section, departments: _Section, projects: _Section) 
     branches: dict[str, dict[int, QuotaTreeNode]] = {name: {} for name in pools}
     department_keys: dict[str, int] = {}
     quotas_to_check = []
+    ended_departments: set[str] = set()
+    today = timezone.now().date().isoformat()
     for key, (kind, scope) in enumerate(scopes):
         if kind == "department":
             department_keys[scope["name"]] = key
         department = _department_of(kind, scope, departments)
+        has_ended = department in ended_departments or str(scope.get("ends") or date.max) <= today
+        if has_ended and kind == "department":
+            ended_departments.add(scope["name"])
         for pool_name, quota in (scope.get("quota") or {}).items():
             if pool_name not in pools:
                 message = unknown_name_message("pool", pool_name, (pool["name"] for pool in pools.values()))
                 raise Invalid.at(f"{scope['path']}quota.{pool_name}", message)
-            if quota is None or scope.get("archived"):
+            if quota is None or scope.get("archived") or has_ended:
                 continue
             branch = QuotaTreeNode(
                 scope["name"],

@@ -34,6 +34,8 @@ def update_ends(loaded: Collection[Scope]) -> None:
                 scope.earliest_end = end
                 scope.has_ended = has_ended
     audit.record_all(
-        audit.build_entry(Principal.system(), f"{scope.kind}.{'end' if scope.has_ended else 'reopen'}", scope.name, scope)
+        audit.build_entry(
+            Principal.system(), f"{scope.kind}.{'end' if scope.has_ended else 'reopen'}", scope.name, scope
+        )
         for scope in Scope.objects.filter(pk__in=ended_or_reopened).without_rules().order_by("path")
     )

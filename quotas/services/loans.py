@@ -30,7 +30,9 @@ def create_loan(principal: Principal, spec: LoanSpec) -> Loan:
     loan = Loan(lender=lender, borrower=borrower, pool=pool, gpus=spec.gpus, reason=spec.reason, ends_at=spec.ends_at)
     _require_role_above(principal, loan)
     loan.starts_at = resolve_start(spec.starts_at, spec.ends_at)
-    guarantees = dict(pool.quotas.filter(scope__archived=False, scope__has_ended=False).values_list("scope", "guaranteed"))
+    guarantees = dict(
+        pool.quotas.filter(scope__archived=False, scope__has_ended=False).values_list("scope", "guaranteed")
+    )
     errors = FieldErrors()
     for field, scope in ("lender", lender), ("borrower", borrower):
         if scope.pk not in guarantees:

@@ -32,7 +32,9 @@ def cancel_requests_of_archived_scopes(principal: Principal) -> None:
     is_closed = Q(scope__archived=True) | Q(scope__has_ended=True)
     for request in QuotaRequest.objects.filter(is_closed, state=State.PENDING).with_related().order_by("pk"):
         scope = request.scope
-        request.comment = f"{scope.kind.capitalize()} {scope.name} was archived." if scope.archived else scope.end_notice
+        request.comment = (
+            f"{scope.kind.capitalize()} {scope.name} was archived." if scope.archived else scope.end_notice
+        )
         change_request_state(principal, request, State.CANCELLED)
         if request.requester != principal.account:
             detail = f"Your request for {request.label} is cancelled. {request.comment}"

@@ -11,7 +11,9 @@ from tenants.models.scopes import ScopeQuerySet
 
 def scopes_with_quota_set_by(principal: Principal) -> ScopeQuerySet:
     """The departments and projects in use whose parent the principal organises."""
-    return Scope.objects.filter(principal.where(Permission.ORGANISE, "parent"), parent__isnull=False, archived=False, has_ended=False)
+    return Scope.objects.filter(
+        principal.where(Permission.ORGANISE, "parent"), parent__isnull=False, archived=False, has_ended=False
+    )
 
 
 def pool_choices(

@@ -158,7 +158,11 @@ class Scope(Renamable):
     def end_notice(self) -> str:
         """Empty if the scope has no end."""
         verb = "ended" if self.is_past_its_end else "ends"
-        return f"{self.kind.capitalize()} {self.name} {verb} at {self.earliest_end} 00:00 UTC." if self.earliest_end else ""
+        return (
+            f"{self.kind.capitalize()} {self.name} {verb} at {self.earliest_end} 00:00 UTC."
+            if self.earliest_end
+            else ""
+        )
 
     @property
     def is_open(self) -> bool:

@@ -19,7 +19,9 @@ def ending_scopes(scopes: QuerySet[Scope]) -> QuerySet[Scope]:
     """Those whose own end is near, or has just passed. One that ends with its department is left to that."""
     today = timezone.now().date()
     near = scopes.filter(archived=False, ends__range=(today - FIRST_NOTICE, today + FIRST_NOTICE))
-    return near.filter(ends=F("earliest_end")).exclude(parent__earliest_end__lte=F("ends"), parent__earliest_end__isnull=False)
+    return near.filter(ends=F("earliest_end")).exclude(
+        parent__earliest_end__lte=F("ends"), parent__earliest_end__isnull=False
+    )
 
 
 def ending_grants(grants: QuerySet[Grant]) -> QuerySet[Grant]:

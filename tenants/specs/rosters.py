@@ -24,7 +24,9 @@ DEFAULT_ROLE = "researcher"
 _HEADER_WITHIN_ROWS = 30
 _MAX_CELL_LENGTH = 500
 # Headings are compared in lower case, with nothing but their letters.
-_EMAIL_HEADING = re.compile(r"(adresse)?e?mail(s|address(es)?|adres(se)?|id)?|(adressede)?courriel|correo(electronico)?")
+_EMAIL_HEADING = re.compile(
+    r"(adresse)?e?mail(s|address(es)?|adres(se)?|id)?|(adressede)?courriel|correo(electronico)?"
+)
 _LOGIN_HEADING = re.compile(r"(sis)?login(id)?|username|userprincipalname|upn")  # Canvas, Blackboard and Entra
 _ROLE_HEADING = re.compile(r"(course|user|project|turnwell)?(roles?|rolename)|rollen?|rol")
 _MENTIONS_EMAIL = re.compile(r"(?<![a-z])e?[-_ ]?mail|email", re.IGNORECASE)
