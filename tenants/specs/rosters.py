@@ -41,7 +41,7 @@ class RosterSpec(ScopedSpec):
     null_is_absent = True
 
     roster: Annotated[str, multiline_text(MAX_ROSTER_BYTES)] = Field(
-        description=f"CSV with the column `email` and perhaps `role`, or a list of addresses. Up to {MAX_MEMBERS:,} people."
+        description=f"CSV with the column `email` and perhaps `role`, or a list of up to {MAX_MEMBERS:,} addresses."
     )
     role: Name = Field(default=DEFAULT_ROLE, description="For the rows that name no role, or say `student`.")
     until: Timestamp | None = Field(
