@@ -11,9 +11,11 @@ from quotas.services.nodes import forget_missing_devices
 from tenants.services.audit import expire_refusals
 from tenants.services.members import remove_ended_roles
 from workloads.accounting.guaranteed_waits import CACHE_INTERVAL_SECONDS, cache_guaranteed_waits
+from workloads.accounting.waste.guarantees import cache_guarantee_totals
 from workloads.periodic import sweep as workloads
 from workloads.periodic.garbage_collection import collect_garbage
 from workloads.periodic.retention import expire_logs, expire_timelines
+from workloads.periodic.supply_history import RECORD_INTERVAL_SECONDS, record_supply
 from workloads.periodic.workspace_hosts import WorkspaceHosts
 from workloads.services.platforms import recognise_platforms
 from workloads.services.stranding import reconcile_stranded_queue
@@ -26,6 +28,8 @@ PERIODIC_TASKS = (
     PeriodicTask("recognise_platforms", recognise_platforms, interval_seconds=30),
     PeriodicTask("settle_stranded_queue", reconcile_stranded_queue, interval_seconds=30),
     PeriodicTask("cache_guaranteed_waits", cache_guaranteed_waits, interval_seconds=CACHE_INTERVAL_SECONDS),
+    PeriodicTask("record_supply", record_supply, interval_seconds=RECORD_INTERVAL_SECONDS),
+    PeriodicTask("cache_guarantee_totals", cache_guarantee_totals, interval_seconds=300),
     PeriodicTask("route_workspaces", WorkspaceHosts().route, interval_seconds=2),
     *experiments.PERIODIC_TASKS,
     *events.PERIODIC_TASKS,

@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any
 
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.models import Case, FloatField, Func, IntegerField, OuterRef, Q, QuerySet, Subquery, Value, When
+from django.db.models import Case, F, FloatField, Func, IntegerField, OuterRef, Q, QuerySet, Subquery, Value, When
 from django.db.models.functions import Coalesce, Greatest, Least
 from django.db.models.sql.compiler import SQLCompiler
 
@@ -84,10 +84,11 @@ class TimeSpan:
         """The seconds from `since` to the start of an attempt's part of the span."""
         return Greatest(_Epoch("admitted_at") - self.since.timestamp(), Value(0.0))
 
-    def offset_of(self, moment: str | Func) -> Least:
+    def offset_of(self, moment: str, earlier_by: F | None = None) -> Least:
         """The seconds of the span that lie before a column's time. NULL counts as the span's end."""
         length = Value((self.until - self.since).total_seconds())
-        return Least(Greatest(Coalesce(_Epoch(moment) - self.since.timestamp(), length), Value(0.0)), length)
+        offset = _Epoch(moment) - self.since.timestamp()
+        return Least(Greatest(Coalesce(offset - earlier_by if earlier_by else offset, length), Value(0.0)), length)
 
     @property
     def charged(self) -> Case:

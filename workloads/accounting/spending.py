@@ -15,6 +15,7 @@ from django.utils import timezone
 from tenants.models.scopes import lineage_of
 from workloads.accounting.ledger import TimeSpan, charged_to
 from workloads.accounting.reports.corrections import record_late_end
+from workloads.accounting.waste.guarantees import drop_totals_after
 from workloads.models import Attempt, Spending
 
 # A cached sum stops this long before the present, because an attempt's end is recorded after the fact.
@@ -60,6 +61,7 @@ def invalidate_spending_for(attempt: Attempt) -> None:
     """
     if attempt.ended_at and attempt.ended_at <= timezone.now() - _CACHE_LAG:
         Spending.objects.filter(until__gte=attempt.ended_at).delete()
+        drop_totals_after(attempt.pool_id, attempt.ended_at)
         record_late_end(attempt)
 
 

@@ -4,7 +4,9 @@
 """
 
 from collections.abc import Sequence
-from datetime import timedelta
+from datetime import datetime, timedelta
+
+from django.db.models import Max
 
 from workloads import signals
 from workloads.backends.agent_setup import CHECKPOINT_DIR_VARIABLE
@@ -12,7 +14,7 @@ from workloads.models import Attempt, Checkpoint, Part, TimelineEntry, Workload
 from workloads.models.workloads import NoProgress
 from workloads.selectors.safe_size import safe_size_for
 from workloads.signals import Move
-from workloads.specs.states import ACTIVE, Outcome
+from workloads.specs.states import ACTIVE, FAILURES, PREEMPTIONS, Outcome
 
 MAX_UNSAVED_PREEMPTIONS = 3  # in a row. The owner is told of the last of them.
 LONG_ATTEMPT = timedelta(hours=1)  # An attempt this long is taken to have saved, if it had anywhere else to do so.
@@ -35,6 +37,20 @@ def withdraw_warning_after_save(workload: Workload, **_: object) -> None:
     attempt = workload.attempts.filter(ended_at=None, workload__no_progress__isnull=False).first()
     if attempt and _has_saved_checkpoint(workload, attempt):
         _reset(workload)
+
+
+def saved_until(attempt: Attempt) -> datetime | None:
+    """The value of that column, for an attempt that has just ended and whose files have been committed."""
+    workload = attempt.workload
+    if attempt.outcome not in PREEMPTIONS | FAILURES or not attempt.charges_gpus or not attempt.ended_at:
+        return None
+    if not attempt.started_at:
+        return attempt.admitted_at
+    saves = Checkpoint.objects.filter(run__key=workload.key).saved_in(attempt.number)
+    written_at: datetime | None = saves.aggregate(last=Max("written_at"))["last"]
+    if written_at:  # by the node's clock, which may be off
+        return min(max(written_at, attempt.admitted_at), attempt.ended_at)
+    return None if workload.is_workspace or _may_have_saved_elsewhere(workload, attempt) else attempt.admitted_at
 
 
 def _count_attempt(workload: Workload, attempt: Attempt) -> None:

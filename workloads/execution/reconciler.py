@@ -56,6 +56,7 @@ from workloads.execution.outcomes import (
     is_stuck,
     worker_statuses,
 )
+from workloads.execution.progress import saved_until
 from workloads.execution.restarts import next_transition
 from workloads.lifecycle.dispatch import backend_of, installation_key, plan_of
 from workloads.lifecycle.stopping import announce_stop
@@ -367,8 +368,9 @@ class AttemptReconciler:
             finalize_files(attempt, workers)
             attempt.blamed_node = node_to_blame(attempt)
             attempt.busy = mean_activity(attempt)
+            attempt.saved_until = saved_until(attempt)
             result_fields = "outcome", "reason", "exit_code", "fell_back", "blamed_node", "abandoned_nodes"
-            attempt.save(update_fields=[*result_fields, "ended_at", "check_at", "gpu_seconds", "busy"])
+            attempt.save(update_fields=[*result_fields, "ended_at", "check_at", "gpu_seconds", "busy", "saved_until"])
             invalidate_spending_for(attempt)
             record_failure(attempt, now)
 

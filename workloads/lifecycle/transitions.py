@@ -11,7 +11,7 @@ from core.db.sql import append_instances, execute_for_each, fetch_rows, insert_i
 from quotas.services.enqueueing import Change, record_changes, request_cycles
 from turnwell.errors import Conflict
 from workloads import signals
-from workloads.models import QueueEntry, TimelineEntry, Workload
+from workloads.models import AbandonedWait, QueueEntry, TimelineEntry, Workload
 from workloads.models.queue import ReservationKind
 from workloads.specs.arrays import ARRAY_TRANSITIONS
 from workloads.specs.states import ACTIVE, FINAL, NEW, TRANSITIONS, State, Trigger
@@ -66,6 +66,7 @@ def transition_all(
     insert_instances([move.workload for move in moves if move.before == NEW])
     _save_states(existing, now)
     append_instances([_timeline_entry(move, now, actor) for move in moves])
+    _record_abandoned_waits(moves, now)
     left = _delete_queue_entries([move.workload for move in moves if move.before == State.QUEUED])
     joined = _create_queue_entries([move.workload for move in moves if move.workload.state == State.QUEUED], now)
     _tell_pools(moves, left | joined)
@@ -176,6 +177,33 @@ def _create_queue_entries(workloads: Sequence[Workload], since: datetime) -> set
     ]
     append_instances(entries)
     return {Change(entry.pool_id, entry.workload_id) for entry in entries if entry.is_open}
+
+
+def _record_abandoned_waits(moves: Sequence[signals.Move], now: datetime) -> None:
+    """An attempt records the wait that it ends. Any other wait would be gone with its queue entries."""
+    workloads = {
+        move.workload.pk: move.workload
+        for move in moves
+        if move.before == State.QUEUED and move.trigger is not Trigger.ADMIT and move.workload.counted_gpus
+    }
+    if not workloads:
+        return
+    entries = QueueEntry.objects.leading().filter(workload__in=workloads)
+    AbandonedWait.objects.bulk_create(
+        AbandonedWait(
+            workload_id=workload_id,
+            project_id=workloads[workload_id].project_id,
+            requester_id=workloads[workload_id].requester_id,
+            path=path,
+            pool_id=pool_id,
+            gpus=workloads[workload_id].counted_usage,
+            since=since,
+            until=now,
+        )
+        for workload_id, pool_id, path, since in entries.values_list(
+            "workload", "pool", "workload__project__path", "since"
+        )
+    )
 
 
 def _delete_queue_entries(workloads: Sequence[Workload]) -> set[Change]:

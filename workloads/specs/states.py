@@ -135,3 +135,8 @@ DELIBERATE_STOPS = frozenset(
         Outcome.UNRECORDED,
     }
 )
+
+# After these, the work since the last checkpoint counts as lost. That of a run which somebody stopped, or which reached
+# its time limit, does not: it may have done all that it was meant to.
+PREEMPTIONS = frozenset({Outcome.PREEMPTED, Outcome.DRAINED})
+FAILURES = OWN_FAILURES | INTERRUPTIONS | {Outcome.START_FAILED, Outcome.HUNG, Outcome.NO_NODE, Outcome.QUOTA_FULL}

@@ -24,7 +24,6 @@ from workloads.accounting.ledger import TimeSpan
 from workloads.models import GuaranteePeriod, GuaranteeTotals, SupplyPeriod
 from workloads.models.attempts import USED_GPUS
 
-CACHE_INTERVAL_SECONDS = 300
 _CACHE_LAG = timedelta(minutes=10)  # An attempt's end is recorded after the fact.
 _HOURLY_FOR = timedelta(days=35)  # Of older totals, one a day is kept.
 _TOTALS_PER_BATCH = 48
@@ -93,7 +92,7 @@ class _Ledger:
         }
 
     def _place(self, path: str) -> str:
-        """After a project has moved, the work that still runs under its old path uses its guarantee in the new place."""
+        """After a project has moved, work that still runs under its old path uses its guarantee in the new place."""
         scope_id = _last_id(path)
         old_path = self._path_by_scope.get(scope_id, path)
         self._path_by_scope[scope_id] = path
