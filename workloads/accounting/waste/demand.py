@@ -54,11 +54,11 @@ class DemandRow(NamedTuple):
     subject: Subject
     started_hours: float
     queued_hours: float
-    abandoned_hours: float
+    abandoned_hours: float | None  # None if the record begins only after the period
 
     @property
     def waiting_hours(self) -> float:
-        return self.started_hours + self.queued_hours + self.abandoned_hours
+        return self.started_hours + self.queued_hours + (self.abandoned_hours or 0)
 
 
 @dataclass(frozen=True)
@@ -233,7 +233,7 @@ def _demand_by_pool(selection: Selection, waits: tuple[_Waits, _Waits, _Waits]) 
                 guaranteed=steps.known_means(guaranteed[pool.pk].seconds(), known_since if has_guarantees else None),
                 running_hours=sum(running_seconds) / 3600,
                 waiting_hours=sum(waiting_seconds) / 3600,
-                supply_hours=sum(supply_seconds) / 3600 if known_since and known_since < span.until else None,
+                supply_hours=sum(supply_seconds) / 3600 if known_since and selection.is_on_record else None,
             )
         )
     return demands
@@ -292,7 +292,11 @@ def _rows(selection: Selection, by: str, waits: Iterable[_Waits]) -> list[Demand
         for subject, values in keys_by_subject(selection, by, hours).items()
     ]
     rows.sort(key=lambda row: (-row.waiting_hours, row.subject))
-    return [*rows, DemandRow(OTHERS, *rest)] if rest else rows
+    if rest:
+        rows.append(DemandRow(OTHERS, *rest))
+    if selection.is_on_record:
+        return rows
+    return [row._replace(abandoned_hours=row.abandoned_hours or None) for row in rows]
 
 
 def _longest_waiting(sources: list[_Waits]) -> list[int]:

@@ -147,8 +147,7 @@ def build_waste_report(principal: Principal, spec: WasteSpec) -> WasteReport:
         parts = _attempt_parts(attempts, span, Case(When(workload__in=largest, then="workload")))
     else:
         parts = _attempt_parts(attempts, span, F(COLUMNS[spec.by]))
-    known_since = selection.known_since
-    has_guarantees = bool(known_since and known_since < span.until and span.since < span.until and not spec.person)
+    has_guarantees = selection.is_on_record and not spec.person
     guarantee_parts = _guarantee_parts(selection, spec.by) if has_guarantees else []
     currencies = _Currencies(attempts, [*parts, *guarantee_parts])
     sums_by_key = currencies.sum_by_key([*parts, *guarantee_parts])
@@ -164,7 +163,7 @@ def build_waste_report(principal: Principal, spec: WasteSpec) -> WasteReport:
     rows.sort(key=lambda row: (-sum(row.waste.sums[index] for index in positions), -row.waste.sums.held, row.subject))
     if others and others.held:
         rows.append(WasteRow(OTHERS, Waste(others, has_guarantees=False)))
-    return WasteReport(spec.by, selection.period, currencies.chosen, known_since, rows, total)
+    return WasteReport(spec.by, selection.period, currencies.chosen, selection.known_since, rows, total)
 
 
 def _expressions(span: TimeSpan) -> dict[str, tuple[Any, Q]]:

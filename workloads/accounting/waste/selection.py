@@ -41,6 +41,11 @@ class Selection:
     def is_whole_site(self) -> bool:
         return self.reader.sees_everything and not self._branch_ids and not self.person
 
+    @property
+    def is_on_record(self) -> bool:
+        """Whether any of the period lies between `known_since` and now."""
+        return bool(self.known_since and max(self.known_since, self.span.since) < self.span.until)
+
     def pools(self) -> list[Pool]:
         """Those that the reader sees today. Their work of the past can also be in others."""
         return [self.pool] if self.pool else list(Pool.objects.visible_to(self.principal).order_by("pk"))
