@@ -1,6 +1,6 @@
 """Times what-if replays over the large site that `pages.py --keep` leaves. By default they reach all four pools.
 
-eval "$(bin/services up)"; .venv/bin/python benchmarks/what_if.py 7d 30d
+eval "$(bin/services up)"; .venv/bin/python benchmarks/what_if.py 7d 30d quarter
 """
 
 import argparse
@@ -12,7 +12,9 @@ from pages import start_django
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("periods", nargs="+", help="how much to replay, such as 7d")
+    parser.add_argument(
+        "periods", nargs="+", help="how much to replay, such as 7d. `quarter` adds 16 GPUs to each pool"
+    )
     parser.add_argument("--pools", nargs="+", default=["h100", "a100"], help="those that lose half their nodes")
     options = parser.parse_args()
     start_django()
@@ -28,8 +30,10 @@ def measure(period: str, pool_names: list[str]) -> None:
     from tenants.models import Account
 
     administrator = Principal.of(Account.objects.get(name="admin@test.example"))
-    spec = WhatIfSpec.parse({"last": period, "pools": [{"name": name, "nodes": 125} for name in pool_names]})
-    what_if = create_what_if(administrator, spec)
+    document: dict[str, object] = {"last": period, "pools": [{"name": name, "nodes": 125} for name in pool_names]}
+    if period == "quarter":
+        document = {"last_quarter": True, "pools": [{"name": name, "more_gpus": 16} for name in pool_names]}
+    what_if = create_what_if(administrator, WhatIfSpec.parse(document))
     began = time.perf_counter()
     worker_before = time.process_time()
     replay_before = resource.getrusage(resource.RUSAGE_CHILDREN)

@@ -17,7 +17,8 @@ from quotas.scheduler.work import SchedulingRequest, format_node_names
 from quotas.selectors.pool_state import empty_pool_state
 from tenants.models import Account, Installation, Scope
 from turnwell.gpu_amounts import split_gpus
-from workloads.models import Attempt, TimelineEntry, Workload
+from workloads.models import AbandonedWait, Attempt, TimelineEntry, Workload
+from workloads.periodic.supply_history import save_supply
 from workloads.specs.states import Outcome, State, Trigger
 
 DAYS = 42
@@ -60,6 +61,9 @@ _HABITS = (
     Habit("climate", "l40s", "scientist", ("storm-tracker",), 1, (4, 8), 10, 0.79, gpus_per_node=4, within="rack"),
 )
 _FAILING = 0.08
+_SAVES_EVERY = timedelta(minutes=45)
+_NEVER_SAVES = "courses"  # a project
+_PATIENCE = timedelta(hours=3)  # after which a second request, sent while the first one waits, is cancelled
 
 
 def has_example_history() -> bool:
@@ -78,6 +82,8 @@ def make_history() -> None:
     projects = {project.name: project for project in Scope.objects.projects()}
     people = {person.name.partition("@")[0]: person for person in Account.objects.people()}
     states = {name: empty_pool_state(pool) for name, pool in pools.items()}
+    for name, state in states.items():
+        save_supply(pools[name], state, first)
     asked, simulation = sorted(_requests(first, chance)), Simulation(restart_cost=300)
     for index, (at, habit, gpus, seconds) in enumerate(asked):
         request = SchedulingRequest(index, projects[habit.project].pk, habit.request_for(gpus), since=at)
@@ -119,9 +125,40 @@ def make_history() -> None:
                 )
             )
             events.append(TimelineEntry(workload=workload, at=_moment(run.end), kind="note", message=attempt.reason))
+    long_waits = [attempt for attempt in attempts if attempt.waited > _PATIENCE.total_seconds()]
+    abandoned = [_abandoned_wait(attempt, len(workloads) + number) for number, attempt in enumerate(long_waits[::10])]
+    for wait in abandoned:
+        workloads.append(wait.workload)
+        events.append(TimelineEntry(workload=wait.workload, at=wait.since, kind=Trigger.SUBMIT, message=_MARK))
     Workload.objects.bulk_create(workloads)
     Attempt.objects.bulk_create(attempts)
+    AbandonedWait.objects.bulk_create(abandoned)
     TimelineEntry.objects.bulk_create(events)
+
+
+def _abandoned_wait(attempt: Attempt, number: int) -> AbandonedWait:
+    """A copy of the attempt's workload, which waited beside it until its owner gave up."""
+    since = attempt.admitted_at - timedelta(seconds=attempt.waited)
+    until = since + _PATIENCE
+    copied = "name", "kind", "project", "requester", "pool", "gpus", "gpu_part", "workers", "command"
+    workload = Workload(
+        key=f"{_KEY}{number:03x}",
+        state=State.CANCELLED,
+        reason=f"Cancelled while it was queued. {_MARK}",
+        created_at=since,
+        ended_at=until,
+        **{field: getattr(attempt.workload, field) for field in copied},
+    )
+    return AbandonedWait(
+        workload=workload,
+        project=attempt.project,
+        requester=attempt.requester,
+        path=attempt.path,
+        pool=attempt.pool,
+        gpus=attempt.used_gpus,
+        since=since,
+        until=until,
+    )
 
 
 def _play(simulation: Simulation, pools: Collection[PoolState], until: float) -> dict[tuple[int, float], float]:
@@ -192,6 +229,8 @@ def _attempt(workload: Workload, run: SimulatedRun, habit: Habit, chance: random
         attempt.exit_code = int(chance.random() < _FAILING)
         attempt.outcome = workload.state = State.FAILED if attempt.exit_code else State.SUCCEEDED
         attempt.reason = f"{'Failed' if attempt.exit_code else 'Finished'} with exit code {attempt.exit_code}."
+    if attempt.outcome != Outcome.SUCCEEDED:
+        attempt.saved_until = began if habit.project == _NEVER_SAVES else ended - (ended - began) % _SAVES_EVERY
     workload.ran_for += (ended - began).total_seconds()
     workload.reason = f"{attempt.reason} {_MARK}"
     return attempt

@@ -51,6 +51,17 @@ def conclude_comparison(before: ReplayFigures, after: ReplayFigures, opening: st
     return f"{opening}, {_describe_group(gainers, 'gained')}, and {_describe_group(losers, 'lost')}."
 
 
+def compare_waits(before: WaitSummary, after: WaitSummary) -> str:
+    """Empty if no job ran."""
+    if not before["jobs"] or not after["jobs"]:
+        return ""
+    if not before["max_wait_s"] and not after["max_wait_s"]:
+        return "No job would have waited, with the change or without it."
+    mean = _describe_wait(before["mean_wait_s"], after["mean_wait_s"])
+    p95 = _describe_wait(before["p95_wait_s"], after["p95_wait_s"])
+    return f"The mean wait would have {mean}. The 95th percentile would have {p95}."
+
+
 def conclude_replay(figures: ReplayFigures) -> str:
     """For a replay that has no other to be compared with."""
     if not figures["jobs"]:
@@ -94,6 +105,12 @@ def _describe_effect(outcome: ProjectOutcome) -> str:
     if after["jobs"] > before["jobs"]:
         return f"{after['jobs'] - before['jobs']:,} more of its jobs could have run"
     return f"a mean wait of {_mean_wait(after)} in place of {_mean_wait(before)}"
+
+
+def _describe_wait(before: int, after: int) -> str:
+    old = format_duration(before, parts=2)
+    new = format_duration(after, parts=2)
+    return f"stayed at {old}" if old == new else f"{'fallen' if after < before else 'risen'} from {old} to {new}"
 
 
 def _mean_wait(summary: WaitSummary) -> str:

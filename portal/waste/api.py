@@ -84,7 +84,9 @@ class DemandRowSerializer(SubjectSerializer):
     waiting_hours = serializers.FloatField(help_text="GPUs asked for, times hours queued. The sum of the next three.")
     started_hours = serializers.FloatField(help_text="In waits that ended with a start.")
     queued_hours = serializers.FloatField(help_text="In waits that go on.")
-    abandoned_hours = serializers.FloatField(allow_null=True, help_text="In waits that were cancelled or paused, from `known_since` on.")
+    abandoned_hours = serializers.FloatField(
+        allow_null=True, help_text="In waits that were cancelled or paused, from `known_since` on."
+    )
 
     def to_representation(self, row: DemandRow) -> dict[str, Any]:
         hours = row._asdict()

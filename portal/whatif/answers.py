@@ -3,9 +3,9 @@
 from typing import TypedDict
 
 from portal.models import WhatIf
-from portal.simulator.conclusion import ProjectOutcome, Verdict, by_size_of_effect
+from portal.simulator.conclusion import ProjectOutcome, Verdict, by_size_of_effect, compare_waits
 from portal.simulator.figures import WaitSummary
-from portal.simulator.notes import WHAT_IS_LEFT_OUT
+from portal.simulator.notes import IS_APPROXIMATE, WHAT_IS_LEFT_OUT
 from portal.whatif.changes import Changes, StandingQuota
 from portal.whatif.replay_process import Answer
 from tenants.auth.principal import Principal
@@ -21,6 +21,7 @@ _MAX_LIMITS_NAMED = 4
 class VisibleAnswer(TypedDict):
     before: WaitSummary
     after: WaitSummary
+    waits: str
     site_conclusion: str
     explanation: str
     projects: list[ProjectOutcome]
@@ -37,6 +38,7 @@ def visible_answer(principal: Principal, what_if: WhatIf) -> VisibleAnswer | Non
     return VisibleAnswer(
         before=answer["before"],
         after=answer["after"],
+        waits=compare_waits(answer["before"], answer["after"]),
         site_conclusion=answer["site_conclusion"] if sees_the_site else "",
         explanation=_explain_losses(what_if, answer),
         projects=by_size_of_effect(projects),
@@ -55,6 +57,7 @@ def _explain_losses(what_if: WhatIf, answer: Answer) -> str:
     scope_ids = {scope_id for project in projects for scope_id in project.lineage}
     changed = {change.key: change.after for change in changes.quotas}
     limits = []
+    grown_pool_ids -= {change.pool_id for change in changes.nodes if change.scales_quotas}
     for quota in map(StandingQuota._make, sorted(what_if.quotas_then)):
         values = changed.get((quota.scope_id, quota.pool_id), quota.values)
         if quota.scope_id in scope_ids and quota.pool_id in grown_pool_ids and values and values["limit"] is not None:
@@ -70,6 +73,14 @@ def _notes(what_if: WhatIf, answer: Answer, *, sees_the_site: bool) -> list[str]
     branch = what_if.scope
     pools = join_words(changes.pool_names, "and")
     notes = [f"The figures are of the work in {pools}, and in any pool that the same work could use.", WHAT_IS_LEFT_OUT]
+    if answer.get("is_approximate"):
+        notes.append(IS_APPROXIMATE)
+    scaled = [change.pool for change in changes.nodes if change.scales_quotas]
+    if scaled:
+        notes.append(
+            f"Guarantees and limits in {join_words(scaled, 'and')} changed in proportion to the nodes, rounded down. "
+            "That is only in the replay: after buying, you would set them yourself."
+        )
     if answer["left_out"]:
         notes.append(f"The present site could not run {format_count(answer['left_out'], 'job')} of that period.")
     if not sees_the_site:

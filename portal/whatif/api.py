@@ -47,6 +47,7 @@ class ProjectOutcomeSerializer(serializers.Serializer[object]):
 class WhatIfAnswerSerializer(serializers.Serializer[VisibleAnswer]):
     before = ReplayFiguresSerializer(help_text="The totals of the branch, on the site as it was when this was asked.")
     after = ReplayFiguresSerializer(help_text="The same, with the change.")
+    waits = serializers.CharField(help_text="How the branch's waits would have changed, in words.")
     site_conclusion = serializers.CharField(help_text="For a department's what-if, if the caller sees the whole site.")
     explanation = serializers.CharField(help_text="Why a project can lose although nodes were added, if one does.")
     projects = ProjectOutcomeSerializer(many=True, help_text="Those that the caller may see, the most affected first.")

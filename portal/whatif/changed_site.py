@@ -41,6 +41,7 @@ def site_changes(branch: Scope, changes: Changes) -> dict[str, Any]:
     """The site file that a replay lays over `present_site`. The caller has checked that all it names still exists."""
     quotas = _changed_quotas(changes)
     keys = {change.key for change in changes.quotas} | _make_room_above(branch, changes, quotas)
+    keys |= _scale_quotas(changes, quotas)
     scopes = Scope.objects.without_rules().in_bulk({scope_id for scope_id, _ in keys})
     pools = Pool.objects.in_bulk(changes.pool_ids)
     document: dict[str, Any] = {
@@ -75,6 +76,22 @@ def _changed_quotas(changes: Changes) -> dict[QuotaKey, Quota]:
         )
     add_temporary_quota(quotas.values())
     return {key: quota for key, quota in quotas.items() if not quota.is_temporary}
+
+
+def _scale_quotas(changes: Changes, quotas: dict[QuotaKey, Quota]) -> set[QuotaKey]:
+    """Keeps each quota's part of a pool that changes size, or else limits could leave new nodes unused. Returns keys.
+
+    Rounding down keeps the guarantees inside a department within its own.
+    """
+    by_pool = {change.pool_id: change for change in changes.nodes if change.scales_quotas}
+    keys = {key for key in quotas if key[1] in by_pool}
+    for key in keys:
+        change = by_pool[key[1]]
+        quota = quotas[key]
+        quota.guaranteed = quota.guaranteed * change.after // change.before
+        if quota.limit:
+            quota.limit = max(1, quota.limit * change.after // change.before)
+    return keys
 
 
 def _make_room_above(branch: Scope, changes: Changes, quotas: dict[QuotaKey, Quota]) -> set[QuotaKey]:

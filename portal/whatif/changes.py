@@ -11,6 +11,7 @@ from portal.simulator.descriptions import Values, describe_node_change, describe
 from quotas.models import Quota
 from quotas.services.quotas import QUOTA_FIELDS
 from tenants.models import Scope
+from turnwell.quantities import format_count
 
 QuotaKey = tuple[int, int]  # the ids of a scope and a pool
 
@@ -58,10 +59,13 @@ class NodeChange:
     pool: str
     before: int
     after: int
+    more_gpus: int = 0  # in the added nodes, if GPUs were asked for
+    scales_quotas: bool = False  # only in the replay
 
     @property
     def description(self) -> str:
-        return describe_node_change(self.pool, self.before, self.after)
+        description = describe_node_change(self.pool, self.before, self.after)
+        return f"{description} ({format_count(self.more_gpus, 'more GPU')})" if self.more_gpus else description
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from django.db.models import Q
 from django.http import HttpRequest
 from django.utils import timezone
 
-from core.http.form_fields import SelectField, TextField
+from core.http.form_fields import SelectField, TextField, YesNoField
 from core.http.pagination import text_search
 from core.http.routes import ID_PATTERN
 from portal.models import WhatIf
@@ -51,6 +51,7 @@ def fields_to_repeat(what_if: WhatIf) -> dict[str, str]:
         "since": f"{what_if.since:%Y-%m-%d}",
         "until": f"{what_if.until:%Y-%m-%d}" if what_if.created_at - what_if.until > timedelta(minutes=1) else "",
     }
+    values["scale_quotas"] = str(any(change.scales_quotas for change in changes.nodes)).lower()
     values |= {nodes_field(change.pool_id): str(change.after) for change in changes.nodes}
     for change in changes.quotas:
         typed = quota_form_values(Quota(**change.after)) if change.after else {}
@@ -73,6 +74,7 @@ class WhatIfForm(SpecForm):
     department = SelectField("Department")
     pool = SelectField("Pool")
     q = TextField("Name", max_length=200, widget=forms.TextInput({"type": "search"}))
+    scale_quotas = YesNoField("Scale quotas", "Guarantees and limits change in proportion to the nodes.")
     since = TextField("From", "The start of that day, in UTC.", widget=forms.DateInput({"type": "date"}))
     until = TextField("Until", "Empty: until now.", widget=forms.DateInput({"type": "date"}))
 
@@ -131,7 +133,8 @@ class WhatIfForm(SpecForm):
             name = nodes_field(pool.pk)
             if self._is_edited(name):
                 aliases[f"pools.{len(document['pools'])}"] = name
-                document["pools"].append({"name": pool.name, "nodes": self.cleaned_data[name]})
+                entry = {"name": pool.name, "nodes": self.cleaned_data[name]}
+                document["pools"].append(entry | {"scale_quotas": self.cleaned_data["scale_quotas"] or None})
         entries: dict[int, tuple[str, dict[str, Any]]] = {}  # by scope id: its path, and its quotas by pool
         for key in self._edited_keys():
             scope, pool = self._rows[key]

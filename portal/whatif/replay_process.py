@@ -12,7 +12,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from typing import IO, Any, TypedDict
+from typing import IO, Any, NotRequired, TypedDict
 
 from portal.simulator.conclusion import ProjectOutcome, compare_projects, conclude_comparison
 from portal.simulator.figures import WaitSummary, compute_figures, summary_of
@@ -44,6 +44,7 @@ class Answer(TypedDict):
     left_out: int  # how many of the branch's jobs the present site could not run
     conclusion: str
     projects: list[ProjectOutcome]
+    is_approximate: NotRequired[bool]
     # Only those who see the whole site may read these two.
     site_conclusion: str
     other_projects: list[ProjectOutcome]
@@ -95,6 +96,7 @@ def _compare(sites: tuple[SimulatedSite, SimulatedSite], jobs: list[JobRow], giv
         left_out=len(before["left_out"]),
         conclusion=conclude_comparison(before, after, f"In {branch}" if branch else "With this change"),
         projects=[outcome for outcome in outcomes if outcome["name"].lower() in branch_projects],
+        is_approximate=any(figures.get("is_approximate") for figures in of_site),
         site_conclusion=conclude_comparison(of_site[0], of_site[1], "In the whole site") if branch else "",
         other_projects=[outcome for outcome in outcomes if outcome["name"].lower() not in branch_projects],
     )

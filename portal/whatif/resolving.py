@@ -1,6 +1,7 @@
 """Finds the pools, departments and projects that a what-if's input names, and checks that its changes make sense."""
 
 from collections.abc import Mapping
+from math import ceil
 from typing import NamedTuple
 
 from portal.simulator.descriptions import changed_quota
@@ -8,10 +9,11 @@ from portal.simulator.history import replayed_nodes
 from portal.whatif.changed_site import check_branch
 from portal.whatif.changes import Changes, NodeChange, QuotaChange, standing_quotas
 from portal.whatif.limits import MAX_CHANGES
-from portal.whatif.specs import WhatIfSpec
+from portal.whatif.specs import WhatIfPoolSpec, WhatIfSpec
 from quotas.models import Pool
 from quotas.services.quotas import QUOTA_FIELDS
 from quotas.specs.branches import QuotaSpec
+from quotas.specs.pools import MAX_NODES
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
@@ -89,12 +91,29 @@ def _node_changes(principal: Principal, spec: WhatIfSpec) -> list[NodeChange]:
         pool = _resolve_pool(principal, entry.name, f"pools.{index}.name")
         if pool.pk in changes:
             raise Invalid.at(f"pools.{index}.name", f"Pool {pool.name} is given twice.")
-        nodes = replayed_nodes(pool)
-        if not nodes.size:
-            message = f"Pool {pool.name} has no node yet, and declares no size of node, so none can be added."
-            raise Invalid.at(f"pools.{index}.nodes", message)
-        changes[pool.pk] = NodeChange(pool.pk, pool.name, before=nodes.number, after=entry.nodes)
+        changes[pool.pk] = _node_change(pool, entry, f"pools.{index}.{'more_gpus' if entry.more_gpus else 'nodes'}")
     return [change for change in changes.values() if change.before != change.after]
+
+
+def _node_change(pool: Pool, entry: WhatIfPoolSpec, field: str) -> NodeChange:
+    if bool(entry.nodes) == bool(entry.more_gpus):
+        raise Invalid.at(field, "Give either the number of `nodes`, or `more_gpus`.")
+    nodes = replayed_nodes(pool)
+    if not nodes.size:
+        message = f"Pool {pool.name} has no node yet, and declares no size of node, so none can be added."
+        raise Invalid.at(field, message)
+    after = entry.nodes or 0
+    more_gpus = 0
+    if entry.more_gpus:
+        if not nodes.size.gpus:
+            raise Invalid.at(field, f"The nodes of pool {pool.name} have no GPUs. Give its number of nodes instead.")
+        more_nodes = ceil(entry.more_gpus / nodes.size.gpus)
+        after = nodes.number + more_nodes
+        more_gpus = more_nodes * nodes.size.gpus
+        if after > MAX_NODES:
+            raise Invalid.at(field, f"That would make {after:,} nodes, and a pool has at most {MAX_NODES:,}.")
+    scales_quotas = bool(entry.more_gpus) if entry.scale_quotas is None else entry.scale_quotas
+    return NodeChange(pool.pk, pool.name, nodes.number, after, more_gpus, scales_quotas and nodes.number > 0)
 
 
 def _quota_changes(principal: Principal, branch: Scope, entries: list[_Entry]) -> list[QuotaChange]:

@@ -13,6 +13,7 @@ from portal.whatif.changes import Changes, standing_quotas
 from portal.whatif.limits import MAX_UNFINISHED_PER_PERSON
 from portal.whatif.resolving import resolve_changes
 from portal.whatif.specs import WhatIfSpec
+from quotas.models import Pool
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.services import audit
@@ -21,8 +22,8 @@ from turnwell.errors import Conflict, NotFound
 
 @transaction.atomic
 def create_what_if(principal: Principal, spec: WhatIfSpec) -> WhatIf:
-    period = spec.period()
     branch, changes = resolve_changes(principal, spec)
+    period = spec.period(Pool.objects.filter(pk__in=changes.pool_ids))
     assert principal.account
     locks.lock(f"what-ifs:{principal.account.pk}")
     if WhatIf.objects.unfinished().filter(requester=principal.account).count() >= MAX_UNFINISHED_PER_PERSON:

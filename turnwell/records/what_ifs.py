@@ -27,6 +27,7 @@ class ProjectOutcome(Record):
 class WhatIfAnswer(Record):
     before: ReplayFigures
     after: ReplayFigures
+    waits: str
     site_conclusion: str
     explanation: str
     projects: list[ProjectOutcome]

@@ -139,7 +139,9 @@ def _print_waits(report: DemandReport) -> None:
     figures = "waiting_hours", "started_hours", "queued_hours", "abandoned_hours"
     rows = [[_name_of(row), *(_format_amount(getattr(row, name)) for name in figures)] for row in report.rows]
     if rows:
-        print_table([report.by.upper(), "GPU-HOURS WAITED", "THEN STARTED", "STILL QUEUED", "CANCELLED OR PAUSED"], rows)
+        print_table(
+            [report.by.upper(), "GPU-HOURS WAITED", "THEN STARTED", "STILL QUEUED", "CANCELLED OR PAUSED"], rows
+        )
     else:
         print_note("No wait is on record in this period.")
 

@@ -44,14 +44,15 @@ def what_if() -> None:
 @click.option("--last", metavar="TIME", help="How much to replay, such as 30d. Default: 7d.")
 @click.option("--since", help=f"The period's start, in place of --last. {TIME_FORMAT_HELP}")
 @click.option("--until", help=f"The period's end. {TIME_FORMAT_HELP} Default: now.")
+@click.option("--last-quarter", is_flag=True, default=None, help="Replay the last calendar quarter, in place of those.")
 @click.option("--department", help="The branch that the answer is about. Default: all that you administer.")
 @click.option("--no-wait", is_flag=True, help="Print the what-if's id, and do not wait for its answer.")
 @json_option
-def run(changes: tuple[str, ...], path: str | None, no_wait: bool, as_json: bool, **options: str | None) -> None:
+def run(changes: tuple[str, ...], path: str | None, no_wait: bool, as_json: bool, **options: Any) -> None:
     """Replay a period with a change, and show the answer. Nothing is changed.
 
-    A CHANGE is pool.NAME.nodes=COUNT, or project.NAME.POOL.FIELD=VALUE or the same for a department. FIELD is
-    guaranteed, limit, weight or rank.
+    A CHANGE is pool.NAME.nodes=COUNT, pool.NAME.more_gpus=COUNT, or project.NAME.POOL.FIELD=VALUE or the same for a
+    department. FIELD is guaranteed, limit, weight or rank.
     """
     if bool(changes) == bool(path):
         raise click.UsageError("Give the changes, such as project.vision.h100.guaranteed=16, or else --file.")
@@ -154,6 +155,9 @@ def _print_report(report: WhatIf, as_json: bool) -> None:
     if not answer:
         print_line(report.error or f"The replay is {report.state}, at {report.progress}%.")
         return
+    if answer.get("waits"):
+        print_line(answer.waits)
+        print_line("")
     columns: Columns = {
         "PROJECT": "name",
         "VERDICT": "verdict",
