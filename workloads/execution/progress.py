@@ -44,13 +44,12 @@ def saved_until(attempt: Attempt) -> datetime | None:
     workload = attempt.workload
     if attempt.outcome not in PREEMPTIONS | FAILURES or not attempt.charges_gpus or not attempt.ended_at:
         return None
-    if not attempt.started_at:
-        return attempt.admitted_at
     saves = Checkpoint.objects.filter(run__key=workload.key).saved_in(attempt.number)
     written_at: datetime | None = saves.aggregate(last=Max("written_at"))["last"]
     if written_at:  # by the node's clock, which may be off
         return min(max(written_at, attempt.admitted_at), attempt.ended_at)
-    return None if workload.is_workspace or _may_have_saved_elsewhere(workload, attempt) else attempt.admitted_at
+    has_home = workload.is_workspace and attempt.started_at
+    return None if has_home or _may_have_saved_elsewhere(workload, attempt) else attempt.admitted_at
 
 
 def _count_attempt(workload: Workload, attempt: Attempt) -> None:
