@@ -12,9 +12,7 @@ from pages import start_django
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "periods", nargs="+", help="such as 7d. With `quarter`, each pool gets 16 more GPUs instead"
-    )
+    parser.add_argument("periods", nargs="+", help="such as 7d. With `quarter`, each pool gets 16 more GPUs instead")
     parser.add_argument("--pools", nargs="+", default=["h100", "a100"], help="those that lose half their nodes")
     options = parser.parse_args()
     start_django()

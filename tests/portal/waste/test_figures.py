@@ -212,7 +212,9 @@ def test_what_was_never_measured_or_recorded_is_not_zero(cast, clock):
     demand = get(cast.admin, "demand", **past)
     assert (demand["pools"][0]["supply"], demand["rows"][0]["abandoned_hours"]) == ([None, None], None)
     assert "Not measured" in cast.admin.browser.get("/usage/waste/", past).text
-    assert get(cast.admin, "demand", month="2999-01")["pools"] == get(cast.admin, "waste", month="2999-01")["rows"] == []
+    assert (
+        get(cast.admin, "demand", month="2999-01")["pools"] == get(cast.admin, "waste", month="2999-01")["rows"] == []
+    )
 
 
 def test_guarantees_are_recorded_as_they_change_and_stay_with_their_departments(cast, clock):

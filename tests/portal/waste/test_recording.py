@@ -16,7 +16,11 @@ from workloads.models import AbandonedWait, Attempt, Checkpoint, QueueEntry
 def test_a_preemption_loses_the_work_since_the_last_checkpoint_unless_it_may_have_saved_elsewhere(cast, workers):
     credential = {"name": "bucket", "project": "llm", "kind": "env", "values": {"K": "v"}}
     cast.lead.expect(201, "POST", "credentials/", credential)
-    attempts = saving, never_saving, _ = [admit(cast.owner), admit(cast.owner), admit(cast.owner, credentials=["bucket"])]
+    attempts = saving, never_saving, _ = [
+        admit(cast.owner),
+        admit(cast.owner),
+        admit(cast.owner, credentials=["bucket"]),
+    ]
     workers.lose_messages()
     Inside(saving.workload.key).save("step-1")
     saved_at = timezone.now() - timedelta(hours=1)
