@@ -28,13 +28,14 @@ from tenants.auth.principal import Principal
 from tenants.models import Account, AuditEntry, Grant, Scope
 from tenants.services.saving import SaveMode
 from workloads.accounting.budgets import refresh_budget_totals
-from workloads.models import Activity, Attempt, Checkpoint, QueueEntry, Workload
+from workloads.models import Activity, Attempt, Checkpoint, DataSource, ProjectStorage, QueueEntry, Workload
 from workloads.scheduling.cycle import run_scheduling_cycle
 from workloads.services.credentials import save_credential
 from workloads.services.maintenance import open_window
 from workloads.services.submission import submit, submit_many
 from workloads.specs.data import CredentialSpec
 from workloads.storage.runs import get_or_create_run
+from workloads.storage.totals import sum_projects
 
 PROJECTS, NODES, PEOPLE, FINISHED = 1000, 1000, 5000, 1_000_000
 UNFINISHED, CATALOGUE, EXPERIMENTS, RUNS = 4500, 200, 10_000, 100_000
@@ -70,6 +71,7 @@ def fill() -> None:
     _results(projects)
     _arrangements(projects)
     _news(projects)
+    _storage(projects)
     with connection.cursor() as cursor:
         cursor.execute("VACUUM ANALYZE")
     refresh_budget_totals()
@@ -198,6 +200,36 @@ def _results(projects: list[Scope]) -> None:
         others = f"(SELECT id FROM experiments_run WHERE id <> {run.pk}) r"
         value = "r.id::bigint * 7919 % 10007 / 10007.0"
         _multiply(run.series.create(key=metric, value=0.5), others, run_id="r.id", value=value)
+
+
+def _storage(projects: list[Scope]) -> None:
+    """A limit everywhere, a size for every run, and a volume for every person."""
+    Scope.objects.projects().update(storage_limit=100 * 2**40)
+    Scope.objects.departments().update(storage_limit=2**50)
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "INSERT INTO workloads_runsize "
+            "(run_id, project_id, account_id, checkpoints, outputs, artifacts, homes, size, is_listed) "
+            "SELECT r.id, w.project_id, w.requester_id, 9 * unit, unit, 0, 0, 10 * unit, true "
+            "FROM (SELECT *, id::bigint * 7919 % 10007 * 100000 AS unit FROM experiments_run) r "
+            "JOIN workloads_workload w ON w.id = r.workload_id ON CONFLICT DO NOTHING"
+        )
+    ProjectStorage.objects.all().delete()
+    ProjectStorage.objects.bulk_create(sum_projects([project.pk for project in projects]).values())
+    cluster = Cluster.objects.get()
+    members = Grant.objects.filter(role="researcher").exclude(account=None).values_list("account", "scope")
+    DataSource.objects.bulk_create(
+        DataSource(
+            name=f"scratch-{account_id}",
+            kind="volume",
+            state="ready",
+            scope_id=scope_id,
+            owner_id=account_id,
+            cluster=cluster,
+            size=2**30 * (1 + account_id % 12),
+        )
+        for account_id, scope_id in members
+    )
 
 
 def _arrangements(projects: list[Scope]) -> None:

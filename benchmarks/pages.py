@@ -46,6 +46,7 @@ VARIANTS = [
     *(f"/search/?q={text}" for text in ("tr", "c4ca42", "project-12", "person-49", "nothing-like-it")),
     "/workloads/?q=zq",
     "/compare/?workloads=" + ",".join(f"w{5000 * number}" for number in range(1, 21)),  # all are of project llm
+    *(f"{route}storage/{query}" for route in ("/", "/api/v1/") for query in ("", "?department=research")),
     "/dashboard/?pool=h100",
     "/dashboard/?q=project-1",
     "/experiments/?sort=name",

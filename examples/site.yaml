@@ -36,6 +36,7 @@ pools:
 departments:
   - name: research
     title: Research (example)
+    storage_limit: 50Ti
     quota: {h100: {guaranteed: 24}, a40: {guaranteed: 8}}
   - name: language
     title: Language group (example)
@@ -46,9 +47,11 @@ departments:
     quota: {h100: {guaranteed: 8, limit: 16}, a40: {guaranteed: 8}}
   - name: discovery
     title: Scientific discovery (example)
+    storage_limit: 15Ti
     quota: {a100: {guaranteed: 24}, l40s: {guaranteed: 12}}
   - name: teaching
     title: Teaching (example)
+    storage_limit: 2Ti
     quota: {a100: {guaranteed: 8, limit: 16}, l40s: {guaranteed: 4}}
 
 projects:

@@ -8,6 +8,7 @@ from django.conf import settings
 from django.db import connection, transaction
 
 from portal.demo.history import make_history
+from portal.demo.volumes import make_volumes
 from portal.settings.assets import ASSETS
 from portal.sitefile.apply import apply_site
 from quotas.models import Pool
@@ -48,6 +49,7 @@ def populate(site: object | None, *, with_history: bool) -> str:
     regroup_nodes()  # the last start may have used the other backend
     if is_example and with_history and settings.LOCAL_BACKEND:
         make_history()
+        make_volumes()
     administrator = grant_role(system, GrantSpec(email=ADMINISTRATOR_EMAIL, role=ADMINISTRATOR.name)).account
     assert administrator
     set_active(system, administrator, True)

@@ -98,7 +98,8 @@ def limits_over(scope: Scope) -> list[StorageLimit]:
 
 def limits_for(principal: Principal) -> list[StorageLimit]:
     """The limits that the principal may see, which include those above them. Archived scopes are left out."""
-    return limits_of(Scope.objects.visible_to(principal).filter(storage_limit__isnull=False, archived=False))
+    limited = Scope.objects.visible_to(principal).filter(storage_limit__isnull=False, archived=False)
+    return limits_of(limited.only("name", "kind", "parent", "path", "storage_limit"))
 
 
 def locked_limits_over(scope: Scope) -> list[StorageLimit]:
