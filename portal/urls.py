@@ -16,6 +16,7 @@ from portal.openapi import urls as openapi
 from portal.pooltest import urls as pool_tests
 from portal.search import urls as search
 from portal.storage import urls as storage
+from portal.waste import urls as waste
 from portal.whatif import urls as what_ifs
 from quotas import urls as quotas
 from tenants import urls as tenants
@@ -33,6 +34,7 @@ urlpatterns = [
     path("changes/", changes, name="changes"),
     *workloads.pages,
     *dashboard.pages,
+    *waste.pages,
     *storage.pages,
     *approvals.pages,
     *experiments.pages,

@@ -2,6 +2,7 @@
 
 from datetime import timedelta
 from typing import Any, NamedTuple
+from urllib.parse import urlencode
 from zoneinfo import ZoneInfo
 
 from django.db.models import QuerySet
@@ -11,7 +12,7 @@ from core.time_zones import known_zone
 from quotas.models import Pool
 from tenants.auth.principal import Principal
 from tenants.models import Scope
-from workloads.accounting.reports.periods import Period
+from workloads.accounting.reports.periods import Period, PeriodSpec
 
 
 class PeriodShortcut(NamedTuple):
@@ -29,6 +30,11 @@ def filter_context(principal: Principal, query: dict[str, str]) -> dict[str, Any
         "pools": _filter_choices(Pool.objects.visible_to(principal).order_by("pk"), query.get("pool")),
         "shortcuts": _period_shortcuts(known_zone(query["time_zone"]) or "UTC"),
     }
+
+
+def shared_query(query: dict[str, str]) -> str:
+    """The period and the filters, for links from one of the pages to another."""
+    return urlencode({name: text for name, text in query.items() if name in PeriodSpec.model_fields})
 
 
 def step_labels(period: Period) -> list[str]:

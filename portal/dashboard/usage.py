@@ -1,24 +1,19 @@
 """Usage and cost for a period: a chart, a table and its CSV."""
 
 from collections.abc import Sequence
-from datetime import timedelta
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
-from zoneinfo import ZoneInfo
 
-from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import render
-from django.utils import timezone
 from django.utils.safestring import SafeString
 
 from core.charts import BarSeries, render_bar_chart
 from core.http.pagination import PAGE_SIZE, numbered_page, parse_sort
-from core.time_zones import browser_zone, known_zone
-from quotas.models import Pool
+from core.time_zones import browser_zone
+from portal.dashboard.report_filters import filter_context, shared_query, step_labels
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
-from tenants.models import Scope
 from turnwell.errors import Invalid
 from turnwell.label_selectors import join_selectors, split_selectors
 from workloads.accounting.reports.dimensions import COLUMNS, LABEL_PREFIX, MAX_DIMENSIONS, label_key_of
@@ -35,12 +30,6 @@ _SORT_COLUMNS = dict.fromkeys(
 )
 
 
-class PeriodShortcut(NamedTuple):
-    label: str
-    since: str  # an ISO date, as the form's fields hold it
-    until: str
-
-
 class TableRow(NamedTuple):
     row: ReportRow
     inside: str  # the query of the report that looks inside the row, where it has one dimension
@@ -50,13 +39,8 @@ class TableRow(NamedTuple):
 def usage_report(request: HttpRequest) -> HttpResponse:
     principal = principal_of(request)
     query = _report_query(request)
-    scopes = Scope.objects.visible_to(principal).order_by("name")
     context: dict[str, Any] = {
-        "query": query,
-        "departments": _filter_choices(scopes.departments(), query.get("department")),
-        "projects": _filter_choices(scopes.projects(), query.get("project")),
-        "pools": _filter_choices(Pool.objects.visible_to(principal).order_by("pk"), query.get("pool")),
-        "shortcuts": _period_shortcuts(known_zone(query["time_zone"]) or "UTC"),
+        **filter_context(principal, query),
         "has_statements": departments_with_statements(principal).exists(),
     }
     try:
@@ -79,6 +63,7 @@ def usage_report(request: HttpRequest) -> HttpResponse:
     context |= {
         "query": query | {"since": f"{report.period.since:%Y-%m-%d}", "until": f"{report.period.until:%Y-%m-%d}"},
         "report": report,
+        "shared_query": shared_query(query),
         "headings": [label_key_of(dimension) or dimension.capitalize() for dimension in report.dimensions],
         "table": [_table_row(query, report.dimensions, row) for row in context["rows"]],
         "is_by_workload": report_query.is_by_workload,
@@ -132,29 +117,6 @@ def _table_row(query: dict[str, str], dimensions: Sequence[str], row: ReportRow)
     return TableRow(row, urlencode(narrowed | {"by": inside}), urlencode(narrowed | {"by": "workload"}))
 
 
-def _filter_choices(rows: QuerySet[Scope] | QuerySet[Pool], selected: str | None) -> list[str]:
-    """Always includes the selected name, which the reader may be able to see only in past usage."""
-    names = list(rows.values_list("name", flat=True))
-    if selected and selected not in names:
-        names.append(selected)
-    return names
-
-
-def _period_shortcuts(time_zone: str) -> list[PeriodShortcut]:
-    today = timezone.now().astimezone(ZoneInfo(time_zone)).date()
-    tomorrow = today + timedelta(days=1)
-    this_month = today.replace(day=1)
-    last_month = (this_month - timedelta(days=1)).replace(day=1)
-    periods = (
-        ("7 days", tomorrow - timedelta(days=7), tomorrow),
-        ("30 days", tomorrow - timedelta(days=30), tomorrow),
-        ("This month", this_month, tomorrow),
-        ("Last month", last_month, this_month),
-        ("This year", this_month.replace(month=1), tomorrow),
-    )
-    return [PeriodShortcut(label, since.isoformat(), until.isoformat()) for label, since, until in periods]
-
-
 def _sort_key(row: ReportRow, column: str) -> str | float:
     if column == "name":
         return row.name.lower()
@@ -163,11 +125,9 @@ def _sort_key(row: ReportRow, column: str) -> str | float:
 
 def _render_chart(report: Report) -> SafeString:
     period = report.period
-    date_format = "%b %Y" if period.step == "month" else "%-d %b"
-    labels = [edge.astimezone(period.zone).strftime(date_format) for edge in period.edges[:-1]]
     bars = [
         BarSeries(series.name or "All others", f"colour-{index}" if series.name else "faint", series.gpu_hours)
         for index, series in enumerate(report.series)
     ]
     description = f"GPU-hours a {period.step}, by {report.by}. The table below has the totals."
-    return render_bar_chart(bars, labels, unit="GPU-hours", description=description)
+    return render_bar_chart(bars, step_labels(period), unit="GPU-hours", description=description)

@@ -184,6 +184,8 @@ _OUTSIDE_THE_MENU = [
     Page("New department", "new-branch department", open_to=_ORGANISERS),
     Page("New pool", "new-pool", open_to=_ADMINISTRATORS),
     Page("Monthly statements", "statements", "bills invoices chargeback grants"),
+    Page("Waste", "waste", "idle lost preempted failed unused efficiency"),
+    Page("Demand and supply", "demand", "waits queue capacity planning purchase buy more gpus"),
     Page("Prices", "prices", "currency costs corrections", open_to=_ADMINISTRATORS),
     Page("Unknown Jobs", "unknown-jobs", "kubernetes", open_to=_ADMINISTRATORS),
     Page("Setup checklist", "checklist", "getting started", open_to=_ADMINISTRATORS),

@@ -14,7 +14,7 @@ from django.views.decorators.http import require_POST
 from core.charts import BarSeries, LineSeries, render_bar_chart
 from core.http.pagination import numbered_page
 from core.time_zones import browser_zone
-from portal.dashboard.report_filters import filter_context, step_labels
+from portal.dashboard.report_filters import filter_context, shared_query, step_labels
 from portal.whatif.resolving import organised_branches
 from portal.whatif.services import create_what_if
 from portal.whatif.specs import WhatIfSpec, last_quarter
@@ -134,15 +134,13 @@ def _report_context(
     known_since: datetime | None,
     rows: Iterable[Any],
 ) -> dict[str, Any]:
-    """`shared_query` has the period and the filters, for links to the other reports."""
     page = numbered_page(request, list(rows))
     address = reverse("waste" if request.path == reverse("waste") else "demand")
-    shared = {name: text for name, text in query.items() if name in PeriodSpec.model_fields}
     return page | {
         "address": address,
         "rows": [(row, _url_of(row.subject, by, address, query)) for row in page["rows"]],
         "query": query | {"since": f"{period.since:%Y-%m-%d}", "until": f"{period.until:%Y-%m-%d}"},
-        "shared_query": urlencode(shared),
+        "shared_query": shared_query(query),
         "is_partly_known": not known_since or known_since > period.since,
     }
 

@@ -15,5 +15,6 @@ from turnwell.records.previews import *
 from turnwell.records.search import *
 from turnwell.records.storage import *
 from turnwell.records.usage import *
+from turnwell.records.waste import *
 from turnwell.records.what_ifs import *
 from turnwell.records.workloads import *

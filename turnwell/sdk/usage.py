@@ -5,7 +5,17 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from turnwell.label_selectors import join_selectors
-from turnwell.records import Budget, Correction, Offer, PoolPrice, PoolUsage, Report, StorageReport
+from turnwell.records import (
+    Budget,
+    Correction,
+    DemandReport,
+    Offer,
+    PoolPrice,
+    PoolUsage,
+    Report,
+    StorageReport,
+    WasteReport,
+)
 from turnwell.sdk.resources import Creatable, Deletable, Endpoint, Readable
 
 
@@ -40,6 +50,24 @@ class Usage(Endpoint):
 
     def report_csv(self, **query: Any) -> str:
         return self._request_text("GET", "usage/report/export/", **_with_label_text(query))
+
+    def waste(self, **query: Any) -> WasteReport:
+        """GPU-hours that were idle, lost to preemption or failure, or guaranteed and unused."""
+        return self._request(WasteReport, "GET", "usage/waste/", **query)
+
+    def waste_csv(self, **query: Any) -> str:
+        return self._request_text("GET", "usage/waste/export/", **query)
+
+    def demand(self, **query: Any) -> DemandReport:
+        """The GPUs that ran and waited in each pool, against its supply, and who waited."""
+        return self._request(DemandReport, "GET", "usage/demand/", **query)
+
+    def demand_csv(self, **query: Any) -> str:
+        return self._request_text("GET", "usage/demand/export/", **query)
+
+    def waits_csv(self, **query: Any) -> str:
+        """The rows of `demand`."""
+        return self._request_text("GET", "usage/demand/waits/export/", **query)
 
 
 def _with_label_text(query: dict[str, Any]) -> dict[str, Any]:
