@@ -6,7 +6,7 @@ its project's work of lower priority. At each step it joins or opens, whichever 
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from quotas.scheduler.holds import HoldAccess, HoldRules
@@ -18,6 +18,7 @@ from quotas.scheduler.preemption_plan import PreemptionPlan, lost_work
 from quotas.scheduler.preemption_rights import PreemptionRights, widening_rights
 from quotas.scheduler.resources import Size
 from quotas.scheduler.shared_gpus import SharedGpu
+from quotas.scheduler.shared_victims import with_single_sharers
 from quotas.scheduler.state import PoolState
 from quotas.scheduler.victims import PreemptionResult, VictimSearch
 from quotas.scheduler.work import Nomination, SchedulingRequest
@@ -140,11 +141,23 @@ class PartAdmission:
         found = found or min(filter(None, options(spares_own_work=True)), key=self._loss, default=None)
         if not found and self.project.has_work_below(request.priority):
             found = min(filter(None, options(spares_own_work=False)), key=self._loss, default=None)
-        if found and found.result.victims and self.may_open:  # It would rather borrow a GPU that is coming free.
-            plan = PreemptionPlan(self.pool, planner.now, request, self.size, PreemptionRights())
-            coming_free = VictimSearch(plan, planner.candidates, closed_holds).run()
-            return PartPreemption(coming_free, self.size) if coming_free else found
+        if found and found.result.victims and self.may_open:
+            return self._open_with_fewer_victims(planner, found.result, closed_holds) or found
         return found
+
+    def _open_with_fewer_victims(
+        self, planner: PreemptionPlanner, found: PreemptionResult, closed_holds: frozenset[int]
+    ) -> PartPreemption | None:
+        """It would rather borrow a GPU that is coming free, or for which only some of its project's victims must go."""
+        request = self.request
+        own = (victim.request.id for victim in found.victims if victim.request.project == request.project)
+        rights = PreemptionRights(unprotected=frozenset(() if request.often_preempted else own))
+        new_plan = partial(PreemptionPlan, self.pool, planner.now, request, self.size, rights)
+        result = VictimSearch(new_plan(), planner.candidates, closed_holds).run()
+        result = result and with_single_sharers(new_plan(), result)
+        if not result or len(result.victims) == len(found.victims):
+            return None
+        return PartPreemption(replace(result, backfill=found.backfill), self.size)
 
     def _loss(self, option: PartPreemption) -> tuple[bool, float]:
         """Whether a project within its share loses work to the part, and how much work is lost."""

@@ -170,3 +170,14 @@ def test_a_waiting_part_is_not_told_that_it_needs_a_whole_gpu(quota, free, endin
     assert f"this needs 0.6, so it waits for room there or for another GPU. {ending}" in bench.reason(
         bench.ask("llm", 0.6)
     )
+
+
+def test_a_part_opens_a_gpu_where_joining_would_stop_one_more_sharer():
+    bench = sharing({"llm": 8})
+    bench.running("llm", 1, "n1", cpu=25_000, preemptible=False)
+    bench.running("llm", 1, "n1", cpu=30_000, age=400)
+    greedy = bench.running("llm", 0.1, "n1", cpu=30_000, gpu_index=0)
+    bench.running("llm", 0.4, "n1", cpu=1000, gpu_index=0)
+    bench.running("llm", 0.5, "n1", cpu=1000, gpu_index=0, age=10_000)
+    bench.ask("llm", 0.4, cpu=30_000, priority=1)
+    assert list(bench.decide().stops) == [greedy]
