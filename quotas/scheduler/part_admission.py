@@ -79,8 +79,11 @@ class PartAdmission:
         return place or self._preempt(self.planner, self._joins_as_last_resort, barred, frozenset())
 
     def _is_allowed(self, size: Size) -> bool:
-        """Whether the phase, and the holds on quota, let the part add that charge."""
-        if self.only_guaranteed and not self.project.has_guarantee_for(size.charge):
+        """Whether the phase, and the holds on quota, let the part add that charge.
+
+        A part that could open a GPU within the guarantee may also join one at a higher charge, which spares victims.
+        """
+        if self.only_guaranteed and not self.project.has_guarantee_for(min(size.charge, self.size.charge)):
             return False
         rules = self.hold_rules
         holds = rules.holds_on_quota(self.request, size) if self.pool.holds else ()

@@ -181,3 +181,12 @@ def test_a_part_opens_a_gpu_where_joining_would_stop_one_more_sharer():
     bench.running("llm", 0.5, "n1", cpu=1000, gpu_index=0, age=10_000)
     bench.ask("llm", 0.4, cpu=30_000, priority=1)
     assert list(bench.decide().stops) == [greedy]
+
+
+def test_a_part_borrows_room_on_a_shared_gpu_before_it_stops_anybody_for_a_free_one():
+    bench = sharing({"llm": 2, "guest": 0})
+    bench.running("llm", 0.25, "n1", cpu=20_000, gpu_index=0)
+    bench.running("guest", 7, "n1", cpu=1000)
+    bench.ask("llm", 0.25, cpu=20_000), bench.ask("guest", 8)
+    decisions = bench.decide()
+    assert (places(decisions), decisions.stops) == ([("n1", 0)], {})

@@ -431,7 +431,7 @@ def test_work_within_its_share_is_not_starved_by_an_endless_stream_of_smaller_wo
                 break
             pool.update_shares()
             if project.share < charge:
-                entitled_since = now
+                entitled_since = max(now, large.since)
             if now > 1000 and project.share < charge:
                 break
             # Its hold is due and then firm, the work that was there ends, and the last loan has its minimum runtime.
