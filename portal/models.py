@@ -211,7 +211,7 @@ class SiteFileRecord(models.Model):
     branch = models.ForeignKey(Scope, models.CASCADE, related_name="+")
 
     section = models.CharField(max_length=20)  # of the site file, or "grants"
-    row_id = models.BigIntegerField()  # which a rename leaves alone. It is 0 for the site's own settings
+    row_id = models.BigIntegerField()  # which a rename leaves alone. The site's scope stands for its settings
     is_made_by_file = models.BooleanField(default=False)
     is_held = models.BooleanField(default=True)  # when the file was last applied
     is_pruned = models.BooleanField(default=False)  # if so, a prune has archived the row
@@ -221,3 +221,7 @@ class SiteFileRecord(models.Model):
 
     class Meta:
         indexes = [models.Index(fields=["section", "row_id"], name="site_file_record_of_row")]
+
+    @property
+    def label(self) -> str:
+        return f"{self.path} in {self.repository}" if self.repository else self.path

@@ -9,7 +9,7 @@ import io
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML, events
@@ -54,16 +54,38 @@ class LocatedMapping(NamedTuple):
     lines: dict[str, int]  # of each key, in lower case. The empty key has the mapping's first line.
 
 
+class LocatedDocument(NamedTuple):
+    content: Any
+    lines_by_id: dict[int, dict[str, int]]  # `LocatedMapping.lines`, by the `id` of each mapping
+
+    def line_of(self, path: Iterable[str]) -> int:
+        """The line of the value at these keys and indexes, or of the nearest one around it that the document has."""
+        value = self.content
+        line = 1
+        for part in path:
+            if isinstance(value, dict):
+                line = self.lines_by_id[id(value)].get(part.lower(), line)
+                value = next((item for key, item in value.items() if key.strip().lower() == part.lower()), None)
+            elif isinstance(value, list) and part.isdecimal() and int(part) < len(value):
+                value = value[int(part)]
+                line = self.lines_by_id[id(value)][""] if isinstance(value, dict) else line
+        return line
+
+
 FILE_LIMITS = Limits(size=MAX_BYTES, values=MAX_VALUES)
 SERVER_LIMITS = Limits(size=512 * 1024, values=40_000)  # Lower for the portal, since YAML is slow to parse.
 
 
 def read_document(data: bytes, *, typed: bool = False, limits: Limits = FILE_LIMITS) -> Any:
     """Reads one YAML or JSON document."""
-    documents, _ = _read_documents(data, typed=typed, limits=limits)
+    return read_located_document(data, typed=typed, limits=limits).content
+
+
+def read_located_document(data: bytes, *, typed: bool = False, limits: Limits = FILE_LIMITS) -> LocatedDocument:
+    documents, lines_by_id = _read_documents(data, typed=typed, limits=limits)
     if len(documents) > 1:
         raise Invalid.at("", f"The file holds {len(documents)} YAML documents. Keep one to a file.")
-    return documents[0]
+    return LocatedDocument(documents[0], lines_by_id)
 
 
 def read_mappings(data: bytes) -> list[LocatedMapping]:

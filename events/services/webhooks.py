@@ -157,7 +157,7 @@ def _save_under_lock(principal: Principal, spec: WebhookSpec, saving: SaveMode, 
     values = spec.given("title", "events", "format", "active") | {"scope": scope}
     for field, secret_name in spec.given("url_secret", "signing_secret").items():
         values[field] = _resolve_secret(principal, webhook, field, secret_name)
-    new_url = spec.url if spec.url and not _has_address(webhook, spec.url) else ""
+    new_url = spec.url if spec.url and not has_address(webhook, spec.url) else ""
     if new_url:
         values["url_secret"] = None
     old, new = assign_fields(webhook, values)
@@ -201,7 +201,7 @@ def _validate_scope(scope: Scope, existing: Webhook | None) -> None:
         raise Invalid.at("", f"There is the limit of {MAX_WEBHOOKS} webhooks in {scope.label}. Delete one first.")
 
 
-def _has_address(webhook: Webhook, url: str) -> bool:
+def has_address(webhook: Webhook, url: str) -> bool:
     """The masked address matches too, so that a client can send back what it has read."""
     with suppress(Undecryptable):
         return bool(webhook.address_sealed) and (url == webhook.address_masked or url == webhook.address())

@@ -1,4 +1,4 @@
-"""The API route that exports and applies a site file."""
+"""The API routes that export a site file, apply site files, and check the site against them."""
 
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from rest_framework import serializers
@@ -7,7 +7,9 @@ from rest_framework.response import Response
 
 from core.api import BaseAPIView
 from core.http.handlers import buffer_body
-from portal.sitefile.apply import ApplyResult, apply_site
+from portal.sitefile.apply import ApplyResult, apply_files, apply_site
+from portal.sitefile.drift import Difference, Drift, SiteRole, check_files
+from portal.sitefile.file_sets import SiteFiles
 from portal.sitefile.export import export_site
 from portal.sitefile.specs import SiteFile
 from tenants.api.serializers import ScopedSerializer
@@ -40,6 +42,32 @@ class AppliedSerializer(serializers.Serializer[ApplyResult]):
     )
 
 
+class AppliedFilesSerializer(AppliedSerializer):
+    other_files = serializers.ListField(
+        child=serializers.CharField(), help_text="The repository's files that have made something, and were not given."
+    )
+
+
+class DifferenceSerializer(serializers.Serializer[Difference]):
+    file = serializers.CharField(help_text="Empty for what no file holds any more.")
+    target = serializers.CharField(help_text="Such as `project llm`.")
+    field = serializers.CharField(help_text="Empty if the whole target is missing, or is to go.")
+    detail = serializers.CharField()
+
+
+class SiteRoleSerializer(serializers.Serializer[SiteRole]):
+    holder = serializers.CharField()
+    role = serializers.CharField()
+    until = serializers.DateTimeField(allow_null=True)
+
+
+class DriftSerializer(serializers.Serializer[Drift]):
+    differs = serializers.BooleanField(help_text="Whether applying the files would change the site.")
+    differences = DifferenceSerializer(many=True)
+    site_roles = SiteRoleSerializer(many=True, help_text="The roles on the whole site that no file holds.")
+    warnings = serializers.ListField(child=serializers.CharField())
+
+
 class SiteFileView(BaseAPIView):
     @extend_schema(summary="Export the site file", responses=SiteFile, parameters=[OpenApiParameter("full", bool)])
     def get(self, request: Request) -> Response:
@@ -59,3 +87,26 @@ class SiteFileView(BaseAPIView):
         query = ApplyQuery.parse(request.GET.dict())
         result = apply_site(principal_of(request), request.data, dry_run=query.dry_run)
         return Response(AppliedSerializer(result).data)
+
+
+class SiteFilesView(BaseAPIView):
+    @extend_schema(
+        summary="Apply several site files",
+        request=SiteFiles,
+        responses=AppliedFilesSerializer,
+        parameters=[OpenApiParameter("dry_run", bool)],
+    )
+    def post(self, request: Request) -> Response:
+        """Applies the files as one change, and records what each has made, so that `prune` can remove it later."""
+        buffer_body(request)
+        query = ApplyQuery.parse(request.GET.dict())
+        result = apply_files(principal_of(request), request.data, dry_run=query.dry_run)
+        return Response(AppliedFilesSerializer(result).data)
+
+
+class SiteCheckView(BaseAPIView):
+    @extend_schema(summary="Compare the site with site files", request=SiteFiles, responses=DriftSerializer)
+    def post(self, request: Request) -> Response:
+        """Changes nothing, and needs only the role viewer."""
+        buffer_body(request)
+        return Response(DriftSerializer(check_files(principal_of(request), request.data)).data)

@@ -1,8 +1,8 @@
 """Applies a site file: all or nothing, through the same services as the pages."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
 from django.db import transaction
@@ -14,6 +14,10 @@ from events.services.webhooks import save_webhook_from_site_file
 from portal.preview.comparison import ChangePreview, Comparison
 from portal.sitefile.changes import find_unchanged_entries
 from portal.sitefile.export import require_something_to_manage
+from portal.sitefile.file_sets import FileSet
+from portal.sitefile.prune_plan import PrunePlan
+from portal.sitefile.pruning import Pruner
+from portal.sitefile.records import FileRecords
 from portal.sitefile.misplaced_entries import refuse_accidental_site_copies
 from portal.sitefile.specs import SiteFile, parents_first, parse_site
 from quotas.selectors.pool_warnings import pool_warnings
@@ -47,28 +51,50 @@ class ApplyResult:
     changes: list[AuditEntry]  # roles on the whole site first, then other revocations, then the rest as they were made
     warnings: list[str]
     is_harmful: bool
+    other_files: list[str]  # of the same repository, which have made something and were not given
 
 
 def apply_site(principal: Principal, document: object, *, dry_run: bool = False) -> ApplyResult:
+    """Applies one document that has no path, so nothing that it makes is ever pruned."""
     require_something_to_manage(principal)
-    return _apply(principal, parse_site(document), dry_run=dry_run)
+    return _apply_document(principal, parse_site(document), dry_run=dry_run)
+
+
+def apply_files(principal: Principal, document: object, *, dry_run: bool = False) -> ApplyResult:
+    """Applies `SiteFiles` as one change, and records what each file has made."""
+    require_something_to_manage(principal)
+    return _apply_files(principal, FileSet(document), dry_run=dry_run)
 
 
 @atomic_with_remote_checks
-def _apply(principal: Principal, site: SiteFile, *, dry_run: bool) -> ApplyResult:
-    audit_entries = entries_from_now(principal)
+def _apply_document(principal: Principal, site: SiteFile, *, dry_run: bool) -> ApplyResult:
+    with _sharing_site_lock() as lock_exclusively:
+        result = _SiteFileSaver(principal, site, lock_exclusively).apply(dry_run=dry_run)
+    transaction.set_rollback(dry_run)
+    return result
+
+
+@atomic_with_remote_checks
+def _apply_files(principal: Principal, files: FileSet, *, dry_run: bool) -> ApplyResult:
+    with _sharing_site_lock() as lock_exclusively:
+        records = FileRecords(principal, files)
+        plan = PrunePlan(records)
+        pruner = Pruner(principal, plan)
+        with files.locating_errors(plan.added_labels):
+            result = _SiteFileSaver(principal, plan.build_site(), lock_exclusively, pruner).apply(dry_run=dry_run)
+    if not dry_run:
+        records.save(pruner.outcomes, has_changes=bool(result.changes))
+    transaction.set_rollback(dry_run)
+    warnings = [*map(files.naming_files, result.warnings), *pruner.warnings]
+    return replace(result, warnings=warnings, other_files=records.other_paths())
+
+
+@contextmanager
+def _sharing_site_lock() -> Iterator[Callable[[], None]]:
+    """Yields a function that takes the lock exclusively."""
     with ExitStack() as shared_lock:
         shared_lock.enter_context(locks.deferring_site_lock())
-        saver = _SiteFileSaver(principal, site, lock_exclusively=shared_lock.close)
-        comparison = Comparison(principal, saver.risk)
-        with checking_dependents_at_the_end(principal):
-            saver.save()
-
-    changes = sorted(audit_entries.prefetch_related("scope").order_by("pk"), key=_display_order)
-    preview = comparison.preview() if changes else ChangePreview([])
-    warnings = pool_warnings() if principal.is_administrator else []
-    transaction.set_rollback(dry_run)
-    return ApplyResult(dry_run, changes, warnings + preview.sentences + saver.warnings, preview.is_harmful)
+        yield shared_lock.close
 
 
 def _display_order(change: AuditEntry) -> int:
@@ -79,7 +105,7 @@ def _display_order(change: AuditEntry) -> int:
 
 
 class _SiteFileSaver:
-    def __init__(self, principal: Principal, site: SiteFile, lock_exclusively: Callable[[], None]) -> None:
+    def __init__(self, principal: Principal, site: SiteFile, lock_exclusively: Callable[[], None], pruner: Pruner | None = None) -> None:
         """The site's lock is only shared at first, so that work goes on while departments and projects are written.
 
         `lock_exclusively` takes the lock exclusively. Submissions and scheduling cycles wait from then on.
@@ -87,6 +113,7 @@ class _SiteFileSaver:
         self.principal = principal
         self.lock_exclusively = lock_exclusively
         self.site = site
+        self.pruner = pruner
         self.unchanged = find_unchanged_entries(principal, site)
         self.scopes = dict(self.unchanged.scopes)  # by their paths in the file
         self.new_currency = site.currency if site.currency != Installation.objects.get().currency else None
@@ -95,6 +122,8 @@ class _SiteFileSaver:
 
     @property
     def reorganises(self) -> bool:
+        if self.pruner and self.pruner.reorganises:
+            return True
         sections = "clusters", "pools", "departments", "projects"
         return bool(self.new_currency or self.site.policy) or any(self._changed_specs(section) for section in sections)
 
@@ -111,7 +140,20 @@ class _SiteFileSaver:
             warnings.append(f"Nor do {omitted_count:,} more such entries.")
         return warnings
 
-    def save(self) -> None:
+    def apply(self, *, dry_run: bool) -> ApplyResult:
+        audit_entries = entries_from_now(self.principal)
+        comparison = Comparison(self.principal, self.risk)
+        with checking_dependents_at_the_end(self.principal):
+            self._save()
+        changes = sorted(audit_entries.prefetch_related("scope").order_by("pk"), key=_display_order)
+        preview = comparison.preview() if changes else ChangePreview([])
+        if self.pruner:
+            self.pruner.require_no_stopped_work(preview)
+        warnings = pool_warnings() if self.principal.is_administrator else []
+        warnings += preview.sentences + self.warnings
+        return ApplyResult(dry_run, changes, warnings, preview.is_harmful, other_files=[])
+
+    def _save(self) -> None:
         refuse_accidental_site_copies(self.principal, self.site)
         if self.reorganises:
             self._save_organisation()
@@ -129,6 +171,8 @@ class _SiteFileSaver:
         if self.site.access:
             with errors_under("access"):
                 save_access(self.principal, self.site.access)
+        if self.pruner:
+            self.pruner.delete()
 
     def _save_organisation(self) -> None:
         with reorganising(self.principal) as changes:
@@ -155,6 +199,8 @@ class _SiteFileSaver:
                 if path not in self.scopes:
                     self.scopes[path] = changes.save(project, SaveMode.CREATE_OR_UPDATE, path)
             self.lock_exclusively()
+            if self.pruner:
+                self.pruner.archive(changes)
 
     def _save_pool(self, principal: Principal, spec: PoolSpec, mode: SaveMode) -> None:
         current_spec, warnings = without_outdated_prices(spec)

@@ -54,7 +54,7 @@ def find_unchanged_entries(principal: Principal, site: SiteFile) -> UnchangedEnt
         exported = exporter.export_catalog_items(filter_by_names(model.objects.all(), specs))
         exported_by_key = {scoped_key(entry): entry for entry in exported}
         for index, spec in enumerate(specs):
-            if _is_unchanged(spec, exported_by_key.get(scoped_key(dict(spec)))):
+            if is_unchanged(spec, exported_by_key.get(scoped_key(dict(spec)))):
                 paths.add(f"{section}.{index}")
     return UnchangedEntries(frozenset(paths), scopes)
 
@@ -71,7 +71,7 @@ def _unchanged_paths(
     return {
         f"{section}.{index}"
         for index, spec in enumerate(specs)
-        if _is_unchanged(spec, exported_by_name.get(spec.name.lower()))
+        if is_unchanged(spec, exported_by_name.get(spec.name.lower()))
     }
 
 
@@ -89,12 +89,12 @@ def _unchanged_branches(
         scope = scopes_by_name.get(spec.name.lower())
         # Archiving a department archives all inside it, which an entry that says `archived: false` has to refuse.
         may_conflict = file_archives and "archived" in spec.model_fields_set and not spec.archived
-        if scope and _is_unchanged(spec, exported[scope]) and not may_conflict:
+        if scope and is_unchanged(spec, exported[scope]) and not may_conflict:
             unchanged[f"{section}.{index}"] = scope
     return unchanged
 
 
-def _is_unchanged(spec: Spec, exported: Mapping[str, Any] | None) -> bool:
+def is_unchanged(spec: Spec, exported: Mapping[str, Any] | None) -> bool:
     if exported is None:
         return False
     return _fields_match(exported, given=spec.model_dump(exclude_unset=True, exclude=_NOT_COMPARED))

@@ -19,7 +19,7 @@ from workloads.specs.workloads import EnvironmentSpec, PresetSpec, TemplateSpec
 
 T = TypeVar("T")
 Section = Annotated[list[T], Field(max_length=10_000)]
-_SINGLE_VALUE_SECTIONS = "access", "outbound", "policy", "currency"
+SINGLE_VALUE_SECTIONS = "access", "outbound", "policy", "currency"
 
 
 class SiteFile(Spec):
@@ -60,7 +60,7 @@ class SiteFile(Spec):
 
 def parse_site(document: object) -> SiteFile:
     site = SiteFile.parse(document)
-    _refuse_duplicates(site)
+    refuse_duplicates(site)
     return site
 
 
@@ -77,10 +77,10 @@ def _unique_key(spec: Any) -> Hashable:
     return spec.email if isinstance(spec, PersonSpec) else spec.name.lower()
 
 
-def _refuse_duplicates(site: SiteFile) -> None:
+def refuse_duplicates(site: SiteFile) -> None:
     errors = FieldErrors()
     for section in SiteFile.model_fields:
-        if section in _SINGLE_VALUE_SECTIONS:
+        if section in SINGLE_VALUE_SECTIONS:
             continue
         name_field = "email" if section == "people" else "name"
         first_indexes: dict[Hashable, int] = {}

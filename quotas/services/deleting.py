@@ -12,7 +12,7 @@ from quotas import signals
 from quotas.models import Loan, Pool, QuotaRequest
 from quotas.services.branches import reorganising, save_branch
 from quotas.services.pools import save_pool
-from quotas.services.renaming import RenamableT, lock_for_administration, replace_in_approval_rules
+from quotas.services.renaming import RenamableT, lock_for_administration, replace_in_approval_rules, require_authority
 from quotas.specs.branches import DepartmentSpec, ProjectSpec
 from quotas.specs.pools import PoolSpec
 from tenants.auth.principal import Principal
@@ -49,12 +49,24 @@ def delete_or_archive(principal: Principal, row: RenamableT) -> DeletionOutcome:
     require_no_dependents(principal, row if isinstance(row, Pool) else RightToRunWork(row), refusal=_refusal(row))
     try:
         _archive(principal, row)
-        _delete(principal, row)
+        with reorganising(principal):  # a savepoint, which `HasHistory` rolls back
+            _delete(principal, row)
     except HasHistory:
         return DeletionOutcome.ARCHIVED
     except Invalid as invalid:
         raise Conflict(invalid.without_paths) from None
     return DeletionOutcome.DELETED
+
+
+def delete_if_unused(principal: Principal, row: Scope | Pool) -> bool:
+    """Deletes an archived row, unless it has history or still owns something. Call this inside `reorganising`."""
+    require_authority(principal, row, "delete")
+    try:
+        with transaction.atomic():
+            _delete(principal, row)
+    except (HasHistory, Conflict):
+        return False
+    return True
 
 
 def _refusal(row: Scope | Pool) -> str:
@@ -78,16 +90,15 @@ def _archive(principal: Principal, row: Scope | Pool) -> None:
 def _delete(principal: Principal, row: Scope | Pool) -> None:
     parent = Scope.objects.site() if isinstance(row, Pool) else row.parent
     assert parent
-    with reorganising(principal):  # a savepoint, which `HasHistory` rolls back
-        if isinstance(row, Pool):
-            _release_pool(row)
-        else:
-            _release_scope(principal, row, parent)
-        signals.deleting.send(type(row), row=row)
-        _require_unreferenced(row)
-        require_no_dependents(principal, DeletedName(row), refusal=_refusal(row))
-        audit.record(principal, f"{row.noun}.delete", row.name, parent)
-        type(row).objects.filter(pk=row.pk).delete()
+    if isinstance(row, Pool):
+        _release_pool(row)
+    else:
+        _release_scope(principal, row, parent)
+    signals.deleting.send(type(row), row=row)
+    _require_unreferenced(row)
+    require_no_dependents(principal, DeletedName(row), refusal=_refusal(row))
+    audit.record(principal, f"{row.noun}.delete", row.name, parent)
+    type(row).objects.filter(pk=row.pk).delete()
 
 
 def _release_pool(pool: Pool) -> None:

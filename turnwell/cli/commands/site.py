@@ -1,23 +1,26 @@
-"""Applies and exports site files, and prints the JSON Schemas of files."""
+"""Applies, checks and exports site files, and prints the JSON Schemas of files."""
 
 from __future__ import annotations
 
 import json
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from turnwell.cli import confirmation
-from turnwell.cli.files import FILE, output_file_option, read_mapping, write_file
+from turnwell.cli.files import output_file_option, write_file
+from turnwell.cli.error_messages import report_errors_briefly
 from turnwell.cli.output import json_option, print_json, print_line, print_warnings, printable
 from turnwell.cli.portal import get_client
 from turnwell.quantities import format_count
 
 if TYPE_CHECKING:
-    from turnwell.records import Applied
+    from turnwell.records import Applied, Drift
 
+_FILE_OR_FOLDER = click.Path(exists=True, allow_dash=True)
 _MARKS_BY_VERB = {"create": "+", "grant": "+", "delete": "-", "revoke": "-"}
 _COLOURS_BY_MARK = {"+": "green", "-": "red", "~": "yellow"}
 # The heading of these changes names their project or department. The names of other resources are unique on the site.
@@ -26,26 +29,66 @@ _ROLE_ACTIONS = "role.grant", "role.revoke", "role.set-until"
 
 
 @click.command()
-@click.option("-f", "--file", "path", type=FILE, required=True, help="The site file, or - for standard input.")
+@click.option(
+    "-f",
+    "--file",
+    "paths",
+    type=_FILE_OR_FOLDER,
+    multiple=True,
+    required=True,
+    help="A site file, a folder of them, or - for standard input. More can follow it.",
+)
+@click.argument("more_paths", metavar="[FILE_OR_FOLDER]...", nargs=-1, type=_FILE_OR_FOLDER)
+@click.option("--prune", is_flag=True, help="Also remove what these files made earlier, and no longer hold.")
+@click.option("--check", is_flag=True, help="Change nothing. Exit with 1 if the site differs, and 2 on an error.")
+@click.option(
+    "--repository",
+    metavar="NAME",
+    help="Keeps these files apart from others with the same paths. Default: their Git remote, origin.",
+)
 @click.option("--dry-run", is_flag=True, help="Show the difference, and change nothing.")
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first, even if this stops work or takes access away.")
 @json_option
-def apply(path: str, dry_run: bool, yes: bool, as_json: bool) -> None:
-    """Create or change what a site file describes.
+def apply(
+    paths: tuple[str, ...],
+    more_paths: tuple[str, ...],
+    prune: bool,
+    check: bool,
+    repository: str | None,
+    dry_run: bool,
+    yes: bool,
+    as_json: bool,
+) -> None:
+    """Create or change what site files describe.
 
-    The changes are printed as a diff. On a terminal, this asks before it stops work, cuts a guarantee or takes access
-    away.
+    The files are one change, which is printed as a diff. On a terminal, this asks before it stops work, cuts a
+    guarantee or takes access away.
     """
-    document = read_mapping(path)
+    from turnwell.site_files import STANDARD_INPUT, SiteFileSet
+
+    paths += more_paths
+    if check:
+        with _exiting_with_2_on_errors():
+            files = SiteFileSet(paths, repository=repository)
+            drift = get_client().site.check(files, prune=prune)
+        if as_json:
+            print_json(drift)
+        else:
+            _print_drift(drift)
+        click.get_current_context().exit(1 if drift.differs else 0)
+    files = SiteFileSet(paths, repository=repository)
     site = get_client().site
     confirmed_changes = None
-    if not (dry_run or yes or as_json or path == "-") and confirmation.can_ask():
-        preview = site.apply(document, dry_run=True)
-        if preview.is_harmful:
+    if not (dry_run or yes or as_json or STANDARD_INPUT in paths) and confirmation.can_ask():
+        preview = site.apply(files, prune=prune, dry_run=True)
+        if preview.is_harmful or (prune and preview.changes):
             _print_changes(preview)
             confirmation.confirm_or_abort()
             confirmed_changes = preview.changes
-    result = site.apply(document, dry_run=dry_run)
+    result = site.apply(files, prune=prune, dry_run=dry_run)
+    if prune:
+        gone = files.gone_from_their_folder(result.other_files)
+        print_warnings(f"{path} is gone, and what it made stays. To prune that, give its folder." for path in gone)
     if as_json:
         print_json(result)
         return
@@ -58,6 +101,30 @@ def apply(path: str, dry_run: bool, yes: bool, as_json: bool) -> None:
         print_line(f"Dry run: {count} not made.")
     else:
         print_line(f"Made {count}.")
+
+
+@contextmanager
+def _exiting_with_2_on_errors() -> Iterator[None]:
+    """As `diff` does, so that a script can tell an error from a difference."""
+    try:
+        with report_errors_briefly():
+            yield
+    except click.ClickException as error:
+        error.exit_code = 2
+        raise
+
+
+def _print_drift(drift: Drift) -> None:
+    for difference in drift.differences:
+        parts = difference.file, difference.target, difference.field, difference.detail
+        print_line(": ".join(filter(None, parts)))
+    print_warnings(drift.warnings)
+    if drift.site_roles:
+        print_line("Roles on the whole site that no file holds, which is no difference:")
+    for held in drift.site_roles:
+        until = f", until {held.until:%Y-%m-%d}" if held.until else ""
+        print_line(f"  {held.holder}: {held.role}{until}")
+    print_line(f"Found {format_count(len(drift.differences), 'difference')}." if drift.differs else "No differences.")
 
 
 def _print_changes(applied: Applied) -> None:
