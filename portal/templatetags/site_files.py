@@ -1,0 +1,20 @@
+"""The tag that says which site files hold a row, for whoever would change it by hand."""
+
+from django import template
+
+from portal.models import SiteFileRecord
+from portal.sitefile.entries import MODELS
+from tenants.selectors.effects import summarize_labels
+
+register = template.Library()
+
+
+@register.simple_tag
+def files_holding(row: object, section: str = "") -> str:
+    """Empty if there are none. For one of the site's settings, give its section in place of a row."""
+    sections = [section] if section else [name for name, model in MODELS.items() if isinstance(row, model)]
+    records = SiteFileRecord.objects.filter(section__in=sections, is_held=True).order_by("pk")
+    if not section:
+        records = records.filter(row_id=getattr(row, "pk", None))
+    labels = list(dict.fromkeys(record.label for record in records))
+    return summarize_labels(labels) if labels else ""
