@@ -55,7 +55,9 @@ class SiteFileSet:
     def as_request(self, *, prune: bool) -> dict[str, Any]:
         for file in self.files:
             if not file.path and (prune or len(self.files) > 1):
-                raise Refusal(f"What comes from {file.name} can be neither pruned nor applied with others. Save it as a file.")
+                raise Refusal(
+                    f"What comes from {file.name} can be neither pruned nor applied with others. Save it as a file."
+                )
         files = [{"path": file.path, "content": file.document.content} for file in self.files]
         return {"files": files, "folders": self.folders, "repository": self.repository, "prune": prune}
 

@@ -9,8 +9,8 @@ from core.api import BaseAPIView
 from core.http.handlers import buffer_body
 from portal.sitefile.apply import ApplyResult, apply_files, apply_site
 from portal.sitefile.drift import Difference, Drift, SiteRole, check_files
-from portal.sitefile.file_sets import SiteFiles
 from portal.sitefile.export import export_site
+from portal.sitefile.file_sets import SiteFiles
 from portal.sitefile.specs import SiteFile
 from tenants.api.serializers import ScopedSerializer
 from tenants.auth.callers import principal_of

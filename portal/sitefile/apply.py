@@ -15,10 +15,10 @@ from portal.preview.comparison import ChangePreview, Comparison
 from portal.sitefile.changes import find_unchanged_entries
 from portal.sitefile.export import require_something_to_manage
 from portal.sitefile.file_sets import FileSet
+from portal.sitefile.misplaced_entries import refuse_accidental_site_copies
 from portal.sitefile.prune_plan import PrunePlan
 from portal.sitefile.pruning import Pruner
 from portal.sitefile.records import FileRecords
-from portal.sitefile.misplaced_entries import refuse_accidental_site_copies
 from portal.sitefile.specs import SiteFile, parents_first, parse_site
 from quotas.selectors.pool_warnings import pool_warnings
 from quotas.services.branches import reorganising
@@ -105,7 +105,9 @@ def _display_order(change: AuditEntry) -> int:
 
 
 class _SiteFileSaver:
-    def __init__(self, principal: Principal, site: SiteFile, lock_exclusively: Callable[[], None], pruner: Pruner | None = None) -> None:
+    def __init__(
+        self, principal: Principal, site: SiteFile, lock_exclusively: Callable[[], None], pruner: Pruner | None = None
+    ) -> None:
         """The site's lock is only shared at first, so that work goes on while departments and projects are written.
 
         `lock_exclusively` takes the lock exclusively. Submissions and scheduling cycles wait from then on.

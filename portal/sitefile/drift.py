@@ -91,7 +91,9 @@ class _DriftFinder:
         self.plan = PrunePlan(self.records)
         self.warnings: list[str] = []
         self._sees_the_site = principal.can_everywhere(Permission.VIEW)
-        self._missing = "It is not on the site." if self._sees_the_site else "It is not in what you may see of the site."
+        self._missing = (
+            "It is not on the site." if self._sees_the_site else "It is not in what you may see of the site."
+        )
 
     def find(self) -> Drift:
         with self.files.locating_errors(self.plan.added_labels):
@@ -191,7 +193,9 @@ def _differing_fields(section: str, spec: Spec, row: Any, saved: Mapping[str, An
         elif value is None:
             matches = _is_default(section, field, row, present)
         else:
-            matches = value == present or _comparable(field, value) == _comparable(field, _parsed(section, spec, saved, field))
+            matches = value == present or _comparable(field, value) == _comparable(
+                field, _parsed(section, spec, saved, field)
+            )
         if not matches:
             yield field
 

@@ -162,7 +162,9 @@ def identity_of(section: str, row: Any) -> dict[str, Any]:
         return {"name": row.name, "department": row.scope.name}
     if section in SCOPED_SECTIONS:
         is_site_wide = row.scope.kind == Scope.Kind.SITE
-        return {"name": row.name, "project": None} if is_site_wide else {"name": row.name, row.scope.kind: row.scope.name}
+        return (
+            {"name": row.name, "project": None} if is_site_wide else {"name": row.name, row.scope.kind: row.scope.name}
+        )
     return {"name": row.name}
 
 

@@ -128,7 +128,9 @@ def _check_paths(spec: SiteFiles) -> None:
         paths.add(file.path or "")
     for index, folder in enumerate(spec.folders):
         if not any(path and _is_inside(path, folder) for path in paths):
-            errors.add(f"folders.{index}", f"No file is in {folder}. To prune all that it made, give a file with `{{}}`.")
+            errors.add(
+                f"folders.{index}", f"No file is in {folder}. To prune all that it made, give a file with `{{}}`."
+            )
     errors.raise_if_any()
 
 

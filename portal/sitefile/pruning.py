@@ -116,7 +116,9 @@ class Pruner:
     def require_no_stopped_work(self, preview: ChangePreview) -> None:
         stops = [effect.detail for effect in preview.effects if effect.kind in (EffectKind.CANCEL, EffectKind.STOP)]
         if stops and (self.plan.resets or self._archived or self._deleted):
-            advice = "Let that work end, or cancel it. If the files' other changes are the cause, apply them without prune."
+            advice = (
+                "Let that work end, or cancel it. If the files' other changes are the cause, apply them without prune."
+            )
             raise Conflict(f"Nothing was changed, because a prune stops no work. {' '.join(stops)} {advice}")
 
     def _select(self, section: str) -> list[tuple[RowKey, Any]]:
@@ -181,7 +183,9 @@ class Pruner:
         revoked = [grant for key, grant in self._deleted.items() if key.section == GRANTS]
         if not revoked:
             return
-        holders = Q(pk__in={grant.account_id for grant in revoked}) | Q(groups__in={grant.group_id for grant in revoked})
+        holders = Q(pk__in={grant.account_id for grant in revoked}) | Q(
+            groups__in={grant.group_id for grant in revoked}
+        )
         waiting = Workload.objects.visible_to(self.principal).filter(state__in=[State.QUEUED, State.AWAITING_APPROVAL])
         of_holders = waiting.without_tasks().filter(requester__in=Account.objects.filter(holders))
         workloads = list(of_holders.select_related("project", "requester").order_by("pk"))

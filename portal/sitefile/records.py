@@ -110,7 +110,9 @@ class FileRecords:
             else:
                 new_records.append(record)
         for key, others in self._others.items():
-            outdated.update(other.pk for other in others if key in outcomes.deleted or (other.is_pruned and key in held))
+            outdated.update(
+                other.pk for other in others if key in outcomes.deleted or (other.is_pruned and key in held)
+            )
         SiteFileRecord.objects.filter(pk__in=outdated).delete()
         SiteFileRecord.objects.bulk_create(new_records, batch_size=500)
 
@@ -132,7 +134,9 @@ class FileRecords:
         for record in SiteFileRecord.objects.order_by("pk"):
             key = RowKey(record.section, record.row_id)
             # A file that was applied before it had a repository is the same file, where it still holds the same row.
-            has_moved_into_git = not record.repository and record.branch_id in self.branches.root_ids and key in self.held
+            has_moved_into_git = (
+                not record.repository and record.branch_id in self.branches.root_ids and key in self.held
+            )
             is_own = covers(record.path) and (self._is_same_source(record) or has_moved_into_git)
             (self._own if is_own else self._others)[key].append(record)
 

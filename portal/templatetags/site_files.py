@@ -4,6 +4,7 @@ from django import template
 
 from portal.models import SiteFileRecord
 from portal.sitefile.entries import MODELS
+from tenants.models import Scope
 from tenants.selectors.effects import summarize_labels
 
 register = template.Library()
@@ -13,6 +14,8 @@ register = template.Library()
 def files_holding(row: object, section: str = "") -> str:
     """Empty if there are none. For one of the site's settings, give its section in place of a row."""
     sections = [section] if section else [name for name, model in MODELS.items() if isinstance(row, model)]
+    if getattr(row, "kind", "") == Scope.Kind.SITE:
+        sections = ["policy"]  # the only one of the site's settings that its page shows
     records = SiteFileRecord.objects.filter(section__in=sections, is_held=True).order_by("pk")
     if not section:
         records = records.filter(row_id=getattr(row, "pk", None))

@@ -50,5 +50,6 @@ def handle_edit_form(
         title=f"Edit {noun} {row.name}" if row else f"New {noun}",
         button="Save" if row else f"Create {noun}",
         back=getattr(row, "url", back),
+        edited_row=row,
         **context,
     )

@@ -40,7 +40,9 @@ def test_what_a_file_adds_to_something_made_by_hand_is_undone_and_the_rest_stays
     before = cast.admin.get("site/")
     llm = {"name": "llm", "quota": {"h100": {"limit": 10}, "a40": {}}, "policy": {"max_time_limit": "1d"}}
     roles = [{"role": "viewer", "project": "llm"}, {"role": "viewer"}]
-    apply_files(cast.admin, {"./site.yaml": {"projects": [llm], "people": [{"email": "viewer@test.example", "roles": roles}]}})
+    apply_files(
+        cast.admin, {"./site.yaml": {"projects": [llm], "people": [{"email": "viewer@test.example", "roles": roles}]}}
+    )
     assert apply_files(cast.admin, EMPTY)["changes"] == []
     assert differences(cast.admin, EMPTY, prune=True) == {
         ("project llm", "quota.h100.limit"),

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from turnwell.cli import confirmation
-from turnwell.cli.files import output_file_option, write_file
 from turnwell.cli.error_messages import report_errors_briefly
+from turnwell.cli.files import output_file_option, write_file
 from turnwell.cli.output import json_option, print_json, print_line, print_warnings, printable
 from turnwell.cli.portal import get_client
 from turnwell.quantities import format_count
