@@ -1,4 +1,4 @@
-"""Reads the site files that a list of files and folders names, and finds the line of each error that the portal gives."""
+"""Reads site files and folders of them, and finds the file and line of each error that the portal gives."""
 
 import os
 import posixpath

@@ -143,9 +143,8 @@ class _DriftFinder:
             return "The site has this quota, and the file removes it." if saved else "The site has no such quota."
         if field in _NEVER_SHOWN:
             return "The site has another value."
-        may_see = section in _SECTIONS_THAT_VIEWERS_READ or self.principal.is_administrator
-        if field in ("run_as", "kubernetes_service_account") and not self.principal.is_administrator:
-            may_see = False
+        is_open = section in _SECTIONS_THAT_VIEWERS_READ and field not in ("run_as", "kubernetes_service_account")
+        may_see = is_open or self.principal.is_administrator
         return f"The site has {_shown(saved) if may_see else 'another value'}, and the file {_shown(given)}."
 
     def _compare_roles(self, removals: list[RowKey]) -> Iterator[Difference]:
@@ -201,7 +200,8 @@ def _differing_fields(section: str, spec: Spec, row: Any, saved: Mapping[str, An
 
 
 def _is_default(section: str, field: str, row: Any, present: Any) -> bool:
-    if present is None or field == "earlier_price" or (section == "data_sources" and field in (*FIXED_FIELDS, "kind")):
+    is_fixed = section == "data_sources" and (field == "kind" or (row.is_claim and field in FIXED_FIELDS))
+    if present is None or field == "earlier_price" or is_fixed:
         return True  # null leaves these as they are
     if field in _DEFAULT_NAMES:
         return bool(present.lower() == _DEFAULT_NAMES[field])

@@ -10,10 +10,12 @@ from typing import Any
 from events.specs.outbound import OutboundSpec
 from portal.sitefile.entries import SCOPED_SECTIONS
 from portal.sitefile.export import NESTED_SPECS
+from portal.sitefile.specs import SiteFile
+from quotas.specs.branches import PolicySpec
 from tenants.specs.accounts import AccessSpec
 from turnwell.schema import Spec
 
-_NESTED_SPECS = NESTED_SPECS | {"access": AccessSpec, "outbound": OutboundSpec}
+_SITE_SETTINGS: dict[str, type[Spec]] = {"access": AccessSpec, "outbound": OutboundSpec, "policy": PolicySpec}
 _NOT_FIELDS = frozenset({"name", "email", "personal", "members", "roles"})  # they name the row, or list its roles
 
 
@@ -22,7 +24,8 @@ def given_fields(section: str, spec: Spec) -> dict[str, Any]:
     names = spec.model_fields_set - _NOT_FIELDS
     if section in SCOPED_SECTIONS or section == "roles":
         names -= {"project", "department"}
-    fields = {}
+    nested_specs = _nested_specs_of(spec)
+    fields: dict[str, Any] = {}
     for name in sorted(names):
         value = getattr(spec, name)
         if name == "quota":
@@ -30,8 +33,8 @@ def given_fields(section: str, spec: Spec) -> dict[str, Any]:
                 fields[f"quota.{pool.lower()}"] = True if quota else None
                 for field in sorted(quota.model_fields_set) if quota else ():
                     fields[f"quota.{pool.lower()}.{field}"] = getattr(quota, field)
-        elif name in _NESTED_SPECS:
-            for field in sorted(value.model_fields_set if value else _NESTED_SPECS[name].model_fields):
+        elif name in nested_specs:
+            for field in sorted(value.model_fields_set if value else nested_specs[name].model_fields):
                 fields[f"{name}.{field}"] = getattr(value, field, None)
         else:
             fields[name] = value
@@ -75,9 +78,14 @@ def overlaid(spec: Spec, overlay: Spec) -> Any:
             update[name] = added
         elif own is not None and name == "quota":
             update[name] = _overlaid_quotas(own, added)
-        elif own is not None and name in _NESTED_SPECS:
+        elif own is not None and name in _nested_specs_of(spec):
             update[name] = overlaid(own, added)
     return spec.model_copy(update=update)
+
+
+def _nested_specs_of(spec: Spec) -> Mapping[str, type[Spec]]:
+    """The fields whose own fields are saved one by one."""
+    return _SITE_SETTINGS if isinstance(spec, SiteFile) else NESTED_SPECS
 
 
 def _overlaid_quotas(own: Mapping[str, Any], added: Mapping[str, Any]) -> dict[str, Any]:

@@ -116,9 +116,7 @@ class Pruner:
     def require_no_stopped_work(self, preview: ChangePreview) -> None:
         stops = [effect.detail for effect in preview.effects if effect.kind in (EffectKind.CANCEL, EffectKind.STOP)]
         if stops and (self.plan.resets or self._archived or self._deleted):
-            advice = (
-                "Let that work end, or cancel it. If the files' other changes are the cause, apply them without prune."
-            )
+            advice = "Let that work end, or cancel it. If another change is the cause, apply that without a prune."
             raise Conflict(f"Nothing was changed, because a prune stops no work. {' '.join(stops)} {advice}")
 
     def _select(self, section: str) -> list[tuple[RowKey, Any]]:

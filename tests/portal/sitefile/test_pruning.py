@@ -100,7 +100,7 @@ def test_an_entry_can_move_and_be_renamed_and_goes_with_its_file(cast):
 
 def test_files_of_one_name_in_two_branches_or_repositories_are_two_files(cast):
     apply_files(cast.head, WITH_SPEECH)
-    apply_files(cast.outsider, {"site.yaml": {"presets": [{"name": "own"}]}})
+    apply_files(cast.outsider, {"site.yaml": {"presets": [{"name": "own", "project": "ranking"}]}})
     presets = {"site.yaml": {"presets": [{"name": "shared"}]}}
     apply_files(cast.admin, presets, repository="git.example/a")
     assert prune(cast.admin, EMPTY, repository="git.example/b")["changes"] == []
