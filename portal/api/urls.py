@@ -12,7 +12,7 @@ from portal.openapi import urls as openapi
 from portal.pooltest import urls as pool_tests
 from portal.search import urls as search
 from portal.simulator.api import HistoryJobsView, HistoryNodesView, HistorySiteView
-from portal.sitefile.api import SiteFileView
+from portal.sitefile.api import SiteCheckView, SiteFilesView, SiteFileView
 from portal.storage import urls as storage
 from portal.whatif import urls as what_ifs
 from quotas import urls as quotas
@@ -37,5 +37,7 @@ urlpatterns = [
     path("history/nodes/", HistoryNodesView.as_view()),
     path("history/jobs/", HistoryJobsView.as_view()),
     path("site/", SiteFileView.as_view()),
+    path("site/files/", SiteFilesView.as_view()),
+    path("site/check/", SiteCheckView.as_view()),
     *openapi.api,
 ]

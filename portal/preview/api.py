@@ -15,7 +15,8 @@ from turnwell.previews import Risk, risk_of_api_call
 from turnwell.schema import Flag, Spec
 
 DRY_RUN = "dry_run"
-_PATHS_WITH_OWN_DRY_RUN = "site/", "price-corrections/", "workloads/actions/"  # their views read the parameter
+# Their views read the parameter.
+_PATHS_WITH_OWN_DRY_RUN = "site/", "site/files/", "price-corrections/", "workloads/actions/"
 
 
 class _DryRunQuery(Spec):

@@ -65,6 +65,10 @@ API = {
     "budgets/": {"GET": SIGNED_IN},
     "who-can/?project=llm": {"GET": MEMBERS},
     "site/": {"GET": ANY_LEAD, "POST": (HEAD, {"projects": [{"name": "llm", **TITLE}]})},
+    "site/files/": {
+        "POST": (HEAD, {"files": [{"path": "a.yaml", "content": {"projects": [{"name": "llm", **TITLE}]}}]})
+    },
+    "site/check/": {"POST": (SIGNED_IN, {"files": [{"content": {}}]})},
     "access/": {"GET": ADMIN, "PATCH": (ADMIN, {"passwords": False})},
     "history/site/": {"GET": ADMIN},
     "history/nodes/": {"GET": ADMIN},

@@ -244,6 +244,30 @@ class Applied(Record):
     warnings: list[str]
 
 
+class AppliedFiles(Applied):
+    other_files: list[str]
+
+
+class Difference(Record):
+    file: str
+    target: str
+    field: str
+    detail: str
+
+
+class SiteRole(Record):
+    holder: str
+    role: str
+    until: datetime | None
+
+
+class Drift(Record):
+    differs: bool
+    differences: list[Difference]
+    site_roles: list[SiteRole]
+    warnings: list[str]
+
+
 class Prices(Record):
     currency: str
     prices: dict[str, float | None]

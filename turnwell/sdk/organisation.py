@@ -1,19 +1,46 @@
 """The collections of the site, its projects and pools, changes of quota, and maintenance."""
 
-from collections.abc import Iterator
-from typing import Any
+import os
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from turnwell import records
 from turnwell.records import Loan, Pool, Project, QuotaRequest, TemporaryQuota, Window
 from turnwell.sdk.connection import path_to
-from turnwell.sdk.files import Document, load_mapping
+from turnwell.sdk.files import Document
 from turnwell.sdk.resources import Approvable, Creatable, Deletable, Endpoint, Named, R, Readable
+
+if TYPE_CHECKING:
+    from turnwell.site_files import SiteFileSet
+
+SiteFiles: TypeAlias = "Document | Sequence[str | os.PathLike[str]] | SiteFileSet"
+
+
+def _file_set(site: SiteFiles, repository: str | None) -> "SiteFileSet":
+    from turnwell.site_files import SiteFileSet  # Slow to import.
+
+    return site if isinstance(site, SiteFileSet) else SiteFileSet(site, repository=repository)
 
 
 class Site(Endpoint):
-    def apply(self, site: Document, *, dry_run: bool = False) -> records.Applied:
-        """Makes all the changes or none. `site` is a mapping or a site file's path."""
-        return self._request(records.Applied, "POST", "site/", load_mapping(site), dry_run=dry_run)
+    def apply(
+        self, site: SiteFiles, *, prune: bool = False, repository: str | None = None, dry_run: bool = False
+    ) -> records.AppliedFiles:
+        """Makes all the changes or none. `site` is a mapping, the path of a file or a folder, or a list of paths.
+
+        `prune` also removes what those files made earlier, and no longer hold. `repository` keeps them apart from
+        others with the same paths, and is by default their Git remote.
+        """
+        files = _file_set(site, repository)
+        with files.locating_errors():
+            body = files.as_request(prune=prune)
+            return self._request(records.AppliedFiles, "POST", "site/files/", body, dry_run=dry_run)
+
+    def check(self, site: SiteFiles, *, prune: bool = False, repository: str | None = None) -> records.Drift:
+        """Says whether `apply` would change the site, and where. A viewer's token is enough."""
+        files = _file_set(site, repository)
+        with files.locating_errors():
+            return self._request(records.Drift, "POST", "site/check/", files.as_request(prune=prune))
 
     def export(self, *, full: bool = False) -> dict[str, Any]:
         """What the caller administers, as `apply` takes it. `full` adds the fields that are at their default."""
