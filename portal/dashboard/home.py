@@ -9,6 +9,7 @@ from tenants.auth.callers import principal_of
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
+from tenants.selectors.ends import near_ends_for
 from workloads.models.relations import prefetch_relations
 from workloads.models.workloads import IS_TRIAL
 from workloads.scheduling.queue_positions import QueuePositions
@@ -56,6 +57,7 @@ def home(request: HttpRequest) -> HttpResponse:
         "experiments": experiments.with_related().order_by("-pk")[:MAX_EXPERIMENTS],
         "standings": QueuePositions(),
         "offers": offers,
+        "near_ends": near_ends_for(principal),
         "has_projects": bool(projects),
         "templates": first_templates(principal, MAX_TEMPLATES),
         "warnings": dict.fromkeys(low.status_message for low in (*low_budgets, *low_limits)),

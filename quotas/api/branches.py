@@ -39,6 +39,10 @@ class BranchSerializer(NamedSerializer):
     budget = serializers.SerializerMethodField()
     storage_limit = QuantityField(format_memory, allow_null=True)
     archived = serializers.BooleanField()
+    ends = serializers.DateField(allow_null=True, help_text="Its own end: the start of this day in UTC.")
+    ends_at = serializers.DateTimeField(
+        allow_null=True, help_text="Its own end or that of a department above, if sooner."
+    )
     run_as = serializers.DictField()
     members = serializers.SerializerMethodField(
         help_text="Those who hold a role on it directly. Null if the caller may not see them."

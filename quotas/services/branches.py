@@ -14,6 +14,7 @@ from quotas.models import Pool, Quota, Summary, TemporaryQuota
 from quotas.rules.policies import check_tightens
 from quotas.rules.quota_tree import QuotaNode, check_quota_tree
 from quotas.services.capacity import changing_capacity
+from quotas.services.ends import update_ends
 from quotas.services.enqueueing import enqueue_scheduling
 from quotas.services.increases import GuaranteeIncrease, GuaranteeIncreases
 from quotas.services.loans import end_broken_loans, require_loans_covered
@@ -71,6 +72,7 @@ class Reorganisation:
         self.paths: dict[int, str] = {}  # by scope id: the prefix of its fields in the input, for errors
         self.rules = RuleChanges(principal)
         self.increases = GuaranteeIncreases(principal)
+        self._saved_scopes: list[Scope] = []
         self._moved_scope_ids: list[int] = []
         self._scope_ids_with_new_rules: list[int] = []
 
@@ -92,6 +94,8 @@ class Reorganisation:
                 self._require_role_above(scope, parent, "budget")
             if "storage_limit" in changed:
                 self._require_role_above(scope, parent, "storage limit")
+            if "ends" in changed:
+                self._require_role_above(scope, parent, "end")
             if not is_new and any(name.startswith("approval_") for name in changed):
                 self._scope_ids_with_new_rules.append(scope.pk)
             self.rules.check_and_record(scope, changed, is_new=is_new)
@@ -102,6 +106,7 @@ class Reorganisation:
                 self._save_quotas(scope, parent, spec.quota)
             if scope.namespace and ("namespace" in changed or _clusters_needing_namespace(scope) - clusters_before):
                 namespace_bound.send(Scope, project=scope)
+        self._saved_scopes.append(scope)
         self.paths[scope.pk] = f"{path}." if path else ""
         return scope
 
@@ -116,9 +121,11 @@ class Reorganisation:
     def finish(self) -> None:
         """Does what has to wait for the whole change, and refuses it if the quotas do not add up."""
         self.rules.save()
+        update_ends(self._saved_scopes)
         cancel_requests_of_archived_scopes(self.principal)
         active = TemporaryQuota.objects.active().with_related()
         end_temporary_quotas(self.principal, active.filter(scope__archived=True), "it was archived")
+        end_temporary_quotas(self.principal, active.filter(scope__has_ended=True), "it has ended")
         moved = active.filter(scope__in=self._moved_scope_ids)
         end_temporary_quotas(self.principal, moved, "it has left the department that gave it")
         self.increases.apply(self.paths)
@@ -195,7 +202,7 @@ def scope_kind(spec: BranchSpec) -> str:
 
 def scope_values(principal: Principal, scope: Scope, spec: BranchSpec) -> dict[str, Any]:
     """The columns of the scope that the spec sets, with their new values."""
-    values = spec.given("title", "storage_limit", "namespace", "archived")
+    values = spec.given("title", "storage_limit", "namespace", "archived", "ends")
     for section, section_spec in ("approval", ApprovalSpec), ("policy", PolicySpec), ("budget", BudgetSpec):
         values |= spec.given_under(section, *section_spec.model_fields)
     pool_names = values.get("approval_pools")
@@ -220,7 +227,11 @@ def _clusters_needing_namespace(scope: Scope) -> set[int]:
 def _check_standing_quotas(input_paths: Mapping[int, str]) -> None:
     totals = TemporaryQuota.objects.active().order_by().values_list("scope", "pool").annotate(total=Sum("gpus"))
     temporary_gpus = {(scope_id, pool_id): total for scope_id, pool_id, total in totals}
-    quotas = Quota.objects.standing().filter(scope__archived=False).select_related("scope__parent", "pool")
+    quotas = (
+        Quota.objects.standing()
+        .filter(scope__archived=False, scope__has_ended=False)
+        .select_related("scope__parent", "pool")
+    )
     check_quota_tree(
         QuotaNode(
             name=quota.scope.name,

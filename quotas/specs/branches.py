@@ -1,9 +1,10 @@
 """A department or a project, with its quotas, approval rule, policy and budget."""
 
 from contextlib import suppress
+from datetime import date
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, PlainSerializer
 
 from quotas.specs.fields import AliasWord, Namespace, ObjectName, Percent, PriorityName
 from quotas.specs.service_accounts import KubernetesServiceAccountSpec
@@ -46,6 +47,20 @@ def _parse_weight(value: object) -> float:
 
 
 Weight = Annotated[float, described_validator(_parse_weight, type=["number", "string"], minimum=0, maximum=MAX_COUNT)]
+
+
+def _parse_date(value: object) -> date:
+    with suppress(ValueError):
+        day = date.fromisoformat(str(value).strip())
+        if 1970 <= day.year < 9000:
+            return day
+    raise ValueError(f"{quoted(value)} is not a date. Write it like 2027-06-30.")
+
+
+# It is dumped as text, which is how an export has it.
+EndDate = Annotated[
+    date, described_validator(_parse_date, examples=["2027-06-30"]), PlainSerializer(date.isoformat, str)
+]
 
 
 class QuotaSpec(Spec):
@@ -183,6 +198,11 @@ class BranchSpec(Spec):
         default=None,
         description="An archived department or project takes no work, and its quota is free for others. Default: "
         "false.",
+    )
+    ends: EndDate | None = Field(
+        default=None,
+        description="From the start of this day in UTC, it and all inside it take no work, unfinished work is paused, "
+        "and its quota is free for others. Nothing stored is lost. It is set one level up. Default: never.",
     )
     run_as: RunAsSpec | None = Field(
         default=None,

@@ -44,6 +44,11 @@ class BranchForm(SpecForm):
         example="none, or 10Ti",
     )
     archived = YesNoField("Archived", "It then takes no work, and its quota is free for others. Its history stays.")
+    ends = TextField(
+        "Ends",
+        "From the start of that day in UTC, it takes no work, and unfinished work is paused. Nothing stored is lost.",
+        widget=forms.DateInput({"type": "date"}),
+    )
 
     approval_above_gpus = TextField("GPUs above", "Over all workers.")
     approval_above_gpu_hours = TextField("GPU-hours above", "Work without a time limit is above any.")
@@ -102,6 +107,8 @@ class BranchForm(SpecForm):
                 del self.fields[name]
         if not scope or not may_archive_or_restore(principal, scope):
             del self.fields["archived"]
+        if scope and not principal.can_above(Permission.ORGANISE, scope):
+            del self.fields["ends"]
         if not principal.is_administrator:
             self.fields = {name: field for name, field in self.fields.items() if not name.startswith("run_as")}
         for name, field in self.fields.items():
@@ -174,6 +181,7 @@ def _initial_values(scope: Scope) -> dict[str, object]:
         "above": scope.parent and scope.parent.name_if(Scope.Kind.DEPARTMENT),
         "storage_limit": scope.storage_limit and format_memory(scope.storage_limit),
         "archived": scope.archived,
+        "ends": scope.ends,
         "namespace": scope.namespace,
     }
     values |= {f"run_as_{name}": value for name, value in scope.run_as.items()}

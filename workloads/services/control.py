@@ -7,6 +7,7 @@ from django.utils import timezone
 
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
+from tenants.selectors.ends import describe_scope_end
 from tenants.services import audit
 from tenants.services.bulk_actions import RowCheck
 from tenants.services.dependents import require_no_dependents
@@ -52,6 +53,8 @@ def make_resume_check(principal: Principal, workloads: Sequence[Workload]) -> Ro
     def check(workload: Workload) -> None:
         require_control(principal, workload)
         require_transition(workload, Trigger.RESUME)
+        if workload.project.is_past_its_end:
+            raise Conflict(describe_scope_end(workload.project))
         if workload.is_task and Workload.objects.filter(key=workload.array_key, state=State.PAUSED).exists():
             raise Conflict(f"Its whole array is paused. Resume that: {workload.array_key}.")
         if workload.pk in jobs:
