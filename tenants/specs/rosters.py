@@ -92,34 +92,28 @@ def refusal_of(problems: Sequence[RowProblem]) -> Invalid:
 
 
 def _find_header(text: str) -> tuple[str, CsvRecord | None]:
-    """A title row can hold any delimiter, so the one that gives the widest header is taken."""
+    """A title row can hold any delimiter, so the one that gives the likeliest header is taken."""
     delimiters = declared_delimiter(text) or DELIMITERS
     headers = {delimiter: _header_with(text, delimiter) for delimiter in delimiters}
-    widths = {delimiter: len(header.cells) if header else 0 for delimiter, header in headers.items()}
-    best = max(delimiters, key=widths.__getitem__)
+    ranks = {delimiter: _likeness_to_header(header) if header else (False, 0) for delimiter, header in headers.items()}
+    best = max(delimiters, key=ranks.__getitem__)
     return best, headers[best]
 
 
 def _header_with(text: str, delimiter: str) -> CsvRecord | None:
-    """The last row with a heading for addresses before the first address below one. A title can mention email too."""
-    header = None
+    """A title can mention email too, and so can a row that says "no email". The first of the likeliest is taken."""
+    candidates = []
     with suppress(BrokenCsv):
         for record in islice(read_records(text, delimiter), _HEADER_WITHIN_ROWS):
-            if any("@" in cell for cell in record.cells):
-                if header:
-                    break
-            elif any(map(_may_head_addresses, record.cells)) and not _is_less_plain(record, than=header):
-                header = record
-    return header
+            if "@" not in "".join(record.cells) and any(map(_may_head_addresses, record.cells)):
+                candidates.append(record)
+    return max(candidates, key=_likeness_to_header, default=None)
 
 
-def _is_less_plain(record: CsvRecord, than: CsvRecord | None) -> bool:
-    """A first row that says "no email" must not pass for the header, unless what came before was only a title."""
-    if not than:
-        return False
-    return any(_EMAIL_HEADING.fullmatch(_letters(cell)) for cell in than.cells) and not any(
-        _EMAIL_HEADING.fullmatch(_letters(cell)) for cell in record.cells
-    )
+def _likeness_to_header(record: CsvRecord) -> tuple[bool, int]:
+    headings = [_letters(cell) for cell in record.cells if cell.strip()]
+    is_known = any(_EMAIL_HEADING.fullmatch(heading) or _LOGIN_HEADING.fullmatch(heading) for heading in headings)
+    return is_known, len(headings)
 
 
 def _may_head_addresses(cell: str) -> bool:

@@ -20,7 +20,7 @@ def read(content):
         "mail\rada@uni.example\rbo@uni.example",
         "Name\tEmail Address\r\nAda\tada@uni.example\r\nBo\tbo@uni.example\r\n".encode("utf-16"),
         "Nom;Adresse e-mail\nLovelace, Adé;ada@uni.example\xa0\n;\nBø;bo@uni.example\n".encode("cp1252"),
-        "Имя;email\nАда;ada@uni.example\nБо;bo@uni.example\n".encode("cp1251"),
+        "Имя;email\nЮля;ada@uni.example\nЯш;bo@uni.example\n".encode("cp1251"),
         "sep=;\nname;email\nAda;ada@uni.example\nBo;bo@uni.example\n",
         "Email list, CS 101, spring\nBy prof@uni.example\n\nname;email\nAda;ada@uni.example\nBo;bo@uni.example\n",
         'name,email,,\n"Ada\nL.","Ada <ada@uni.example>",,\nBo,mailto:bo@uni.example,,\n',
