@@ -16,7 +16,7 @@ from turnwell.schema import Flag, Spec
 
 DRY_RUN = "dry_run"
 # Their views read the parameter.
-_PATHS_WITH_OWN_DRY_RUN = "site/", "site/files/", "price-corrections/", "workloads/actions/"
+_PATHS_WITH_OWN_DRY_RUN = "site/", "grants/import/", "site/files/", "price-corrections/", "workloads/actions/"
 
 
 class _DryRunQuery(Spec):

@@ -4,6 +4,8 @@ from core.tasks.periodic import PeriodicTask
 from events.services import sweep as events
 from experiments.controller import sweep as experiments
 from experiments.metrics.retention import expire_metrics
+from portal.ends.notices import send_end_notices
+from portal.ends.sweep import end_projects
 from portal.offboarding.expiry_notices import watch_credentials
 from portal.pooltest.runner import sweep_pool_tests
 from portal.whatif.runner import sweep_what_ifs
@@ -36,6 +38,8 @@ PERIODIC_TASKS = (
     PeriodicTask("sweep_what_ifs", sweep_what_ifs, interval_seconds=5),
     PeriodicTask("sweep_pool_tests", sweep_pool_tests, interval_seconds=2),
     PeriodicTask("watch_credentials", watch_credentials, interval_seconds=60),
+    PeriodicTask("end_projects", end_projects, interval_seconds=5),
+    PeriodicTask("send_end_notices", send_end_notices, interval_seconds=60),
     PeriodicTask("remove_ended_roles", remove_ended_roles, interval_seconds=30),
     PeriodicTask("forget_missing_devices", forget_missing_devices, interval_seconds=300),
     PeriodicTask("expire_refusals", expire_refusals, interval_seconds=300),

@@ -133,7 +133,7 @@ MENU: dict[Group, list[MenuPage]] = {
             "organisation",
             "organization departments projects members teams",
             icon="network",
-            prefixes="/departments/ /projects/ /new/loan/ /new/department/ /new/project/ /new/member/",
+            prefixes="/departments/ /projects/ /new/loan/ /new/department/ /new/project/ /new/member/ /new/roster/",
         ),
     ],
     Group.SCRIPTS: [
@@ -178,6 +178,7 @@ _OUTSIDE_THE_MENU = [
     Page("Needs attention", "attention", "problems warnings"),
     Page("Maintenance", "maintenance", "windows drain nodes"),
     Page("Ask for more quota", "new-quota-request", "request gpus", open_to=_holders_of(Permission.REQUEST_QUOTA)),
+    Page("Import a roster", "new-roster", "class students course csv", open_to=_MEMBER_MANAGERS),
     Page("Add a member", "new-member", "invite person user grant role", open_to=_MEMBER_MANAGERS),
     Page("Service accounts", "service-accounts", "automation robots", open_to=_MEMBER_MANAGERS),
     Page("New project", "new-branch project", open_to=_ORGANISERS),

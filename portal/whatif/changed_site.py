@@ -65,7 +65,7 @@ def _values_of(quota: Quota | None) -> dict[str, Any] | None:
 
 def _changed_quotas(changes: Changes) -> dict[QuotaKey, Quota]:
     """All the quotas in the changed pools. Nothing is saved."""
-    saved = Quota.objects.filter(pool__in=changes.pool_ids, scope__archived=False)
+    saved = Quota.objects.filter(pool__in=changes.pool_ids, scope__archived=False, scope__has_ended=False)
     quotas = {(quota.scope_id, quota.pool_id): quota for quota in saved}
     for change in changes.quotas:
         quotas[change.key] = Quota(

@@ -109,7 +109,9 @@ class Changes:
 def standing_quotas(branch: Scope, pool_ids: Collection[int]) -> dict[QuotaKey, StandingQuota]:
     """Those in the branch and above it, which are the ones that its head may see."""
     is_in_or_above = Q(scope__path__startswith=branch.path) | Q(scope__in=branch.lineage)
-    quotas = Quota.objects.standing().filter(is_in_or_above, pool__in=pool_ids, scope__archived=False)
+    quotas = Quota.objects.standing().filter(
+        is_in_or_above, pool__in=pool_ids, scope__archived=False, scope__has_ended=False
+    )
     rows = quotas.values_list("scope", "pool", "scope__kind", "scope__name", "pool__name", *QUOTA_FIELDS)
     return {
         (scope_id, pool_id): StandingQuota(

@@ -84,7 +84,7 @@ class WhatIfForm(SpecForm):
         given: Mapping[str, Any] = request.POST if request.method == "POST" else prefilled
         self.branches = organised_branches(self.principal)
         self.pools = list(Pool.objects.visible_to(self.principal).in_use().order_by("pk"))
-        self._scopes = Scope.objects.allowing(self.principal, Permission.ORGANISE).filter(archived=False)
+        self._scopes = Scope.objects.allowing(self.principal, Permission.ORGANISE).open()
         self.is_usable = bool(self.branches and self.pools)
         if not self.is_usable:
             super().__init__(request)

@@ -30,7 +30,7 @@ def organised_branches(principal: Principal) -> list[Scope]:
     """The site, or else the highest departments in which the principal sets quotas. It refuses whoever has none."""
     principal.require_somewhere(Permission.ORGANISE)
     organised = Scope.objects.allowing(principal, Permission.ORGANISE).exclude(kind=Scope.Kind.PROJECT)
-    scopes = organised.filter(archived=False).without_rules().order_by("name")
+    scopes = organised.open().without_rules().order_by("name")
     return [scope for scope in scopes if not (scope.parent_id and principal.can_above(Permission.ORGANISE, scope))]
 
 
@@ -57,6 +57,8 @@ def _resolve_entries(principal: Principal, spec: WhatIfSpec) -> list[_Entry]:
             principal.require(Permission.ORGANISE, scope)
             if scope.archived:
                 raise Invalid.at(f"{path}name", f"The {scope.label} is archived, so its work is not replayed.")
+            if scope.has_ended:
+                raise Invalid.at(f"{path}name", f"The {scope.label} has ended, so its work is not replayed.")
             if scope.pk in entries:
                 raise Invalid.at(f"{path}name", f"The {scope.label} is given twice.")
             entries[scope.pk] = _Entry(path, scope, entry.quota)

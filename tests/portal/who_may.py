@@ -206,6 +206,7 @@ API = {
     "people/viewer@test.example/reset-sign-in/": {"POST": ADMIN},
     "people/viewer@test.example/sign-in-link/": {"POST": ADMIN},
     "grants/": {"GET": SIGNED_IN, "POST": (LEAD, {"email": "new@test.example", **VIEWER})},
+    "grants/import/": {"POST": (LEAD, {"roster": "new@test.example", **VIEWER})},
     "grants/{grant}/": {"GET": MEMBERS, "DELETE": LEAD},
     "roles/": {"GET": SIGNED_IN, "POST": (ADMIN, {"name": "new"})},
     "roles/custom/": {"GET": SIGNED_IN, "PATCH": (ADMIN, TITLE), "DELETE": ADMIN},
@@ -376,6 +377,10 @@ PAGES = {
     "new/member/": {
         "GET": ANY_LEAD,
         "POST": (LEAD, {"email": "new@test.example", "role": "viewer", "scope": "project:llm"}),
+    },
+    "new/roster/": {
+        "GET": ANY_LEAD,
+        "POST": (LEAD, {"roster": "new@test.example", "role": "viewer", "scope": "project:llm", "step": "import"}),
     },
     "new/service-account/": {
         "GET": ANY_LEAD,

@@ -35,6 +35,8 @@ class Branch(Record):
     budget: dict[str, Any] | None
     storage_limit: str | None
     archived: bool
+    ends: str | None
+    ends_at: datetime | None
     run_as: dict[str, Any]
     members: list[dict[str, str]] | None
 
