@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import connection
-from django.db.models import Model, OuterRef, Subquery
+from django.db.models import F, Model, OuterRef, Subquery
 from django.utils import timezone
 
 from events.models import Event, Feed, Notification
@@ -28,7 +28,20 @@ from tenants.auth.principal import Principal
 from tenants.models import Account, AuditEntry, Grant, Scope
 from tenants.services.saving import SaveMode
 from workloads.accounting.budgets import refresh_budget_totals
-from workloads.models import Activity, Attempt, Checkpoint, DataSource, ProjectStorage, QueueEntry, Workload
+from workloads.accounting.waste.guarantees import cache_guarantee_totals
+from workloads.models import (
+    AbandonedWait,
+    Activity,
+    Attempt,
+    Checkpoint,
+    DataSource,
+    GuaranteePeriod,
+    ProjectStorage,
+    QueueEntry,
+    SupplyPeriod,
+    Workload,
+)
+from workloads.periodic.supply_history import record_supply
 from workloads.scheduling.cycle import run_scheduling_cycle
 from workloads.services.credentials import save_credential
 from workloads.services.maintenance import open_window
@@ -40,6 +53,7 @@ from workloads.storage.totals import sum_projects
 PROJECTS, NODES, PEOPLE, FINISHED = 1000, 1000, 5000, 1_000_000
 UNFINISHED, CATALOGUE, EXPERIMENTS, RUNS = 4500, 200, 10_000, 100_000
 EVENTS, TOLD = 4 * FINISHED // 12, 5000
+HISTORY_DAYS = 100  # of supply and guarantees
 POOLS = "h100", "a40", "a100", "l40"
 _WORDS = "ARRAY['train', 'finetune', 'eval', 'sweep', 'distill', 'embed', 'notebook', 'pretrain']"
 
@@ -71,10 +85,13 @@ def fill() -> None:
     _results(projects)
     _arrangements(projects)
     _news(projects)
+    _supply_history()
     _storage(projects)
     with connection.cursor() as cursor:
         cursor.execute("VACUUM ANALYZE")
     refresh_budget_totals()
+    for _ in range(HISTORY_DAYS // 10):  # Each run stops after some seconds.
+        cache_guarantee_totals()
 
 
 def _site() -> dict[str, Any]:
@@ -160,6 +177,7 @@ def _finished_work(projects: list[Scope], people: list[Account]) -> None:
         outcome="CASE WHEN w.id % 17 = 0 THEN 'preempted' ELSE w.state END",
         waited="w.id % 900",
         busy="w.id % 100 / 100.0",
+        saved_until="CASE WHEN w.id % 17 = 0 OR w.state = 'failed' THEN w.ended_at - interval '10 minutes' END",
         check_at="NULL",
     )
     _multiply(first.events.all()[0], ended, workload_id="w.id", at="w.created_at")
@@ -265,6 +283,18 @@ def _news(projects: list[Scope]) -> None:
             account=person, scope=projects[0], kind="started", detail="It runs.", page="/"
         )
         _multiply(told, f"generate_series(1, {TOLD}) n")
+
+
+def _supply_history() -> None:
+    """Today's supply and guarantees have stood for a while, and each cancelled workload has also waited in vain."""
+    record_supply()
+    for model in SupplyPeriod, GuaranteePeriod:
+        model.objects.update(since=F("since") - timedelta(days=HISTORY_DAYS))
+    cancelled = Attempt.objects.filter(outcome="cancelled")
+    columns = "workload_id", "project_id", "requester_id", "path", "pool_id", "gpus"
+    since = F("admitted_at") - timedelta(hours=1)
+    waits = (AbandonedWait(**values) for values in cancelled.values(*columns, since=since, until=F("admitted_at")))
+    AbandonedWait.objects.bulk_create(waits, batch_size=5000)
 
 
 def _unfinished_work(projects: list[Scope]) -> None:

@@ -42,6 +42,8 @@ VARIANTS = [
     ),
     *(f"/api/v1/events/?{each}" for each in ("type=budget", "project=llm", "department=research", "workload=w1000")),
     *(f"/usage/?by={by}" for by in ("department", "person", "pool")),
+    *(f"/usage/{page}/?by={by}" for page in ("waste", "demand") for by in ("department", "person", "workload")),
+    "/usage/waste/?time_zone=Europe/Paris&pool=h100",
     *(f"/audit/?{each}" for each in ("actor=person-7@large.example", "target=w123456", "action=quota")),
     *(f"/search/?q={text}" for text in ("tr", "c4ca42", "project-12", "person-49", "nothing-like-it")),
     "/workloads/?q=zq",
@@ -179,6 +181,7 @@ def keep_up() -> None:
     from quotas.models import Cluster
     from workloads.accounting.budgets import refresh_budget_totals
     from workloads.accounting.guaranteed_waits import cache_guaranteed_waits
+    from workloads.accounting.waste.guarantees import cache_guarantee_totals
     from workloads.models import Activity
     from workloads.selectors.usage import SUMMARY_INTERVAL_SECONDS, refresh_pool_summaries
 
@@ -188,6 +191,7 @@ def keep_up() -> None:
             Activity.objects.update(at=timezone.now())
             refresh_budget_totals()
             cache_guaranteed_waits()
+            cache_guarantee_totals()
         refresh_pool_summaries()
         time.sleep(SUMMARY_INTERVAL_SECONDS)
 
