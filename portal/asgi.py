@@ -14,6 +14,7 @@ from django.conf import settings
 from core.http.problems import problem_response
 from core.http.uploads import BODY_READER_KEY
 from portal.live.asgi import WAIT_PATHS, serve_wait
+from portal.scim.responses import is_scim_path, scim_error
 from portal.server import large_requests
 from portal.server.handler import SynchronousStackHandler
 from turnwell import stream_protocol
@@ -99,7 +100,8 @@ async def _serve_with_body_limits(scope: Scope, receive: Receive, send: Send) ->
 
     async def refuse() -> None:
         detail = f"The request's body is larger than the limit of {limit // 2**20} MiB."
-        await _django.send_response(problem_response(413, detail), send)
+        build_error = scim_error if is_scim_path(scope["path"]) else problem_response
+        await _django.send_response(build_error(413, detail), send)
 
     async def receive_within_limits() -> Message:
         nonlocal received

@@ -14,6 +14,7 @@ from portal.live.views import changes
 from portal.offboarding import urls as offboarding
 from portal.openapi import urls as openapi
 from portal.pooltest import urls as pool_tests
+from portal.scim import urls as scim
 from portal.search import urls as search
 from portal.storage import urls as storage
 from portal.waste import urls as waste
@@ -42,6 +43,7 @@ urlpatterns = [
     *tenants.pages,
     *events.pages,
     *offboarding.pages,
+    *scim.pages,
     *what_ifs.pages,
     *pool_tests.pages,
     *search.pages,

@@ -10,6 +10,7 @@ from portal.live.views import ChangesView
 from portal.offboarding import urls as offboarding
 from portal.openapi import urls as openapi
 from portal.pooltest import urls as pool_tests
+from portal.scim import urls as scim
 from portal.search import urls as search
 from portal.simulator.api import HistoryJobsView, HistoryNodesView, HistorySiteView
 from portal.sitefile.api import SiteCheckView, SiteFilesView, SiteFileView
@@ -29,6 +30,7 @@ urlpatterns = [
     *storage.api,
     *approvals.api,
     *offboarding.api,
+    *scim.api,
     *what_ifs.api,
     *pool_tests.api,
     *search.api,

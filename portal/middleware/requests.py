@@ -9,6 +9,8 @@ from django.http import HttpRequest, HttpResponse, HttpResponseNotAllowed
 from django.middleware.common import CommonMiddleware
 
 from core.http.problems import DATABASE_UNAVAILABLE
+from portal.scim.responses import is_scim_path
+from portal.scim.tokens import find_scim_token
 from portal.views.errors import error_response
 from tenants.auth.callers import address_of, audit_refusal
 from tenants.services.access import require_allowed_address
@@ -50,8 +52,10 @@ def enforce_allow_list(get_response: GetResponse) -> GetResponse:
             try:
                 require_allowed_address(address_of(request))
             except Forbidden as refusal:
-                audit_refusal(request, refusal)
-                return error_response(request, 403, refusal.detail)
+                # A provider calls from its cloud's many addresses, and a refusal would leave a leaver with access.
+                if not (is_scim_path(request.path) and find_scim_token(request)):
+                    audit_refusal(request, refusal)
+                    return error_response(request, 403, refusal.detail)
         except OperationalError:
             return error_response(request, 503, DATABASE_UNAVAILABLE)
         return get_response(request)
@@ -89,7 +93,8 @@ class RefusalMiddleware:
         # PostgreSQL raises an error on text with a NUL, even in a comparison.
         if any("\0" in text for text in (request.path, *request.GET.values())):
             return error_response(request, 400, "The address holds a NUL character.")
-        if request.method not in _PAGE_METHODS and not request.path.startswith("/api/"):
+        is_page = not request.path.startswith("/api/") and not is_scim_path(request.path)
+        if is_page and request.method not in _PAGE_METHODS:
             return HttpResponseNotAllowed(_PAGE_METHODS)
         response = self.get_response(request)
         if response.status_code == 429:

@@ -15,7 +15,7 @@ from experiments.models import Experiment
 from quotas.models import QuotaRequest
 from tenants.auth.credential_validity import CredentialValidity
 from tenants.auth.principal import Principal
-from tenants.models import Account, Grant, SignInLink, Token
+from tenants.models import Account, Grant, ScimToken, SignInLink, Token
 from tenants.models.owned import distinct_names
 from turnwell.quantities import format_count, format_memory
 from workloads.models import Credential, DataSource, Viewer, Workload
@@ -38,6 +38,7 @@ class BelongingKind(StrEnum):
     TOKEN = "token"
     KUBECONFIG = "kubeconfig"
     SIGN_IN_LINK = "sign-in-link"
+    SCIM_TOKEN = "scim-token"
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ class Belonging:
 
     @property
     def noun(self) -> str:
-        return "sign-in link" if self.kind is BelongingKind.SIGN_IN_LINK else self.kind.replace("-", " ")
+        nouns = {BelongingKind.SIGN_IN_LINK: "sign-in link", BelongingKind.SCIM_TOKEN: "SCIM token"}
+        return nouns.get(self.kind, self.kind.replace("-", " "))
 
 
 def belongings_of(principal: Principal, person: Account) -> list[Belonging]:
@@ -85,6 +87,7 @@ def credentials_of(person: Account) -> list[Belonging]:
         *_tokens(person, accounts),
         *_kubeconfigs(accounts),
         *_sign_in_links(accounts),
+        *_scim_tokens(accounts),
     ]
 
 
@@ -158,6 +161,13 @@ def _sign_in_links(accounts: list[Account]) -> Iterator[Belonging]:
     for link in links.select_related("account", "made_by").order_by("pk"):
         detail = f"Until {link.expires_at:%Y-%m-%d %H:%M} UTC. {link.origin}"
         yield Belonging(BelongingKind.SIGN_IN_LINK, str(link.pk), f"Sign-in link for {link.account.name}", detail, link)
+
+
+def _scim_tokens(accounts: list[Account]) -> Iterator[Belonging]:
+    for token in ScimToken.objects.filter(made_by__in=accounts).select_related("provider", "made_by").order_by("pk"):
+        name = token.provider.name
+        url = reverse("provider-scim", args=[name])
+        yield Belonging(BelongingKind.SCIM_TOKEN, name, f"SCIM token of {name}", token.origin, token, url=url)
 
 
 def _experiments(requesters: list[Account]) -> Iterator[Belonging]:

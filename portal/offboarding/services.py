@@ -12,6 +12,7 @@ from events.services import webhooks
 from experiments.services import control as experiment_control
 from experiments.services.hand_over import hand_over_experiment
 from portal.offboarding.belongings import Belonging, BelongingKind, belongings_of, credentials_of
+from portal.scim.tokens import revoke_scim_token
 from quotas.services import hand_over as quota_hand_over
 from quotas.services.requests import cancel_quota_request
 from tenants.auth.principal import Principal
@@ -27,10 +28,11 @@ from workloads.lifecycle.transitions import lock_workload
 from workloads.services import control, credentials, viewers
 from workloads.services import hand_over as workload_hand_over
 
-_ONLY_STOPPED = {BelongingKind.TOKEN, BelongingKind.KUBECONFIG, BelongingKind.SIGN_IN_LINK}
-# A role gives power, and stopping a home folder erases it. So these happen only to items that are named.
+_ONLY_STOPPED = {BelongingKind.TOKEN, BelongingKind.KUBECONFIG, BelongingKind.SIGN_IN_LINK, BelongingKind.SCIM_TOKEN}
+# A role gives power, stopping a home folder erases it, and provisioning ends with its token. So these happen only to
+# items that are named.
 HANDED_OVER_BY_DEFAULT = set(BelongingKind) - {BelongingKind.ROLE, *_ONLY_STOPPED}
-STOPPED_BY_DEFAULT = set(BelongingKind) - {BelongingKind.ROLE, BelongingKind.HOME}
+STOPPED_BY_DEFAULT = set(BelongingKind) - {BelongingKind.ROLE, BelongingKind.HOME, BelongingKind.SCIM_TOKEN}
 
 _MAX_ITEMS = 20_000
 _BelongingIds = Annotated[
@@ -138,6 +140,8 @@ def _stop_belonging(principal: Principal, belonging: Belonging) -> None:
             viewers.revoke_kubeconfig(principal, row)
         case BelongingKind.SIGN_IN_LINK:
             tokens.revoke_sign_in_link(principal, row)
+        case BelongingKind.SCIM_TOKEN:
+            revoke_scim_token(principal, row.provider)
 
 
 class _Transfer:

@@ -41,6 +41,10 @@ _HEADINGS = {
     BelongingKind.TOKEN: ("Tokens", _ONLY_STOPPED),
     BelongingKind.KUBECONFIG: ("Kubeconfigs", _ONLY_STOPPED),
     BelongingKind.SIGN_IN_LINK: ("Sign-in links that they made", _ONLY_STOPPED),
+    BelongingKind.SCIM_TOKEN: (
+        "SCIM tokens that they made",
+        "One works on after they leave, so rotate it. Stopping revokes it.",
+    ),
     BelongingKind.ROLE: (
         "Roles",
         "Whoever gets a role can decide the requests that wait for it. Roles through a group follow the provider.",

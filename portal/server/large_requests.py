@@ -16,6 +16,8 @@ from django.http import HttpRequest
 from rest_framework.exceptions import APIException
 from rest_framework.request import Request
 
+from portal.scim.responses import is_scim_path
+from portal.scim.tokens import find_scim_token
 from portal.server.malloc import return_free_memory
 from tenants.api.authentication import BearerAuthentication
 from turnwell.errors import Refusal
@@ -79,6 +81,8 @@ def _authenticate(request: HttpRequest) -> bool:
     if request.path.startswith("/api/"):
         BearerAuthentication().authenticate(Request(request))
         return True
+    if is_scim_path(request.path):
+        return find_scim_token(request) is not None
     session_engine = import_module(settings.SESSION_ENGINE)
     request.session = session_engine.SessionStore(request.COOKIES.get(settings.SESSION_COOKIE_NAME))
     return auth.get_user(request).is_authenticated

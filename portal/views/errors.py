@@ -1,4 +1,4 @@
-"""Errors outside the API's views: a page for people, and a problem document for paths under /api/."""
+"""Errors outside the API's views: a page for people, a problem document under /api/, and SCIM's own under /scim/."""
 
 from http import HTTPStatus
 
@@ -7,6 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.template.loader import render_to_string
 
 from core.http.problems import problem_response
+from portal.scim.responses import is_scim_path, scim_error
 from tenants.auth.callers import audit_refusal
 from turnwell.errors import Forbidden
 
@@ -14,6 +15,8 @@ from turnwell.errors import Forbidden
 def error_response(request: HttpRequest, status: int, detail: str, *, is_stale_form: bool = False) -> HttpResponse:
     if request.path.startswith("/api/"):
         return problem_response(status, detail)
+    if is_scim_path(request.path):
+        return scim_error(status, detail)
     context = {"title": HTTPStatus(status).phrase.capitalize(), "detail": detail, "is_stale_form": is_stale_form}
     # The navigation needs a signed-in person and the database, and either may be the cause of the error.
     if status < 500 and hasattr(request, "user") and request.user.is_authenticated:

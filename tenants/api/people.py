@@ -40,7 +40,7 @@ class AccountSerializer(NamedSerializer):
 
 class MeSerializer(AccountSerializer):
     roles = serializers.SerializerMethodField()
-    groups = serializers.SerializerMethodField(help_text="As their provider sent them at the last sign-in.")
+    groups = serializers.SerializerMethodField(help_text="As their provider sent them, at sign-in or through SCIM.")
     keys_lapse_at = serializers.SerializerMethodField()
 
     etag_ignored_fields: tuple[str, ...] = ("keys_lapse_at",)

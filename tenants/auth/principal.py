@@ -51,6 +51,7 @@ class Principal:
     signed_in_with: str = ""  # such as "token ci". It is recorded on the credentials that the caller makes
     has_untrusted_proxy: bool = False  # if so, `address` is that proxy's
     is_limited: bool = False  # whether the caller's token is limited to a role or a scope
+    scim_provider: str = ""  # the name of the identity provider that is calling SCIM. It has no account
 
     @classmethod
     def of(cls, account: "Account", address: str | None = None, via: str = "") -> "Principal":
@@ -118,6 +119,8 @@ class Principal:
 
     @property
     def name(self) -> str:
+        if self.scim_provider:
+            return f"scim:{self.scim_provider}"
         return self.account.name if self.account else "turnwell"
 
     @property

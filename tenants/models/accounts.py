@@ -137,6 +137,7 @@ class Identity(models.Model):
     groups_at = models.DateTimeField(null=True)  # when the provider last said which groups they have
     has_too_many_groups = models.BooleanField(default=False, db_default=False)  # so the provider leaves them out
     signed_in_at = models.DateTimeField(default=timezone.now)  # at the provider
+    access_ended_at = models.DateTimeField(null=True)  # the provider's older access tokens no longer work
     run_as = models.JSONField(default=dict)  # from the claims of that sign-in
 
     class Meta:

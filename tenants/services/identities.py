@@ -9,12 +9,13 @@ from django.db import transaction
 from django.db.models import Q
 from django.urls import reverse
 
-from core.db import locks
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
-from tenants.models import Account, Grant, Group, Identity, Provider, Scope
+from tenants.models import Account, Grant, Identity, Provider, ScimUser, Scope
 from tenants.services import audit
+from tenants.services.group_memberships import lock_identities, sync_memberships
 from tenants.services.notices import NoticeKind, accounts_permitted, send_notice
+from tenants.services.provisioned_accounts import account_to_take_up, attach_account, find_provisioned_user
 from turnwell.errors import Forbidden
 
 _OVERAGE_ADVICE = "The provider can be set to send only the groups that are assigned to this application."
@@ -52,14 +53,18 @@ def account_for_claims(
     claims = _with_implied_groups(provider, claims, by_access_token=by_access_token)
     if not identity or _has_newer_groups(identity, claims):
         with transaction.atomic():
-            locks.lock(f"identities:{provider.pk}")
+            lock_identities(provider)
             identity = identities.first() or _link_identity(provider, claims, address)
             if _has_newer_groups(identity, claims):
                 _update_groups(provider, identity, claims, address)
     if claims.object_id and not identity.object_id:
         Identity.objects.filter(pk=identity.pk).update(object_id=claims.object_id)
     if not identity.account.is_active:
+        if ScimUser.objects.filter(account=identity.account, has_deactivated_account=True).exists():
+            raise Forbidden(f"Provider {provider.name} has disabled {identity.account.name}. Ask whoever runs it.")
         raise Forbidden(f"The account {identity.account.name} is deactivated. An administrator can activate it again.")
+    if by_access_token and identity.access_ended_at and claims.at < identity.access_ended_at:
+        raise Forbidden("This token dates from before your access here was ended. Get a new one from the provider.")
     if claims.groups_omission is GroupsOmission.TOO_MANY and not identity.has_too_many_groups:
         _report_overage(provider, identity)
     changes_run_as = claims.at == identity.signed_in_at and identity.run_as != _merged_run_as(identity, claims)
@@ -119,9 +124,11 @@ def _link_identity(provider: Provider, claims: VerifiedClaims, address: str | No
         )
     if not provider.owns(email):
         raise Forbidden(f"{email} is not in the domains of provider {provider.name}. Sign in with an address that is.")
-    account = Account.objects.people().called(email).first()
+    provisioned = find_provisioned_user(provider, email, (claims.subject, claims.object_id))
+    account = account_to_take_up(provisioned, email)
     if not account:
-        _require_role_through_group(provider, claims)
+        if not provisioned:
+            _require_role_through_group(provider, claims)
         account = Account(kind=Account.Kind.PERSON, name=email)
     elif Identity.objects.filter(account=account).exists():
         raise Forbidden(
@@ -133,12 +140,16 @@ def _link_identity(provider: Provider, claims: VerifiedClaims, address: str | No
     account.title = account.title or claims.title
     account.save()
     new = {"provider": provider.name, "subject": claims.subject}
-    audit.record(Principal(account, (), address), "person.link", email, Scope.objects.site(), new=new)
+    principal = Principal(account, (), address)
+    audit.record(principal, "person.link", account.name, Scope.objects.site(), new=new)
+    if provisioned and not provisioned.account and not ScimUser.objects.filter(account=account).exists():
+        attach_account(principal, provisioned, account)
     return Identity.objects.create(
         account=account,
         issuer=provider.issuer,
         subject=claims.subject,
         object_id=claims.object_id,
+        claimed_groups=[],
         signed_in_at=claims.at,
     )
 
@@ -160,14 +171,8 @@ def _has_newer_groups(identity: Identity, claims: VerifiedClaims) -> bool:
 
 
 def _update_groups(provider: Provider, identity: Identity, claims: VerifiedClaims, address: str | None) -> None:
-    account = identity.account
-    before = set(account.groups.filter(provider=provider).values_list("name", flat=True))
-    after = claims.groups or frozenset()
-    if before != after:
-        joined = [Group(provider=provider, name=name) for name in after - before]
-        Group.objects.bulk_create(joined, ignore_conflicts=True)
-        account.groups.set(provider.groups.filter(name__in=after))
-        old = {"groups": sorted(before - after)}
-        new = {"groups": sorted(after - before)}
-        audit.record_own_action(account, address, "person.groups", old=old, new=new)
-    Identity.objects.filter(pk=identity.pk).update(groups_at=claims.at, has_too_many_groups=False)
+    claimed = sorted(claims.groups or ())
+    row = Identity.objects.filter(pk=identity.pk)
+    row.update(claimed_groups=claimed, groups_at=claims.at, has_too_many_groups=False)
+    if claimed != identity.claimed_groups:
+        sync_memberships(Principal(identity.account, (), address), provider, [identity.account_id])

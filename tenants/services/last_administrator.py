@@ -28,7 +28,7 @@ def keeping_an_administrator(
     With `needs_proof`, an untried way to sign in cannot replace a proven one. `unlinked_issuers` are the issuers whose
     identities the change makes useless. A server command is not checked, since whoever runs one can make a link.
     """
-    if not principal.account:
+    if not principal.account and not principal.scim_provider:
         yield
         return
     had_any = _administrators(permanent=False).exists()

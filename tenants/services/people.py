@@ -4,11 +4,13 @@ from collections.abc import Callable
 
 from django.db import transaction
 from django.db.models import F, ProtectedError, Q, QuerySet
+from django.utils import timezone
 
 from core.db import locks
 from tenants.auth.principal import Principal
-from tenants.models import Account, AuditEntry, FormerAddress, Identity, PendingLogin, Scope, SignInLink
+from tenants.models import Account, AuditEntry, FormerAddress, Identity, PendingLogin, ScimUser, Scope, SignInLink
 from tenants.services import audit, invitations, sponsorship
+from tenants.services.group_memberships import lock_identities, sync_memberships
 from tenants.services.last_administrator import keeping_an_administrator, require_not_last_administrator
 from tenants.services.members import revoke_role
 from tenants.services.ownership import run_as_change
@@ -46,7 +48,13 @@ def change_person(principal: Principal, person: Account, spec: PersonChange) -> 
 
 def set_active(principal: Principal, person: Account, active: bool) -> None:
     """Deactivating keeps the person's roles, so that activating brings them back. Sessions and tokens end for good."""
+    # From here on the decision is the caller's, so the provider cannot undo it by enabling the person.
+    taken_over = ScimUser.objects.filter(account=person, has_deactivated_account=True).update(
+        has_deactivated_account=False
+    )
     if person.is_active == active:
+        if taken_over:
+            audit.record(principal, "person.deactivate", person.name, Scope.objects.site())
         return
     if person == principal.account:
         raise Conflict("You cannot deactivate yourself. Ask another administrator.")
@@ -65,7 +73,7 @@ def reset_sign_in(principal: Principal, person: Account) -> None:
     locks.lock(locks.SITE)
     with keeping_an_administrator(principal):
         Identity.objects.filter(account=person).delete()
-        person.groups.clear()
+        _forget_claimed_groups(principal, person)
         person.set_unusable_password()
         person.totp_sealed = ""
         person.save(update_fields=["password", "totp_sealed"])
@@ -94,6 +102,8 @@ def delete_invitation(principal: Principal, person: Account) -> None:
 def end_credentials(person: Account, service_accounts: QuerySet[Account]) -> None:
     """Ends the person's sessions, links and tokens, and these service accounts' tokens, which the person has seen."""
     Account.objects.filter(pk=person.pk).update(session_epoch=F("session_epoch") + 1)
+    # A token says only in whole seconds when it was issued.
+    Identity.objects.filter(account=person).update(access_ended_at=timezone.now().replace(microsecond=0))
     for account in person, *service_accounts:
         sponsorship.end_tokens_of(account)
     SignInLink.objects.filter(Q(account=person) | Q(made_by=person)).delete()
@@ -105,6 +115,16 @@ def is_unused_invitation(person: Account) -> bool:
     if AuditEntry.objects.filter(account=person).exists() or any(has_work(person) for has_work in _work_checks):
         return False
     return not _has_signed_in(person)
+
+
+def _forget_claimed_groups(principal: Principal, person: Account) -> None:
+    provisioned = ScimUser.objects.filter(account=person).select_related("provider").first()
+    if provisioned:
+        lock_identities(provisioned.provider)
+        sync_memberships(principal, provisioned.provider, [person.pk])
+        person.groups.remove(*person.groups.exclude(provider=provisioned.provider))
+    else:
+        person.groups.clear()
 
 
 def _has_signed_in(person: Account) -> bool:

@@ -7,8 +7,9 @@ from django.db import transaction
 
 from core.db import locks
 from tenants.auth.principal import Principal
-from tenants.models import Account, Grant, Identity, Provider, Scope
+from tenants.models import Account, Grant, Identity, Provider, ScimUser, Scope
 from tenants.services import audit
+from tenants.services.group_memberships import forget_claims, lock_identities, sync_memberships
 from tenants.services.last_administrator import keeping_an_administrator
 from tenants.services.saving import SaveMode, find_existing, save_changes
 from tenants.services.secrets import resolve_secret
@@ -40,7 +41,12 @@ def save_provider(principal: Principal, spec: ProviderSpec, mode: SaveMode) -> P
         _validate(provider)
         if provider.issuer != old_issuer:  # the old issuer's claims do not carry over
             _forget_unix_ids(old_issuer, keep=())
+            lock_identities(provider)
+            forget_claims(old_issuer)
+            forget_claims(provider.issuer)
             Account.groups.through.objects.filter(group__provider=provider).delete()
+            provisioned = ScimUser.objects.filter(provider=provider, account__isnull=False)
+            sync_memberships(principal, provider, list(provisioned.values_list("account", flat=True)))
         elif provider.id_claims != old_id_claims:
             unchanged = [name for name, claim in provider.id_claims.items() if claim == old_id_claims[name]]
             _forget_unix_ids(old_issuer, keep=unchanged)
@@ -60,6 +66,7 @@ def delete_provider(principal: Principal, provider: Provider) -> None:
     for grant in Grant.objects.filter(group__provider=provider).with_related():
         audit.record(principal, "role.revoke", grant.holder, grant.scope, old={"role": grant.role})
     with keeping_an_administrator(principal, advice=_LOCKOUT_ADVICE):
+        forget_claims(provider.issuer)
         deleted, _ = provider.delete()
         if deleted:
             audit.record(principal, "provider.delete", provider.name, Scope.objects.site())

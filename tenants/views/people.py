@@ -13,7 +13,7 @@ from django.views.decorators.http import require_POST
 from core.http.form_fields import TextField
 from core.http.pagination import NAME_SORT, apply_search, sorted_page
 from tenants.auth.callers import principal_of
-from tenants.models import Account, Grant, Identity
+from tenants.models import Account, Grant, Identity, ScimUser
 from tenants.services.invitations import invite_again
 from tenants.services.people import change_person, delete_invitation, is_unused_invitation, reset_sign_in
 from tenants.services.tokens import create_sign_in_link
@@ -43,6 +43,7 @@ def roles_context(person: Account) -> dict[str, object]:
         "grants": Grant.objects.held_by([person.pk]).with_related().order_by("scope__path"),
         "groups": person.groups.order_by("name"),
         "identity": Identity.objects.filter(account=person).first(),
+        "provisioned": ScimUser.objects.filter(account=person).select_related("provider").first(),
     }
 
 

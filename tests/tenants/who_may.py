@@ -9,8 +9,13 @@ API = {
     "people/viewer@test.example/rename/": {"POST": (ADMIN, {"name": "renamed@test.example"})},
     "people/typo@test.example/invite/": {"POST": ADMIN},
     "people/owner@test.example/end-access/": {"POST": ADMIN},
+    "providers/partner/scim/": {"GET": ADMIN},
+    "providers/partner/scim-token/": {"POST": (ADMIN, {"rotate": True}), "DELETE": NO_ONE},  # it has none to revoke
 }
 PAGES = {
+    "scim/v2/Users": {"GET": NO_ONE, "POST": NO_ONE},  # only a SCIM token gets in
+    "providers/partner/scim/": {"GET": ADMIN},
+    "providers/partner/scim/create/": {"POST": ADMIN},
     "people/{person}/end-access/": {"POST": ADMIN},
     "people/{person}/invite/": {"POST": ADMIN},
     "people/{person}/delete/": {"POST": ADMIN},

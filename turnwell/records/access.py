@@ -137,6 +137,22 @@ class Provider(Record):
     metadata_url: str | None
 
 
+class ScimStatus(Record):
+    url: str
+    token_created_at: datetime | None
+    token_last_used_at: datetime | None
+    users: int
+    disabled_users: int
+    users_without_account: int
+    names_without_account: list[str]
+    groups: int
+
+
+class NewScimToken(Record):
+    url: str
+    token: str
+
+
 class Secret(Record):
     name: str
     changed_at: datetime

@@ -11,11 +11,13 @@ from turnwell.records import (
     Grant,
     Holder,
     NewGrant,
+    NewScimToken,
     NewServiceAccount,
     NewToken,
     Profile,
     Provider,
     RosterImport,
+    ScimStatus,
     ServiceAccount,
     Token,
 )
@@ -103,6 +105,17 @@ class Providers(DeletableNamed[Provider]):
     def check(self, key: str | Provider) -> str:
         """Calls the provider, and says what it found."""
         return self._connection.call("POST", self._path(key, "check"))["detail"]
+
+    def scim(self, key: str | Provider) -> ScimStatus:
+        """What the provider has sent through SCIM, and when it last called."""
+        return self._request(ScimStatus, "GET", self._path(key, "scim"))
+
+    def create_scim_token(self, key: str | Provider, *, rotate: bool = False) -> NewScimToken:
+        """With `rotate`, it replaces the provider's present token, which stops at once."""
+        return self._request(NewScimToken, "POST", self._path(key, "scim-token"), {"rotate": rotate})
+
+    def revoke_scim_token(self, key: str | Provider) -> None:
+        self._connection.call("DELETE", self._path(key, "scim-token"))
 
 
 class Audit(Listable[AuditEntry]):

@@ -17,7 +17,7 @@ from tenants.auth.contents import require_contents
 from tenants.auth.credential_validity import CredentialValidity
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
-from tenants.models import Scope, Token
+from tenants.models import Account, Scope, Token
 from tenants.services import audit, sponsorship
 from turnwell.documents import write_document
 from turnwell.errors import Conflict, Invalid
@@ -104,11 +104,12 @@ def viewers_in_force(viewers: Collection[Viewer]) -> list[Viewer]:
     ]
 
 
-def dismiss_viewers() -> None:
-    """Deletes the service accounts behind the kubeconfigs that are no longer in force."""
+def dismiss_viewers(holders: Collection[Account] | None = None) -> None:
+    """Deletes the service accounts behind the kubeconfigs that are no longer in force: everybody's, or the holders'."""
     if settings.LOCAL_BACKEND:
         return
-    viewers = list(Viewer.objects.select_related("account", "project").filter(cluster__error=""))
+    reachable = Viewer.objects.select_related("account", "project").filter(cluster__error="")
+    viewers = list(reachable if holders is None else reachable.filter(account__in=holders))
     in_force = set(viewers_in_force(viewers))
     run_for_rows(_dismiss, [viewer for viewer in viewers if viewer not in in_force])
 
