@@ -25,7 +25,7 @@ from quotas.specs.extra_quota import QuotaRequestSpec
 from quotas.specs.node_reports import NodeReport
 from quotas.specs.periods import LoanSpec, WindowSpec
 from tenants.auth.principal import Principal
-from tenants.models import Account, AuditEntry, Grant, Scope
+from tenants.models import Account, AuditEntry, Grant, Provider, ScimUser, Scope
 from tenants.services.saving import SaveMode
 from workloads.accounting.budgets import refresh_budget_totals
 from workloads.accounting.waste.guarantees import cache_guarantee_totals
@@ -87,6 +87,7 @@ def fill() -> None:
     _news(projects)
     _supply_history()
     _storage(projects)
+    _provisioning(people)
     with connection.cursor() as cursor:
         cursor.execute("VACUUM ANALYZE")
     refresh_budget_totals()
@@ -126,6 +127,20 @@ def _site() -> dict[str, Any]:
         "templates": owned,
         "data_sources": [each | {"kind": "git", "repository": "https://git.example/code.git"} for each in owned],
     }
+
+
+def _provisioning(people: list[Account]) -> None:
+    provider = Provider.objects.create(name="campus", domains=["large.example"], issuer="https://idp.large.example")
+    ScimUser.objects.bulk_create(
+        ScimUser(
+            provider=provider,
+            account=person,
+            name=person.name,
+            folded_name=person.name,
+            document={"userName": person.name},
+        )
+        for person in people
+    )
 
 
 def _multiply(row: Model, source: str, **columns: str) -> None:

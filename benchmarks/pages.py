@@ -53,6 +53,7 @@ VARIANTS = [
     "/dashboard/?q=project-1",
     "/experiments/?sort=name",
     "/people/?q=4999",
+    "/providers/campus/scim/",
 ]
 
 
@@ -170,6 +171,8 @@ def answered_what_if() -> int:
 
 
 def readers(path: str) -> list[str]:
+    if path.startswith("/providers/"):
+        return ["admin"]
     return ["admin", "head", "owner"][: 1 if path.startswith("/people/") else 2 if path.startswith("/audit/") else 3]
 
 
