@@ -8,6 +8,7 @@ from portal.ends.notices import send_end_notices
 from portal.ends.sweep import end_projects
 from portal.offboarding.expiry_notices import watch_credentials
 from portal.pooltest.runner import sweep_pool_tests
+from portal.storage.warnings import warn_of_storage_limits
 from portal.whatif.runner import sweep_what_ifs
 from quotas.services.nodes import forget_missing_devices
 from tenants.services.audit import expire_refusals
@@ -22,6 +23,8 @@ from workloads.periodic.workspace_hosts import WorkspaceHosts
 from workloads.services.platforms import recognise_platforms
 from workloads.services.stranding import reconcile_stranded_queue
 from workloads.services.unknown_jobs import follow_unknown_jobs
+from workloads.storage.sizes import UnmeasuredRuns
+from workloads.storage.totals import refresh_storage_totals
 
 PERIODIC_TASKS = (
     *workloads.PERIODIC_TASKS,
@@ -32,6 +35,9 @@ PERIODIC_TASKS = (
     PeriodicTask("cache_guaranteed_waits", cache_guaranteed_waits, interval_seconds=CACHE_INTERVAL_SECONDS),
     PeriodicTask("record_supply", record_supply, interval_seconds=RECORD_INTERVAL_SECONDS),
     PeriodicTask("cache_guarantee_totals", cache_guarantee_totals, interval_seconds=300),
+    PeriodicTask("find_unmeasured_runs", UnmeasuredRuns().schedule, interval_seconds=10),
+    PeriodicTask("cache_storage_totals", refresh_storage_totals, interval_seconds=30),
+    PeriodicTask("warn_of_storage_limits", warn_of_storage_limits, interval_seconds=30),
     PeriodicTask("route_workspaces", WorkspaceHosts().route, interval_seconds=2),
     *experiments.PERIODIC_TASKS,
     *events.PERIODIC_TASKS,
