@@ -15,6 +15,7 @@ from portal.search import urls as search
 from portal.simulator.api import HistoryJobsView, HistoryNodesView, HistorySiteView
 from portal.sitefile.api import SiteCheckView, SiteFilesView, SiteFileView
 from portal.storage import urls as storage
+from portal.waste import urls as waste
 from portal.whatif import urls as what_ifs
 from quotas import urls as quotas
 from tenants import urls as tenants
@@ -27,6 +28,7 @@ urlpatterns = [
     *tenants.api,
     *events.api,
     *dashboard.api,
+    *waste.api,
     *storage.api,
     *approvals.api,
     *offboarding.api,
