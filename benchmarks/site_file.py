@@ -3,11 +3,15 @@
 eval "$(bin/services up)"; .venv/bin/python benchmarks/site_file.py [--projects 1000] [--people 3]
 
 The wait is the longest that another session needed to share the `site` lock, as submissions and scheduling passes do.
+Last, `turnwell apply --check --prune` is timed from its start, with a viewer's token, against Django's test server.
 """
 
 import argparse
 import os
+import statistics
+import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -19,6 +23,8 @@ import psycopg
 
 DATABASE = f"turnwell_site_file_{os.getpid()}"
 DEPARTMENTS = 20
+CHECKS = 3
+ROOT = Path(__file__).parents[1]
 
 
 def main() -> None:
@@ -41,7 +47,7 @@ def start_django() -> None:
     from django.conf import settings
     from django.core.management import call_command
 
-    sys.path.insert(0, str(Path(__file__).parents[1]))
+    sys.path.insert(0, str(ROOT))
     os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
     settings.DATABASES["default"]["NAME"] = DATABASE
     django.setup()
@@ -75,7 +81,7 @@ def site_file(projects: int, people: int, changed: int = 0) -> dict[str, Any]:
 
 
 def measure(projects: int, people: int) -> None:
-    from portal.sitefile.apply import apply_site
+    from portal.sitefile.apply import apply_files
     from tenants.auth.principal import Principal
 
     cases = [
@@ -88,8 +94,39 @@ def measure(projects: int, people: int) -> None:
     ]
     print(f"{'':30}{'queries':>9}{'seconds':>9}{'longest wait':>14}")
     for label, document, dry_run in cases:
-        queries, seconds, wait = timed(partial(apply_site, Principal.system(), document, dry_run=dry_run))
+        files = {"files": [{"path": "site.yaml", "content": document}], "prune": True}
+        queries, seconds, wait = timed(partial(apply_files, Principal.system(), files, dry_run=dry_run))
         print(f"{label:30}{queries:9,}{seconds:9.2f}{wait:14.2f}")
+    seconds = time_check(site_file(projects, people, changed=projects))
+    print(f"{'Unchanged, --check, median':30}{'':9}{seconds:9.2f}")
+
+
+def time_check(document: dict[str, Any]) -> float:
+    from django.contrib.staticfiles.handlers import StaticFilesHandler
+    from django.test.testcases import LiveServerThread
+
+    from tenants.auth.principal import Principal
+    from tenants.services.members import create_service_account
+    from tenants.specs.accounts import ServiceAccountSpec
+    from turnwell.documents import write_document
+
+    _, token = create_service_account(Principal.system(), ServiceAccountSpec(name="check", role="viewer"))
+    server = LiveServerThread("127.0.0.1", StaticFilesHandler)
+    server.start()
+    server.is_ready.wait()
+    variables = {"TURNWELL_URL": f"http://127.0.0.1:{server.port}", "TURNWELL_TOKEN": token, "PYTHONPATH": str(ROOT)}
+    command = [sys.executable, "-m", "turnwell", "apply", "-f", "site.yaml", "--check", "--prune"]
+    durations = []
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "site.yaml").write_text(write_document(document))
+            for _ in range(CHECKS):
+                began = time.perf_counter()
+                subprocess.run(command, cwd=folder, env=os.environ | variables, check=True, stdout=subprocess.DEVNULL)
+                durations.append(time.perf_counter() - began)
+    finally:
+        server.terminate()
+    return statistics.median(durations)
 
 
 def timed(action: Callable[[], object]) -> tuple[int, float, float]:

@@ -80,10 +80,12 @@ def _apply_files(principal: Principal, files: FileSet, *, dry_run: bool) -> Appl
         records = FileRecords(principal, files)
         plan = PrunePlan(records)
         pruner = Pruner(principal, plan)
+        if records.knows_all_rows and not dry_run:
+            records.save(pruner.outcomes)  # before submissions have to wait
         with files.locating_errors(plan.added_labels):
             result = _SiteFileSaver(principal, plan.build_site(), lock_exclusively, pruner).apply(dry_run=dry_run)
-    if not dry_run:
-        records.save(pruner.outcomes, has_changes=bool(result.changes))
+    if not (records.knows_all_rows or dry_run):
+        records.save(pruner.outcomes)
     transaction.set_rollback(dry_run)
     warnings = [*map(files.naming_files, result.warnings), *pruner.warnings]
     return replace(result, warnings=warnings, other_files=records.other_paths())

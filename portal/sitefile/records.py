@@ -64,6 +64,12 @@ class FileRecords:
         self.dropped = self._find_dropped()  # the rows that the files no longer hold
         self._values_before = self._read_newly_set_values()
 
+    @property
+    def knows_all_rows(self) -> bool:
+        """Whether applying the files makes and prunes no row, so that `save` need not wait for it."""
+        all_exist = len(self.rows) == len(self.entries) and self.roles.listed.keys() <= self.roles.held.keys()
+        return all_exist and not (self.files.prunes and self.dropped)
+
     def is_made_by_file(self, key: RowKey) -> bool:
         return any(record.is_made_by_file for record in self._own.get(key, ()))
 
@@ -88,10 +94,10 @@ class FileRecords:
         made = (record for record in records if record.is_made_by_file and not record.is_pruned)
         return sorted({record.path for record in made if self._is_same_source(record)})
 
-    def save(self, outcomes: Outcomes, *, has_changes: bool) -> None:
-        """Call this once the files are applied. It writes only the records that change."""
+    def save(self, outcomes: Outcomes) -> None:
+        """Writes only the records that change. Unless it `knows_all_rows`, call this once the files are applied."""
         held = self.held
-        if has_changes:
+        if not self.knows_all_rows:
             held = self._find_held(find_rows(self.entries, self.branches), RoleLists(self.files.site))
         pool_ids = {name.lower(): str(pk) for pk, name in Pool.objects.values_list("pk", "name")}
         records = [self._record_of_held(key, row) for key, row in held.items() if self.files.file_of(row.entry_path)]
