@@ -14,14 +14,21 @@ class UsageMonth(models.Model):
     until = models.DateTimeField()
     corrections = models.PositiveIntegerField()  # how many it had before it was summed. One more outdates the sums
     left_out = models.JSONField()  # the ids of its attempts that could still change, and so are in no sum
+    last_ended_at = models.DateTimeField(null=True)  # of its other attempts
 
 
 class UsageSum(models.Model):
-    """The sum of a month's attempts that are alike in the first seven columns, which are named as on `Attempt`."""
+    """The sum of a month's attempts that are alike in the first seven columns, which are named as on `Attempt`.
+
+    A month is summed twice: by labels, in rows without a requester, and by requesters, in rows without labels. Rows for
+    both at once would be nearly as many as the attempts.
+    """
 
     path = models.TextField()
     project = models.ForeignKey(Scope, models.DO_NOTHING, related_name="+", db_index=False, db_constraint=False)
-    requester = models.ForeignKey(Account, models.DO_NOTHING, related_name="+", db_index=False, db_constraint=False)
+    requester = models.ForeignKey(
+        Account, models.DO_NOTHING, null=True, related_name="+", db_index=False, db_constraint=False
+    )
     pool = models.ForeignKey(Pool, models.DO_NOTHING, related_name="+", db_index=False, db_constraint=False)
     label_set = models.ForeignKey(
         LabelSet, models.DO_NOTHING, null=True, related_name="+", db_index=False, db_constraint=False

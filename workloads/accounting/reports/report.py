@@ -28,7 +28,7 @@ from workloads.accounting.reports.rows import (
     merge_rows,
     named_cells,
 )
-from workloads.accounting.reports.sums import UsageGroup, sum_usage, with_columns
+from workloads.accounting.reports.sums import UsageGroup, attempts_in, sum_usage, with_columns
 from workloads.models import Attempt, Correction, LabelPair
 from workloads.models.attempts import USED_GPUS
 from workloads.models.labels import labelled
@@ -140,9 +140,9 @@ class ReportQuery:
             pairs = pairs.filter(label_set__in=self._attempts.values("label_set"))
         return list(pairs.order_by("key").values_list("key", flat=True).distinct()[:MAX_LABEL_KEYS])
 
-    @property
+    @cached_property
     def _attempts(self) -> QuerySet[Attempt]:
-        return self.span.attempts().filter(self._condition)
+        return attempts_in(self.span).filter(self._condition)
 
     @cached_property
     def _groups(self) -> list[UsageGroup]:
@@ -170,7 +170,7 @@ class ReportQuery:
         return condition
 
     def _paths_of(self, condition: Q) -> list[str]:
-        return list(self.span.attempts().filter(condition).values_list("path", flat=True).distinct())
+        return list(attempts_in(self.span).filter(condition).values_list("path", flat=True).distinct())
 
     def _paths_in_row(self, name: str) -> list[str]:
         row_id = self.reader.department(name, "department_row").pk

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, time, timedelta
 from typing import Any, NamedTuple
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import FilteredRelation, Max, Min, Q, QuerySet, Sum
 from django.utils import timezone
 
@@ -23,7 +23,9 @@ MAX_GROUPS = 100_000
 MIN_CACHED_ATTEMPTS = 10_000  # a month with fewer is quick to sum each time
 CACHE_INTERVAL_SECONDS = 600
 _CACHE_LAG = timedelta(hours=1)  # by then, all that was admitted in the month has long been committed
-_CACHED_COLUMNS = "path", "project_id", "requester_id", "pool_id", "label_set_id", "price"
+_CACHED_COLUMNS = "path", "project_id", "pool_id", "price", "currency"
+_COLUMNS_BY_LABELS = {"path", "project", "pool", "price", "label_set"}
+_COLUMNS_BY_REQUESTERS = {"path", "project", "pool", "price", "requester"}
 _SUMMED_FIGURES = Figures._fields[: Figures._fields.index("longest_wait")]
 
 
@@ -35,22 +37,34 @@ class UsageGroup(NamedTuple):
 
 
 def sum_usage(span: TimeSpan, columns: Sequence[str], condition: Q, *, is_limited: bool = False) -> list[UsageGroup]:
-    """Several groups can have the same key. A column is `workload`, `label:KEY`, or one that `UsageSum` has too.
+    """Several groups can have the same key. A column is one of an attempt's, or `label:KEY`.
 
-    `condition` may name `workload` only if that is a column. With `is_limited`, more than `MAX_GROUPS` are refused.
+    With `is_limited`, more than `MAX_GROUPS` are refused.
     """
     limit = MAX_GROUPS if is_limited else None
-    months = [] if "workload" in columns else _cached_months_in(span)
+    needed = _columns_in(condition) | {"label_set" if label_key_of(column) else column for column in columns}
+    is_cached = needed <= _COLUMNS_BY_LABELS or needed <= _COLUMNS_BY_REQUESTERS
+    months = _cached_months_in(span) if is_cached else []
     groups = []
     if months:
         sums = {f"{name}_": Sum(name) for name in _SUMMED_FIGURES}
         figures = {"last_priced": Max("last_priced_at"), **sums, "longest_": Max("longest_wait")}
-        groups = _read_groups(UsageSum.objects.filter(condition, month__in=months), columns, figures, limit)
+        rows = UsageSum.objects.filter(condition, month__in=months, requester__isnull="requester" not in needed)
+        groups = _read_groups(rows, columns, figures, limit)
         if UsageMonth.objects.filter(pk__in=[month.pk for month in months]).count() < len(months):
             return sum_usage(span, columns, condition, is_limited=is_limited)  # one was deleted meanwhile
     for part, attempts in _uncached_parts(span, months):
         groups += _read_groups(attempts.filter(condition), columns, _aggregates(part), limit)
     return groups
+
+
+def attempts_in(span: TimeSpan) -> QuerySet[Attempt]:
+    """As `span.attempts()`. A cached month says by when they had ended, which spares a search of all later attempts."""
+    month = UsageMonth.objects.filter(since__lt=span.until, until__gte=span.until).first()
+    if not month or not month.last_ended_at:
+        return span.attempts()
+    had_ended = Q(ended_at__gte=span.since, ended_at__lte=max(month.last_ended_at, month.until))
+    return span.attempts().filter(had_ended | Q(pk__in=month.left_out))
 
 
 def with_columns(rows: QuerySet[Any], columns: Sequence[str]) -> tuple[QuerySet[Any], list[str]]:
@@ -89,24 +103,33 @@ def _cache_month(span: TimeSpan) -> None:
     """The order of the queries matters: whatever changes after one of the first two is noticed by readers."""
     corrections = _corrections_of(span).count()
     left_out = list(span.attempts().filter(Q(ended_at=None) | Q(path="")).values_list("pk", flat=True))
-    groups = _read_groups(span.attempts().exclude(pk__in=left_out), _CACHED_COLUMNS, _aggregates(span), limit=None)
+    ended = span.attempts().exclude(pk__in=left_out)
+    last_ended_at = ended.aggregate(last=Max("ended_at"))["last"]
     with transaction.atomic():
         UsageMonth.objects.filter(since=span.since).delete()
         month = UsageMonth.objects.create(
-            since=span.since, until=span.until, corrections=corrections, left_out=left_out
+            since=span.since, until=span.until, corrections=corrections, left_out=left_out, last_ended_at=last_ended_at
         )
-        sums = [
-            UsageSum(
-                month=month,
-                currency=group.currency,
-                last_priced_at=group.last_priced_at,
-                longest_wait=group.figures.longest_wait,
-                **dict(zip(_CACHED_COLUMNS, group.key, strict=True)),
-                **dict(zip(_SUMMED_FIGURES, group.figures, strict=False)),
-            )
-            for group in groups
-        ]
-        UsageSum.objects.bulk_create(sums, batch_size=1000)
+        for column in "label_set_id", "requester_id":
+            _insert_sums(month, ended, [*_CACHED_COLUMNS, column])
+
+
+def _insert_sums(month: UsageMonth, attempts: QuerySet[Attempt], columns: Sequence[str]) -> None:
+    """The rows stay in the database. Making thousands of instances would hold up the sweep's other threads."""
+    sums = attempts.values_list(*columns).annotate(**_aggregates(TimeSpan(month.since, month.until)))
+    select, parameters = sums.query.sql_with_params()
+    names = ", ".join(["month_id", *columns, "last_priced_at", *_SUMMED_FIGURES, "longest_wait"])
+    insert = f"INSERT INTO {UsageSum._meta.db_table} ({names}) SELECT %s, sums.* FROM ({select}) sums"
+    with connection.cursor() as cursor:
+        cursor.execute(insert, [month.pk, *parameters])
+
+
+def _columns_in(condition: Any) -> set[str]:
+    """Of a `Q`, or of one of its children."""
+    if isinstance(condition, Q):
+        return {column for child in condition.children for column in _columns_in(child)}
+    lookup, _ = condition
+    return {lookup.partition("__")[0]}
 
 
 def _cached_months_in(span: TimeSpan) -> list[UsageMonth]:
@@ -129,13 +152,13 @@ def _uncached_parts(span: TimeSpan, months: Sequence[UsageMonth]) -> Iterator[tu
     for month in months:
         if since < month.since:
             gap = TimeSpan(since, month.since)
-            yield gap, gap.attempts()
+            yield gap, attempts_in(gap)
         if month.left_out:
             whole = TimeSpan(month.since, month.until)
             yield whole, whole.attempts().filter(pk__in=month.left_out)
         since = month.until
     rest = TimeSpan(since, span.until)
-    yield rest, rest.attempts()
+    yield rest, attempts_in(rest)
 
 
 def _aggregates(span: TimeSpan) -> dict[str, Any]:
