@@ -16,9 +16,10 @@ def lowercase_keys(document: object) -> Any:
 
 
 def apply_overlay(base: dict[str, Any], changes: dict[str, Any], *, keep_nulls: bool = False) -> dict[str, Any]:
-    """`env`, `each`, `resources` and `launcher` change key by key, and other fields whole. A preset replaces all sizes.
+    """`env`, `each`, `labels`, `resources` and `launcher` change key by key, and other fields whole.
 
-    Null removes a field. With `keep_nulls` a null variable stays, for a result that will itself be used as changes.
+    A preset replaces all sizes, and null removes a field. With `keep_nulls` a null variable or label stays, for a
+    result that will itself be used as changes.
     """
     changes = lowercase_keys(changes)
     result = {key: value for key, value in lowercase_keys(base).items() if not changes.get(ALTERNATIVES.get(key, ""))}
@@ -26,7 +27,10 @@ def apply_overlay(base: dict[str, Any], changes: dict[str, Any], *, keep_nulls: 
         current = result.get(key)
         if key == "resources" and isinstance(current, str):
             current = {"preset": current}
-        if isinstance(value, dict) and key in ("env", "each"):
+        if key == "labels":
+            current = lowercase_keys(current)
+            value = lowercase_keys(value)
+        if isinstance(value, dict) and key in ("env", "each", "labels"):
             variables = current | value if isinstance(current, dict) else value
             value = {name: text for name, text in variables.items() if text is not None or keep_nulls}
         elif isinstance(value, dict) and isinstance(current, dict) and not lowercase_keys(value).get("preset"):

@@ -6,9 +6,10 @@ from random import Random
 from typing import Any
 
 from experiments.models import Experiment
-from turnwell.errors import FieldErrors, Invalid, errors_under
+from turnwell.errors import FieldErrors, Invalid, errors_under, quoted
 from turnwell.experiments.config import ExperimentConfig
 from turnwell.experiments.sections import for_device
+from turnwell.labels import parse_key, parse_value
 from turnwell.overlays import apply_overlay, lowercase_keys
 from workloads.models import DataSource, Environment, Workload
 from workloads.selectors.workload_files import document_of
@@ -128,6 +129,7 @@ def _requested_workload(
         "env": dict(assignment.split("=", 1) for assignment in variables or []),
         "max_restarts": file.max_restarts,
         "resources": {},
+        "labels": _labels_of_tags(file.labels, warnings),
     }
     if file.resources.resource_pool:
         try:
@@ -150,6 +152,18 @@ def _requested_workload(
                 "to the portal's storage."
             )
     return apply_overlay(document, extra)
+
+
+def _labels_of_tags(tags: list[str], warnings: list[str]) -> dict[str, str]:
+    """Determined allows any text in a tag, so one that cannot be a label refuses nothing."""
+    labels = {}
+    for tag in filter(None, tags):
+        key, equals, value = tag.partition("=")
+        try:
+            labels[parse_key(key)] = parse_value(value) if equals else "true"
+        except ValueError as error:
+            warnings.append(f"labels: the trials do not get {quoted(tag)}. {error}")
+    return labels
 
 
 def _turnwell_section(config: ExperimentConfig) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from turnwell.quantities import format_duration
 from workloads.backends.agent.tensorboard_sync import SERVER_VARIABLE
 from workloads.models import Environment, Workload
 from workloads.models.workloads import TENSORBOARD_VARIABLE, WorkloadKind
+from workloads.selectors.labels import own_labels
 from workloads.services import control, submission
 from workloads.specs.states import State
 
@@ -66,8 +67,9 @@ def open_tensorboard(principal: Principal, ids: Sequence[str]) -> Workload:
         "preemptible": True,  # so that it can start in a project whose guarantee is in use
         "idle_timeout": format_duration(_idle_seconds(project)),
         "grace_period": "1s",
+        "labels": own_labels(workloads[0]),
     }
-    return submission.submit(principal, document)
+    return submission.submit(principal, document, waives_labels=True)
 
 
 def _fetch_subject(principal: Principal, key: str) -> Workload | Experiment:

@@ -17,6 +17,7 @@ from tenants.views.forms import describe_path, handle_form
 from turnwell.documents import write_document
 from turnwell.errors import FieldErrors, Invalid
 from turnwell.experiments.config import apply_changes
+from workloads.views.label_fields import LabelledForm
 from workloads.views.project_form import ProjectForm
 
 _SEARCHERS = [
@@ -48,7 +49,7 @@ class FileForm(ProjectForm):
     config = MultilineField("The experiment's file", "In Determined's format.", rows=22, strip=False, required=True)
 
 
-class FieldsForm(ProjectForm):
+class FieldsForm(LabelledForm):
     name = TextField("Name", example="learning-rate")
     entrypoint = MultilineField(
         "Command",
@@ -80,6 +81,8 @@ class FieldsForm(ProjectForm):
 
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(request)
+        self.fields["labels"].path = "turnwell.labels"
+        self.add_label_fields()
         self.offer(
             {
                 "environment": [("", "The default"), *self.choices.environments()],

@@ -142,7 +142,7 @@ class Submitter:
             "time_limit": format_duration(min(filter(None, [time_limit, *longest_times]))),
         }
         try:
-            workload = submit(self.principal, document | common)
+            workload = submit(self.principal, document | common, waives_labels=True)
         except Invalid as invalid:
             detail = f"Its workload was refused. {invalid.without_paths}"
             verdict = skipped if checks[0].is_nccl else failed

@@ -64,6 +64,7 @@ def branch_context(request: HttpRequest, kind: str, name: str) -> dict[str, Any]
         "loans": _loan_rows(principal, scope),
         "unmanaged": [pod for pod in unmanaged_pods if pod.project == scope],
         "rules": _rule_rows(lineage),
+        "default_labels": [owner for owner in reversed(lineage) if owner.labels],
         "grants": grants.order_by("-scope__path", "account__name")[:MAX_MEMBERS_SHOWN],
         "has_more_members": grants[MAX_MEMBERS_SHOWN:].exists(),
         "sees_members": principal.can(Permission.VIEW, scope),
@@ -96,6 +97,10 @@ def _rule_rows(lineage: list[Scope]) -> list[tuple[Scope, str, dict[str, Any]]]:
     for section in "approval", "policy":
         for owner in reversed(lineage):
             values = owner.settings_under(section)
+            for key, allowed in values.pop("label_values", {}).items():
+                values[f"label {key}"] = ", ".join(allowed)
+            if "required_labels" in values:
+                values["required_labels"] = ", ".join(values["required_labels"])
             if values:
                 rows.append((owner, section, values))
     return rows

@@ -57,10 +57,21 @@ def apply_workload_changes(document: dict[str, Any], arguments: Iterable[str]) -
     return document
 
 
+def parse_label_options(arguments: Iterable[str]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for argument in arguments:
+        key, equals, value = argument.partition("=")
+        if not equals:
+            raise click.BadParameter(f"{argument!r} has no value. Write KEY=VALUE.", param_hint="--label")
+        if labels.setdefault(key.strip().lower(), value) != value:
+            raise click.BadParameter(f"{key} is given twice. Give it once.", param_hint="--label")
+    return labels
+
+
 def _parse_workload_change(argument: str) -> _Change:
     """The path is lowercased, except for a variable's name, which can also contain dots."""
     typed_path, equals, value = argument.partition("=")
-    max_splits = 1 if typed_path.lower().startswith("env.") else 2
+    max_splits = 1 if typed_path.lower().startswith(("env.", "labels.")) else 2
     *parents, name = typed_path.split(".", max_splits)
     parents = [parent.lower() for parent in parents]
     if parents[-1:] not in (["env"], ["each"]):
@@ -87,7 +98,7 @@ def _remove_replaced_fields(document: dict[str, Any], change: _Change) -> None:
     if change.path[0] == "each" and change.value:
         document.pop(_spelling_in(document, "array"), None)
     replaced = _REPLACED_BY.get(change.path[-1])
-    if replaced and change.value and not change.is_variable:
+    if replaced and change.value and not change.is_variable and change.path[0] != "labels":
         mapping = _parent_mapping(document, change)
         for name in replaced:
             mapping.pop(_spelling_in(mapping, name), None)
@@ -168,7 +179,8 @@ def _parse_value(change: _Change, *, typed: bool, hint: str) -> Any:
     elif stripped == "null" or stripped.startswith(("{", "[", '"', "'")):
         is_yaml = True
     else:
-        is_yaml = typed and not re.search(r"[\s:#]", stripped)
+        is_label = [part.lower() for part in change.path[:-1]] in (["labels"], ["turnwell", "labels"])
+        is_yaml = typed and not is_label and not re.search(r"[\s:#]", stripped)
     if not is_yaml:
         return text
     try:

@@ -26,7 +26,7 @@ class WorkloadFlag(NamedTuple):
 
     @property
     def is_repeatable(self) -> bool:
-        return self.path in (*LIST_FIELDS, "env", "each")
+        return self.path in (*LIST_FIELDS, "env", "each", "labels")
 
 
 WORKLOAD_FLAGS = [
@@ -103,6 +103,7 @@ WORKLOAD_FLAGS = [
         "Files to place under $TURNWELL_INPUTS_DIR: outputs:ID, checkpoints:ID or model:NAME@VERSION. Repeatable.",
         "KIND:SOURCE",
     ),
+    WorkloadFlag("--label", "labels", "A label, for search and chargeback. Repeatable.", "KEY=VALUE"),
     WorkloadFlag("--priority", "priority", "The priority within the project: low, normal or high."),
     WorkloadFlag("--time-limit", "time_limit", "The most running time, over all attempts, such as 4h.", "TIME"),
     WorkloadFlag("--template", "template", "A template to start from."),

@@ -9,6 +9,7 @@ from typing import Any
 from turnwell.conversions.gpus import memory_of_slice, round_up_gpus
 from turnwell.conversions.result import Conversion
 from turnwell.errors import Invalid
+from turnwell.labels import parse_key, parse_value
 from turnwell.quantities import parse_quantity
 
 Fields = dict[str, Any]
@@ -24,6 +25,9 @@ _ADVICE = {
     **dict.fromkeys(("envFrom", "imagePullSecrets"), " Use a credential."),
     **dict.fromkeys(("nodeSelector", "affinity", "tolerations", "nodeType"), " To choose the hardware, name a `pool`."),
 }
+_CLUSTERS_LABEL = re.compile(
+    r"project|controller-uid|job-name|priorityClassName|(?:.*\.)?(?:kubernetes\.io|k8s\.io|x-k8s\.io|run\.ai|runai|kai\.scheduler)/.*"
+)
 
 
 def convert_manifests(manifests: list[Fields]) -> Conversion:
@@ -41,6 +45,7 @@ def convert_manifests(manifests: list[Fields]) -> Conversion:
         project = (metadata.get("labels") or {}).get("project") or metadata.get("namespace")
         if project:
             result.wish("project", [project], f"It belongs to {project}. ")
+        result.workload["labels"] = _own_labels(metadata.get("labels") or {}, result)
         spec = dict(manifest.get("spec") or {})
         if kind in _RUNAI_KINDS:
             _read_runai(kind, spec, manifest.get("masterSpec"), result)
@@ -53,6 +58,18 @@ def convert_manifests(manifests: list[Fields]) -> Conversion:
         raise Invalid.at("", f"This is not laid out as a {kind} is, or has a wrong value: {error}") from None
     result.workload = {name: value for name, value in result.workload.items() if value not in (None, "", [], {})}
     return result
+
+
+def _own_labels(labels: Fields, result: Conversion) -> dict[str, str]:
+    """Without those that name the project, or that steer or identify the object in its cluster."""
+    own = {}
+    for key, value in labels.items():
+        if value and not _CLUSTERS_LABEL.fullmatch(key):
+            try:
+                own[parse_key(key)] = parse_value(value)
+            except ValueError as error:
+                result.warnings.append(f"Label {key} is left out. {error}")
+    return own
 
 
 def _read_job(spec: Fields, result: Conversion) -> None:

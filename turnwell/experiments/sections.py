@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field
 
 from turnwell.errors import closest_name, quoted
+from turnwell.labels import parse_value
 from turnwell.schema import (
     DescribedValidator,
     Flag,
@@ -21,6 +22,7 @@ from turnwell.schema import (
     parse_typed_integer,
     single_line,
     whole_number,
+    wrap_in_list,
 )
 
 MAX_TRIALS = 20_000
@@ -251,11 +253,21 @@ class Reproducibility(Section):
     )
 
 
+def _parse_tags(tags: object) -> object:
+    if isinstance(tags, dict):
+        return [f"{key}={parse_value(value)}" for key, value in tags.items()]
+    return wrap_in_list(tags)
+
+
 class ExperimentFile(Section):
     name: Line = Field(default="", description="One line of text. It need not be unique.")
     description: FreeText = Field(default="", description="Free text about the experiment.")
-    labels: Annotated[list[Line], one_or_list, Field(max_length=50)] = Field(
-        default=[], description="Tags for the experiment."
+    labels: Annotated[
+        list[Line], described_validator(_parse_tags, type=["array", "string", "object"]), Field(max_length=50)
+    ] = Field(
+        default=[],
+        description="Tags for the experiment, or a mapping. Its trials get KEY=VALUE as a label, and any other tag as "
+        "a label whose value is true.",
     )
     project: Line = Field(default="", description="The project that it runs in, where the command names none.")
     entrypoint: Annotated[list[FreeText], Field(max_length=4096)] | Text = Field(

@@ -143,6 +143,7 @@ class Workload(Work):
     data: list[Mount]
     credentials: list[str]
     chosen_credentials: list[str]
+    labels: dict[str, str]
     pip: str | list[str] | None
     pip_resolved: list[str] | None
     checkpoints: str
@@ -227,6 +228,7 @@ class WorkloadFields(TypedDict, total=False):
     launcher: Mapping[str, Any]
     data: str | Sequence[str | Mapping[str, Any] | Mount]
     credentials: Sequence[str]
+    labels: Mapping[str, str | None]
     pip: str | Sequence[str] | None
     checkpoints: str
     outputs: str | Sequence[str] | None

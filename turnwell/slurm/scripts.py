@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from turnwell.arrays import parse_array
 from turnwell.conversions.gpus import memory_of_slice, round_up_gpus
 from turnwell.conversions.result import Conversion
+from turnwell.labels import parse_value
 from turnwell.quantities import WHOLE_GPU, as_gpus
 from turnwell.slurm.directives import Directive, read_header
 from turnwell.slurm.values import parse_count, parse_gpus, parse_mib, parse_signal, parse_time
@@ -85,6 +86,7 @@ class _ScriptReader:
         self._read_folder()
         self._read_variables()
         self._set("env", self.env or None)
+        self._set("labels.wckey", self._read("wckey", parse_value) or None, "wckey")
         self._set("script", self.script)
         for name, target in ("partition", "pool"), ("account", "project"):
             if directive := self.unread.pop(name, None):

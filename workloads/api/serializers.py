@@ -246,6 +246,7 @@ class WorkloadSerializer(CachedFieldsSerializer):
     pools = serializers.SerializerMethodField()
     preset = serializers.CharField()
     env = serializers.DictField(child=serializers.CharField(), help_text=VARIABLES_HELP)
+    labels = serializers.DictField(child=serializers.CharField(), help_text="With those that it has by default.")
     resources = RequestedResourcesSerializer(source="*")
     launcher = serializers.SerializerMethodField()
     code = serializers.CharField(source="code.key", allow_null=True)

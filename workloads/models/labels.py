@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from django.db import models, transaction
 from django.db.models import Q
 
+from turnwell.labels import normalize_key, normalize_value
+
 
 class LabelSetManager(models.Manager["LabelSet"]):
     def for_labels(self, labels: Mapping[str, str]) -> "LabelSet | None":
@@ -49,9 +51,14 @@ class LabelPair(models.Model):
         indexes = [models.Index(fields=["key", "value"], name="labels_by_value")]
 
 
-def labelled(selector: str) -> Q:
-    """Selects rows that have a `label_set`: `KEY=VALUE` by that label, `KEY` by any value, and `KEY=` by none."""
-    key, equals, value = (part.strip() for part in selector.partition("="))
-    pairs = LabelPair.objects.filter(key=key, value=value) if value else LabelPair.objects.filter(key=key)
+def labelled(selector: str, *, any_case: bool = False) -> Q:
+    """Selects rows that have a `label_set`: `KEY=VALUE` by that label, `KEY` by any value, and `KEY=` by none.
+
+    The key matches in any letter case, and with `any_case` so does the value.
+    """
+    key, equals, value = map(normalize_value, selector.partition("="))
+    pairs = LabelPair.objects.filter(key=normalize_key(key))
+    if value:
+        pairs = pairs.filter(value__iexact=value) if any_case else pairs.filter(value=value)
     condition = Q(label_set__in=pairs.values("label_set"))
     return ~condition if equals and not value else condition

@@ -167,6 +167,11 @@ def prefetch_relations(workloads: Collection["Workload"]) -> None:
         flagged = [workload for workload in workloads if getattr(workload, flag) and not workload.is_new]
         prefetch_related_objects(flagged, relation)
     prefetch_step_rows(workloads)
+    prefetch_labels(workloads)
+
+
+def prefetch_labels(workloads: Collection["Workload"]) -> None:
+    prefetch_related_objects([workload for workload in workloads if workload.label_set_id], "label_set")
 
 
 def pool_choices_by_workload(workload_ids: Collection[int]) -> dict[int, list[int]]:

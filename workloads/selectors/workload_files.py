@@ -16,6 +16,7 @@ from turnwell.steps import format_prerequisite
 from workloads.models import DataMount, Preset, Workload, WorkloadGroup
 from workloads.models.spec_columns import SPEC_COLUMNS, plain_fields
 from workloads.selectors.environments import LAUNCHER
+from workloads.selectors.labels import own_labels
 from workloads.selectors.sharing import sharees_of
 from workloads.specs.gpus import GpuRequest
 from workloads.storage.pins import references_to_credentials, source_reference
@@ -53,6 +54,7 @@ def document_of(workload: Workload, submitter: Account | None = None) -> dict[st
         ),
         "checkpoints": source_reference(workload.project, workload.checkpoints, workload.checkpoints_pin),
         "share": sharees_of(workload),
+        "labels": own_labels(workload),
         "data": [_format_stored_mount(workload, mount) for mount in workload.mounts],
         "code": workload.code and workload.code.key,
         "resume_from": workload.resume_from and workload.resume_from.key,

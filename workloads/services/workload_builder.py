@@ -7,6 +7,7 @@ from math import ceil
 
 from core.db.sql import fetch_instances, fetch_rows
 from quotas.models import Pool
+from quotas.rules.labels import LabelRules
 from quotas.rules.policies import Policy
 from quotas.scheduler.limits import Unschedulable, unschedulable_reason
 from quotas.scheduler.sizing import NodeShapes
@@ -30,6 +31,7 @@ from workloads.selectors.environments import PORTAL
 from workloads.services.array_builder import fill_in_array
 from workloads.services.container_resolver import ContainerSpecResolver
 from workloads.services.gpu_offers import GpuOffer
+from workloads.services.label_resolver import fill_in_labels
 from workloads.services.mount_resolver import MountResolver
 from workloads.services.requirements import RequirementsChecker
 from workloads.services.resuming import workload_to_resume
@@ -56,8 +58,10 @@ class _ProjectField(Spec):
 class WorkloadBuilder:
     """Builds workloads for one principal. It caches what it looks up, so that a thousand requests cost few queries."""
 
-    def __init__(self, principal: Principal) -> None:
+    def __init__(self, principal: Principal, *, waives_labels: bool = False) -> None:
+        """`waives_labels` is for requests that the portal writes, where nobody could be asked for a required label."""
         self.principal = principal
+        self.waives_labels = waives_labels
         self._by_project_name: dict[str, ProjectWorkloadBuilder] = {}
 
     def for_project(self, name: str) -> "ProjectWorkloadBuilder":
@@ -78,7 +82,7 @@ class WorkloadBuilder:
         builder = self.for_project(spec.project)
         if template and template.scope_id not in builder.project.lineage:
             raise Invalid.at("template", f"{template.name} is for {template.scope.label}.")
-        workload = builder.build(spec)
+        workload = builder.build(spec, waives_labels=self.waives_labels)
         workload.notices += warnings
         return workload
 
@@ -115,12 +119,13 @@ class ProjectWorkloadBuilder:
         self.project = project
         self.pools = {pool.name.lower(): pool for pool in fetch_instances(Pool, _HAS_QUOTA_SQL, project.pk)}
         self.policy = policy
+        self._label_rules = LabelRules(policy.scopes)
         self._states: dict[int, PoolState] = {}
         self._containers = ContainerSpecResolver(principal, project)
         self._mounts = MountResolver(principal, project)
         self._requirements = RequirementsChecker()
 
-    def build(self, spec: WorkloadSpec) -> Workload:
+    def build(self, spec: WorkloadSpec, *, waives_labels: bool = False) -> Workload:
         """Goes on after an error wherever it can, so that one response names all that is wrong."""
         workload = self._new_workload(spec)
         errors = FieldErrors()
@@ -145,6 +150,7 @@ class ProjectWorkloadBuilder:
             self._containers.fill_in_resources(workload, spec)
             self._choose_pools(workload, spec, volumes_cluster_id)
         self._check_policy(workload, errors)
+        fill_in_labels(workload, spec.labels, self._label_rules, errors, is_lenient=waives_labels)
         errors.raise_if_any()
         workload.name = spec.name or _default_name(workload)
         fill_in_array(workload, spec)

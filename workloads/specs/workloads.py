@@ -22,6 +22,7 @@ from quotas.specs.pod_settings import GPU_VARIABLES
 from tenants.specs.accounts import ScopedSpec
 from turnwell.arrays import MAX_TASKS
 from turnwell.errors import quoted
+from turnwell.labels import Labels
 from turnwell.schema import (
     NAME_HELP,
     NAME_PATTERN,
@@ -434,6 +435,11 @@ class PartialWorkload(ProgramSpec):
     )
     share: Sharees = Field(
         default=[], description="Who else may get inside the workload: email addresses, or `project`. Default: nobody."
+    )
+    labels: Labels = Field(
+        default={},
+        description="Up to 50 labels, for search and chargeback, laid over the project's defaults. A key has up to 63 "
+        "characters, with no comma or =, and is kept in lower case. A value is one line of up to 200.",
     )
     priority: PriorityName | None = Field(
         default=None,

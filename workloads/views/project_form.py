@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from typing import Any
 
 from django import forms
@@ -9,6 +10,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 
 from core.http.form_fields import SelectField, TextField
+from quotas.rules.policies import Policy
 from tenants.auth.callers import principal_of
 from tenants.auth.roles import Permission
 from tenants.models import Scope
@@ -42,7 +44,7 @@ class ProjectForm(SpecForm):
             own_workloads = Workload.objects.filter(requester=self.principal.account).order_by("-pk")
             last_used = own_workloads.values_list("project__name", flat=True).first()
             self.initial["project"] = last_used if last_used in names else names[0]
-        self._set_choices("project", [(name, name) for name in names])
+        self.set_choices("project", [(name, name) for name in names])
         # What the whole site shares is all that can be offered for a project that takes no work from this person.
         self.scope = projects.called(self.printable_value("project")).first() or Scope.objects.site()
         self.choices = ProjectChoices(self.principal, self.scope)
@@ -52,11 +54,15 @@ class ProjectForm(SpecForm):
         shows_code = self.wants_project_parts or "HX-Request" not in request.headers
         self.code_paths = code_paths(self.archive) if self.archive and shows_code else []
 
+    @cached_property
+    def policy(self) -> Policy:
+        return Policy.for_scope(self.scope)
+
     def offer(self, choices_by_field: Mapping[str, Choices]) -> None:
         """Sets the choices of the fields that depend on the project."""
         self._fields_of_project = list(choices_by_field)
         for name, offered in choices_by_field.items():
-            self._set_choices(name, offered)
+            self.set_choices(name, offered)
 
     def printable_value(self, name: str) -> str:
         """A field's value, for a query before the form has been validated."""
@@ -77,7 +83,7 @@ class ProjectForm(SpecForm):
 
         return super().word_error(_FIELD_PATH.sub(label_for, message), name, path)
 
-    def _set_choices(self, name: str, offered: Choices) -> None:
+    def set_choices(self, name: str, offered: Choices) -> None:
         """A value that the field has is always offered, because a browser would silently send another in its place."""
         labels = dict(offered)
         spellings = {value.lower(): value for value in labels}

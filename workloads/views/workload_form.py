@@ -29,14 +29,14 @@ from workloads.views.fields import (
     LineListField,
     PrerequisiteListField,
 )
+from workloads.views.label_fields import LabelledForm
 from workloads.views.project_choices import Choices
-from workloads.views.project_form import ProjectForm
 
 Item = TypeVar("Item", Environment, Preset)
 
 _MAX_TEMPLATES_SHOWN = 8
 # The page shows these one below the other, at the end of its options. A field that is listed here needs no HTML.
-_LAST_OPTIONS = "keep_entrypoint", "no_output_timeout", "share"
+_LAST_OPTIONS = "labels", "keep_entrypoint", "no_output_timeout", "share"
 # The fields in each of the page's sections that start collapsed.
 _COLLAPSED_SECTIONS = {
     "size": ["pool", "cpu", "memory", "disk"],
@@ -67,7 +67,7 @@ _REPLACES = {
 }
 
 
-class WorkloadForm(ProjectForm):
+class WorkloadForm(LabelledForm):
     aliases = {"resources": "preset", "launcher": "launcher_command", "launcher.resources": "launcher_preset"}
 
     shows_gpu_kinds = True
@@ -196,6 +196,7 @@ class WorkloadForm(ProjectForm):
         choices = self._load_choices()
         self._offer_original_environments(choices)
         self.offer(choices)
+        self.add_label_fields()
         for name, replaced in _REPLACES.items():
             self.fields[name].widget.attrs["data-replaces"] = " ".join(replaced)
         self.may_resume = bool(self.earlier_workload and self.earlier_workload.is_final)

@@ -89,6 +89,7 @@ class RandomRequest:
             time_limit="90m",
             max_restarts=choose([0, 3]),
             grace_period="7s",
+            labels={"Cost Centre": "0123", "image": 'a, "b" = <é>', "x.y/z": "no"},
         )
         if "after" in common:
             common |= self.some(inputs=self.several(f"outputs:{self.ended}", f"Old=checkpoints:{self.ended}"))

@@ -19,7 +19,7 @@ from turnwell.cli.commands.submission import (
     set_option,
 )
 from turnwell.cli.commands.workloads import print_workload_status
-from turnwell.cli.fields import apply_workload_changes
+from turnwell.cli.fields import apply_workload_changes, parse_label_options
 from turnwell.cli.files import FILE, read_mapping
 from turnwell.cli.following import follow_log
 from turnwell.cli.options import CODE_PATH, idempotency_option
@@ -133,6 +133,8 @@ def build_document(
             continue
         if flag.path == "env":
             flag_changes.extend(f"env.{_with_local_value(variable)}" for variable in value)
+        elif flag.path == "labels":
+            flag_changes.extend(f"labels.{key}={text}" for key, text in parse_label_options(value).items())
         elif flag.path == "each":
             flag_changes.extend(f"each.{values}" for values in value)
         elif flag.path == "pool":

@@ -143,6 +143,7 @@ def _summary(workload: Workload) -> dict[str, object]:
         "parameters": shlex.join(f"{name}={value}" for name, value in workload.get("parameters", {}).items()),
         "project": workload.project,
         "requester": workload.requester,
+        "labels": ", ".join(f"{key}={value}" for key, value in (workload.get("labels") or {}).items()),
         "pool": workload.pool,
         "image": workload.image,
         "args" if workload.script else "command": shlex.join(workload.command + workload.args),
