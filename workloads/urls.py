@@ -83,7 +83,7 @@ pages = [
     path("workloads/<key>/logs/lines/", logs.lines, name="workload-log-lines"),
     path("workloads/<key>/logs/search/", logs.search, name="workload-log-search"),
     re_path(
-        f"^workloads/{KEY}/(?P<action>approve|reject|revoke|cancel|change|pause|resume|retry|delete|share|keep-running)/$",
+        f"^workloads/{KEY}/(?P<action>approve|reject|revoke|cancel|change|labels|pause|resume|retry|delete|share|keep-running)/$",
         workloads.workload_action,
         name="workload-action",
     ),

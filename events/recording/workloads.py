@@ -12,6 +12,7 @@ from events.specs import event_types
 from workloads import signals
 from workloads.models import Attempt, Workload
 from workloads.models.attempts import WAS_MOVED
+from workloads.models.relations import prefetch_labels
 from workloads.signals import Move
 from workloads.specs.states import State, Trigger
 
@@ -21,6 +22,7 @@ _SELF_DESCRIBING_STATES = State.AWAITING_APPROVAL, State.STARTING, State.RUNNING
 
 @receiver(signals.moved)
 def on_workloads_moved(moves: Sequence[Move], actor: str, preempting: bool, **_: object) -> None:
+    prefetch_labels([move.workload for move in moves])
     if preempting:
         record_events(_preemption_events(moves))
     else:
@@ -68,7 +70,7 @@ def on_storage_error(workload: Workload, message: str, is_sitewide: bool, **_: o
 
 
 def workload_event(workload: Workload, event_type: str, detail: str, **extra_data: object) -> Event:
-    """Reads only the workload's own columns, so that a bulk change makes no query per workload."""
+    """Reads only the workload's own columns and its labels, so that a bulk change makes no query per workload."""
     experiment_key = workload.experiment_key or ""
     return Event(
         type=event_type,
@@ -87,6 +89,7 @@ def workload_event(workload: Workload, event_type: str, detail: str, **extra_dat
             **non_empty(experiment=experiment_key, array=workload.array_key or ""),
             **({"array_index": workload.array_index} if workload.is_task else {}),
             "gpus": workload.total_gpus,
+            **({"labels": workload.labels} if workload.label_set_id else {}),
             **({"no_progress": True} if workload.current_no_progress else {}),
             **extra_data,
         },

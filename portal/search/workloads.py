@@ -2,12 +2,15 @@
 
 import re
 
+from django.db.models import Exists, OuterRef
 from django.db.models.functions import Lower
 
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
+from turnwell.labels import normalize_value
 from workloads.models import Workload
+from workloads.models.labels import LabelPair, labelled
 
 RECENT_WORKLOADS = 5000  # the newest of the site, which are read one by one
 _MAX_OLDER_MATCHES = 1000  # that are read to choose the newest of them
@@ -21,6 +24,8 @@ def finds_older_workloads(text: str) -> bool:
 
 def find_workloads(principal: Principal, text: str, limit: int) -> list[Workload]:
     """Those with exactly this name come first, and then the newest that have it in theirs.
+
+    After those come the ones that have it as a label, KEY=VALUE, or among the recent ones as a label's value.
 
     One query in the order of ids would pass every newer row on its way to an old match. So only the recent rows are
     read in order, and older ones come from the trigram index.
@@ -41,6 +46,13 @@ def find_workloads(principal: Principal, text: str, limit: int) -> list[Workload
     if len(found) < limit and last_older_id > 0 and finds_older_workloads(text):
         older = matching.filter(pk__lte=last_older_id).order_by()[:_MAX_OLDER_MATCHES]
         found += sorted(older, reverse=True)[: limit - len(found)]
+    if len(found) < limit:
+        if "=" in text.strip("= "):
+            with_label = ids.filter(labelled(text, any_case=True))
+        else:
+            pairs = LabelPair.objects.filter(label_set=OuterRef("label_set"), value__iexact=normalize_value(text))
+            with_label = ids.filter(Exists(pairs), pk__gt=last_older_id)
+        found += with_label.exclude(pk__in=found)[: limit - len(found)]
     rows = Workload.objects.visible_to(principal).select_related("project", "requester")
     by_id = rows.only("key", "name", "state", "project__name", "requester__name").in_bulk(found)
     return [by_id[pk] for pk in found if pk in by_id]

@@ -14,6 +14,7 @@ from turnwell.cli.options import MAX_PAGE_SIZE, combine_options, search_option
 from turnwell.cli.output import Columns, json_option, print_line, print_record, print_result, print_rows
 from turnwell.cli.portal import get_client
 from turnwell.errors import NotFound
+from turnwell.overlays import lowercase_keys
 from turnwell.references import PERSONAL, bare_name, split_ownership
 
 if TYPE_CHECKING:
@@ -215,7 +216,12 @@ def _deep_merge(base: Any, changes: Any) -> Any:
 def _merge_with_current(current: Record, fields: tuple[str, ...], values: dict[str, Any]) -> dict[str, Any]:
     """The whole new value of every mapping in `_REPLACED_WHOLE` that the typed fields change by key."""
     names = {field.partition(".")[0].lower() for field in fields}.intersection(_REPLACED_WHOLE)
-    return {name: _merge_patch(current.get(name), values[name]) for name in names}
+    merged = {name: _merge_patch(current.get(name), values[name]) for name in names}
+    if any(field.lower().startswith("policy.label_values.") for field in fields):
+        allowed = (current.get("policy") or {}).get("label_values")
+        policy = lowercase_keys(values["policy"])
+        merged["policy"] = policy | {"label_values": _merge_patch(allowed, lowercase_keys(policy["label_values"]))}
+    return merged
 
 
 def _merge_patch(current: Any, changes: Any) -> Any:

@@ -10,7 +10,7 @@ from turnwell.cli.workload_flags import LIST_FIELDS
 from turnwell.errors import Invalid
 from turnwell.overlays import ALTERNATIVES
 
-_MAPPINGS_WITH_DOTTED_KEYS = "env", "selector", "labels", "pod_labels", "annotations"
+_MAPPINGS_WITH_DOTTED_KEYS = "env", "selector", "labels", "label_values", "pod_labels", "annotations"
 _DURATION_SUFFIXES = "_limit", "_timeout", "_period"
 # Setting one of these removes the others from the file, since they would be refused beside it or would override it.
 _REPLACED_BY = {field: [other] for field, other in ALTERNATIVES.items()} | {

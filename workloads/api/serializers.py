@@ -313,7 +313,7 @@ class WorkloadSerializer(CachedFieldsSerializer):
     attempts = AttemptSerializer(many=True, source="all_attempts")
 
     has_prefetched = False
-    etag_fields = "id", "requester", "time_limit", "priority", "share", "revision"
+    etag_fields = "id", "requester", "time_limit", "priority", "labels", "share", "revision"
 
     def get_fields(self) -> dict[str, Any]:
         fields = super().get_fields()

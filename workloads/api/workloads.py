@@ -202,11 +202,12 @@ class WorkloadViewSet(mixins.RetrieveModelMixin, ListViewSet):
         """Submits nothing, and says whether it would start, borrow or wait."""
         return Response(ForecastSerializer(dry_run(self.principal, request.data)).data)
 
-    @extend_schema(summary="Change a workload's time limit or priority", request=WorkloadChange)
+    @extend_schema(summary="Change a workload's time limit, priority or labels", request=WorkloadChange)
     def partial_update(self, request: Request, id: str) -> Response:
-        return self._current_response(
-            control.change(self.principal, self.get_object(), WorkloadChange.parse(request.data))
-        )
+        workload = control.change(self.principal, self.get_object(), WorkloadChange.parse(request.data))
+        response = self._current_response(workload)
+        response.data["warnings"].extend(workload.notices)
+        return response
 
     def destroy(self, request: Request, id: str) -> Response:
         """For work that has ended. Its logs, metrics, checkpoints, artifacts and outputs go for good.

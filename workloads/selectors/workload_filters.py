@@ -8,6 +8,7 @@ from django.db.models import Exists, OuterRef, Q, Value
 from django.db.models.functions import Lower
 from django.db.models.lookups import Exact
 from pydantic import AfterValidator, Field, WithJsonSchema
+from turnwell.label_selectors import split_selectors
 
 from core.http.date_ranges import DateRange
 from quotas.models import Pool
@@ -23,8 +24,10 @@ from tenants.api.filters import (
 )
 from tenants.auth.principal import Principal
 from turnwell.errors import unknown_name_message
+from turnwell.labels import MAX_LABELS, parse_key
 from turnwell.schema import Title, any_case, single_line
 from workloads.models import Prerequisite
+from workloads.models.labels import labelled
 from workloads.models.workloads import IS_TASK, Workload, WorkloadKind
 from workloads.specs.states import FINAL, UNFINISHED, State
 
@@ -55,6 +58,19 @@ def _has_name(name: str, principal: Principal) -> Q:
     return Q(Exact(Lower("name"), Lower(Value(name))))
 
 
+def _check_selectors(text: str) -> str:
+    selectors = split_selectors(text)
+    if not 0 < len(selectors) <= MAX_LABELS:
+        raise ValueError(f"Give 1 to {MAX_LABELS} labels, each as KEY=VALUE or KEY, with commas between them.")
+    for selector in selectors:
+        parse_key(selector.partition("=")[0])
+    return text
+
+
+def _has_labels(text: str, principal: Principal) -> Q:
+    return Q(*(labelled(selector, any_case=True) for selector in split_selectors(text)))
+
+
 def _is_task_of(key: str, principal: Principal) -> Q:
     return IS_TASK & Q(group=key.lower())
 
@@ -69,6 +85,7 @@ def _is_retried(principal: Principal) -> Q:
 
 
 _StateName = Annotated[str, any_case, AfterValidator(_check_state), WithJsonSchema({"enum": _STATE_CHOICES})]
+_Selectors = Annotated[str, single_line(4000), AfterValidator(_check_selectors)]
 
 
 class _WorkloadFilterSet(FilterSet):
@@ -88,6 +105,12 @@ WORKLOAD_FILTERS = _WorkloadFilterSet(
         "array": Filter("The tasks of the array with this id. Other lists leave tasks out.", _is_task_of, Title),
         "after": Filter("Only the steps that come directly after the work with this id.", _comes_after, Title),
         "retried": boolean_filter("Only those that have been submitted again, or only the others.", _is_retried),
+        "label": Filter(
+            "Only those with all these labels, in any letter case: KEY=VALUE, KEY for any value, or KEY= for none. "
+            "Commas separate them, and `\\,` is a comma in a value.",
+            _has_labels,
+            _Selectors,
+        ),
         "name": Filter("Only those with this whole name, in any letter case.", _has_name, Title),
         "q": Filter("Text in its name, in any letter case, or its id.", _has_text, Title),
     },

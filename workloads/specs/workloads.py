@@ -22,7 +22,7 @@ from quotas.specs.pod_settings import GPU_VARIABLES
 from tenants.specs.accounts import ScopedSpec
 from turnwell.arrays import MAX_TASKS
 from turnwell.errors import quoted
-from turnwell.labels import Labels
+from turnwell.labels import LabelChanges, Labels
 from turnwell.schema import (
     NAME_HELP,
     NAME_PATTERN,
@@ -527,6 +527,11 @@ class WorkloadChange(Spec):
     )
     priority: PriorityName | None = Field(
         default=None, description="The new priority. Asking for more can need approval again."
+    )
+    labels: LabelChanges = Field(
+        default={},
+        description="Labels to set, also after its end. Null or empty text removes one. Attempts that began before "
+        "this month, in UTC, keep the labels that they had.",
     )
 
 

@@ -21,6 +21,7 @@ from turnwell.cli.output import (
 )
 from turnwell.cli.portal import get_client
 from turnwell.errors import NotFound
+from turnwell.label_selectors import join_selectors
 from turnwell.quantities import format_duration
 from turnwell.wording import format_total
 
@@ -38,6 +39,13 @@ if TYPE_CHECKING:
     "--state", help="List only the workloads in this state, such as running, awaiting_approval or unfinished."
 )
 @click.option("--array", metavar="ID", help="List the tasks of this array, which is otherwise one row.")
+@click.option(
+    "--label",
+    "labels",
+    multiple=True,
+    metavar="KEY[=VALUE]",
+    help="List only those with this label. KEY= lists those without it. Repeatable.",
+)
 @click.option("--mine", is_flag=True, help="List only the workloads that you submitted.")
 @click.option("--retried/--not-retried", default=None, help="List only those that were submitted again, or the others.")
 @date_options
@@ -60,6 +68,8 @@ def list_workloads(
         raise click.UsageError("Give --ids or --json, not both.")
     portal = get_client()
     filters["requester"] = portal.me().name if mine else None
+    labels = filters.pop("labels")
+    filters["label"] = join_selectors(labels) if labels else None
     if metric and ordering and ordering.removeprefix("-") == metric:
         ordering = ordering.removesuffix(metric) + "metric"
     if filters["array"] and not ordering:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from turnwell.cli.batches import act_on_many, change_states, format_status, workloads_argument
+from turnwell.cli.fields import parse_label_options
 from turnwell.cli.options import (
     comment_option,
     workload_argument,
@@ -229,21 +230,29 @@ def keep_running(workload_id: str, as_json: bool) -> None:
 @workload_argument
 @click.option("--time-limit", help="The new time limit, such as 8h, or none.")
 @click.option("--priority", help="The new priority: low, normal or high.")
+@click.option("--label", "labels", multiple=True, metavar="KEY=VALUE", help="A label to set. KEY= removes it.")
 @json_option
-def change(workload_id: str, as_json: bool, **options: str | None) -> None:
-    """Change a workload's time limit or priority.
+def change(workload_id: str, labels: tuple[str, ...], as_json: bool, **options: str | None) -> None:
+    """Change a workload's time limit, priority or labels.
 
-    The change must be within the project's policy, and may need approval.
+    The change must be within the project's policy, and may need approval. Labels need none, and can also be corrected
+    after the end. Attempts that began before this month keep theirs.
     """
-    fields = {name: None if value.lower() == "none" else value for name, value in options.items() if value}
+    fields: dict[str, object] = {
+        name: None if value.lower() == "none" else value for name, value in options.items() if value
+    }
+    if labels:
+        fields["labels"] = parse_label_options(labels)
     if not fields:
-        raise click.UsageError("Give --time-limit or --priority.")
+        raise click.UsageError("Give --time-limit, --priority or --label.")
     workload = get_client().workloads.update(workload_id, **fields)
     print_workload_status(workload, as_json)
     if workload.approval and workload.approval.pending_change:
         print_note(f"The change waits for approval: {workload.approval.reason}.")
         for line in describe_pending_change(workload.approval):
             print_note(line)
+        print_warnings(workload.warnings)
+    elif labels:
         print_warnings(workload.warnings)
 
 
