@@ -33,6 +33,7 @@ _ALL_BUT_JSON_PUNCTUATION = bytes(set(range(256)) - set(b'"[]{},'))
 _STRING_TAG = "tag:yaml.org,2002:str"
 _YAML_1_1 = VersionedResolver(version=(1, 1))
 _NULLS = ("", "~", "null", "Null", "NULL")
+_LABEL_PATHS = (["labels"], ["turnwell", "labels"])  # Even a typed file keeps these as text, for a grant such as 0123.
 _NO_BREAK_SPACE = "\xa0"
 
 
@@ -254,6 +255,7 @@ class _DocumentBuilder:
         self.events: Iterator[Any] = iter(YAML(typ="safe", pure=True).parse(data))
         self.anchors: dict[str, _Anchor] = {}
         self.lines_by_id: dict[int, dict[str, int]] = {}  # `LocatedMapping.lines`, by the `id` of each mapping
+        self.path: list[str] = []  # The keys above the value that is being built, in lower case.
         self.value_count = 0
         self.text_bytes = 0
         self.deepest = 0  # The greatest depth within the value that is being built.
@@ -304,7 +306,7 @@ class _DocumentBuilder:
         if is_plain and is_key and event.value.startswith(_NO_BREAK_SPACE):
             # Text that was copied from a web page looks indented, while YAML puts its keys at the outer level.
             raise Malformed(event.start_mark, "a no-break space is used to indent. Use ordinary spaces.")
-        if is_key or not self.typed:
+        if is_key or not self.typed or any(self.path[: len(path)] == path for path in _LABEL_PATHS):
             return event.value
         if not (is_plain or str(event.tag).endswith((":float", ":int"))):
             return event.value
@@ -321,7 +323,9 @@ class _DocumentBuilder:
             key = self.build_value(event, depth, is_key=True)
             if not isinstance(key, str):
                 raise Malformed(event.start_mark, "a key must be text. Quote a value that starts with { or [.")
+            self.path.append(key.strip().lower())
             value = self.build_value(next(self.events), depth)
+            self.path.pop()
             if key == "<<":
                 sources = value if isinstance(value, list) else [value]
                 if not all(isinstance(source, dict) for source in sources):

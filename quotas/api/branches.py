@@ -38,6 +38,7 @@ class BranchSerializer(NamedSerializer):
     policy = serializers.SerializerMethodField()
     budget = serializers.SerializerMethodField()
     storage_limit = QuantityField(format_memory, allow_null=True)
+    labels = serializers.DictField(child=serializers.CharField(), help_text="The defaults that are set on it.")
     archived = serializers.BooleanField()
     ends = serializers.DateField(allow_null=True, help_text="Its own end: the start of this day in UTC.")
     ends_at = serializers.DateTimeField(

@@ -29,6 +29,10 @@ class PolicySerializer(serializers.Serializer[Scope]):
     gpus_per_person = serializers.IntegerField(source="policy_gpus_per_person", allow_null=True)
     priorities = serializers.ListField(child=serializers.CharField(), source="policy_priorities")
     image_prefixes = serializers.ListField(child=serializers.CharField(), source="policy_image_prefixes")
+    required_labels = serializers.ListField(child=serializers.CharField(), source="policy_required_labels")
+    label_values = serializers.DictField(
+        child=serializers.ListField(child=serializers.CharField()), source="policy_label_values"
+    )
     protected_aliases = serializers.ListField(child=serializers.CharField(), source="policy_protected_aliases")
     storage_classes = serializers.ListField(child=serializers.CharField(), source="policy_storage_classes")
 

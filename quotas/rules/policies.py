@@ -4,10 +4,11 @@ from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 
 from core.db.sql import fetch_by_ids
+from quotas.rules.labels import LabelRules, is_subset, name_values
 from quotas.specs.image_names import spellings
 from tenants.models import Scope
 from tenants.models.scopes import lineage_of
-from turnwell.errors import FieldErrors
+from turnwell.errors import FieldErrors, quoted
 from turnwell.quantities import format_count, format_duration, rounded_gpus
 
 
@@ -91,9 +92,12 @@ def check_tightens(scope: Scope, changed: Iterable[str], unchecked: Container[tu
     longest = scope.policy_max_time_limit
     if default and longest and default > longest:
         errors.add("policy.default_time_limit", f"That is more than the maximum of {format_duration(longest)}.")
-    for above in Policy.for_scope(scope).scopes[:-1]:
-        if (above.kind, above.name.lower()) in unchecked:
-            continue
+    checked = [
+        above for above in Policy.for_scope(scope).scopes[:-1] if (above.kind, above.name.lower()) not in unchecked
+    ]
+    if changed & {"labels", "policy_label_values"}:
+        LabelRules([*checked, scope] if "labels" in changed else [scope]).check(errors, scope.labels)
+    for above in checked:
         for field, allowed in _looser_fields(scope, above):
             if f"policy_{field}" in changed:
                 message = f"{_policy_name(above)} allows {allowed}. What is inside it can only tighten that."
@@ -120,6 +124,9 @@ def _looser_fields(scope: Scope, above: Scope) -> Iterator[tuple[str, str]]:
     prefixes = above.policy_image_prefixes
     if prefixes and not all(has_allowed_prefix(prefix, prefixes) for prefix in scope.policy_image_prefixes):
         yield "image_prefixes", ", ".join(prefixes)
+    for key, values in above.policy_label_values.items():
+        if not is_subset(scope.policy_label_values.get(key, ()), values):
+            yield "label_values", f"only {name_values(values)} for the label {quoted(key)}"
 
 
 def _policy_name(scope: Scope) -> str:

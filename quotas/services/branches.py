@@ -205,6 +205,7 @@ def scope_values(principal: Principal, scope: Scope, spec: BranchSpec) -> dict[s
     values = spec.given("title", "storage_limit", "namespace", "archived", "ends")
     for section, section_spec in ("approval", ApprovalSpec), ("policy", PolicySpec), ("budget", BudgetSpec):
         values |= spec.given_under(section, *section_spec.model_fields)
+    values |= spec.given("labels")
     pool_names = values.get("approval_pools")
     if pool_names:
         pools = Pool.objects.all() if principal.is_administrator else Pool.objects.visible_to(principal)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from quotas.models import Pool, RuleBound
+from quotas.rules.labels import limits_as_tightly, name_values
 from quotas.rules.policies import check_tightens, has_allowed_prefix
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
@@ -35,6 +36,8 @@ _IS_AS_TIGHT: dict[str, Callable[[Any, Any], bool]] = {
     "policy_gpus_per_person": _is_at_most,
     "policy_priorities": _allows_only_among,
     "policy_image_prefixes": _allows_only_under,
+    "policy_required_labels": _includes_all,
+    "policy_label_values": limits_as_tightly,
     "policy_protected_aliases": _includes_all,
     "policy_storage_classes": _allows_only_among,
     "approval_above_gpus": _is_at_most,
@@ -66,10 +69,10 @@ class RuleChanges:
     def check_and_record(self, scope: Scope, changed: Collection[str], *, is_new: bool) -> None:
         """Checks the changed columns of a saved scope. Those that were set from above become its new bounds."""
         fields = [field for field in changed if field in _IS_AS_TIGHT]
+        if "labels" in changed or any(field.startswith("policy_") for field in fields):
+            check_tightens(scope, changed, unchecked=self._policies_in_input)
         if not fields:
             return
-        if any(field.startswith("policy_") for field in fields):
-            check_tightens(scope, fields, unchecked=self._policies_in_input)
         if not self.principal.can_above(Permission.ORGANISE, scope):
             for bound in scope.rule_bounds.filter(field__in=fields).order_by("field"):
                 _require_as_tight(scope, bound)
@@ -78,7 +81,7 @@ class RuleChanges:
             scope.rule_bounds.filter(field__in=fields).delete()
         for field in fields:
             value = _bound_value(scope, field)
-            if value is not None and value is not False and value != []:  # 0 is a bound, and these are none
+            if value is not None and value is not False and value not in ([], {}):  # 0 is a bound, and these are none
                 self._new_bounds.append(RuleBound(scope=scope, field=field, value=value))
 
     def save(self) -> None:
@@ -100,6 +103,8 @@ def _require_as_tight(scope: Scope, bound: RuleBound) -> None:
         return
     section, _, name = bound.field.partition("_")
     shown = Scope(**{bound.field: value}).settings_under(section)[name]
+    if isinstance(shown, dict):
+        shown = [f"{key}: {name_values(values)}" for key, values in shown.items()]
     shown = ", ".join(shown) if isinstance(shown, list) else str(shown).lower()
     assert scope.parent
     raise Forbidden(

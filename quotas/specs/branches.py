@@ -12,6 +12,7 @@ from tenants.specs.accounts import RunAsSpec
 from tenants.specs.members import Members
 from turnwell.ambiguous_numbers import refuse_ambiguous_decimal
 from turnwell.errors import quoted
+from turnwell.labels import AllowedValues, Keys, Labels
 from turnwell.schema import (
     MAX_COUNT,
     NAME_HELP,
@@ -138,6 +139,14 @@ class PolicySpec(Spec):
         description="Up to 100 prefixes, such as nvcr.io/nvidia. Every image must start with one of them, as "
         "written, up to a /, : or @.",
     )
+    required_labels: Keys | None = Field(
+        default=None, description="The keys of up to 50 labels that every new workload must have. A default will do."
+    )
+    label_values: AllowedValues | None = Field(
+        default=None,
+        description="By a label's key, the only values that it may have, up to 500. They match in any letter case. The "
+        "mapping is replaced whole.",
+    )
     protected_aliases: Annotated[list[AliasWord], word_list, Field(max_length=100)] | None = Field(
         default=None,
         description="Models' aliases, such as live, that only the project's administrators may set, move or remove.",
@@ -193,6 +202,11 @@ class BranchSpec(Spec):
         default=None,
         description="The most that its volumes, homes, checkpoints, outputs and artifacts may take, such as 10Ti. "
         "It is set one level up, and lets researchers make their own volumes. Default: no limit.",
+    )
+    labels: Labels | None = Field(
+        default=None,
+        description="The labels that new workloads inside get, unless they or something nearer give others. The "
+        "mapping is replaced whole. Default: none.",
     )
     archived: Flag | None = Field(
         default=None,

@@ -5,7 +5,15 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest
 
-from core.http.form_fields import CheckboxListField, KeyValueField, SelectField, TextField, WordListField, YesNoField
+from core.http.form_fields import (
+    CheckboxListField,
+    KeyValueField,
+    SelectField,
+    TextField,
+    WordListField,
+    YamlField,
+    YesNoField,
+)
 from quotas.models import Pool, Quota
 from quotas.views.form_sections import FormSection
 from tenants.auth.callers import principal_of
@@ -50,6 +58,10 @@ class BranchForm(SpecForm):
         widget=forms.DateInput({"type": "date"}),
     )
 
+    labels = KeyValueField(
+        "Default labels", "For new work inside. One KEY=value to a line.", example="cost centre=4711", rows=1
+    )
+
     approval_above_gpus = TextField("GPUs above", "Over all workers.")
     approval_above_gpu_hours = TextField("GPU-hours above", "Work without a time limit is above any.")
     approval_above_time_limit = TextField("Time limit above", "Such as 2d. Work without one is above any.")
@@ -67,6 +79,12 @@ class BranchForm(SpecForm):
         "Only these priorities", widget=forms.CheckboxSelectMultiple(choices=_PRIORITIES)
     )
     policy_image_prefixes = WordListField("Only images under", "One to a line.", example="nvcr.io/nvidia", rows=2)
+    policy_required_labels = WordListField(
+        "Required labels", "One key to a line. The form for new work then asks for each.", example="grant", rows=1
+    )
+    policy_label_values = YamlField(
+        "Only these values of labels", "A list for each key.", example="grant: [NIH-123, ERC-456]", rows=2
+    )
     policy_protected_aliases = WordListField(
         "Protected aliases", "Only administrators may move these aliases of models.", example="live", rows=1
     )
@@ -181,6 +199,7 @@ def _initial_values(scope: Scope) -> dict[str, object]:
         "above": scope.parent and scope.parent.name_if(Scope.Kind.DEPARTMENT),
         "storage_limit": scope.storage_limit and format_memory(scope.storage_limit),
         "archived": scope.archived,
+        "labels": scope.labels,
         "ends": scope.ends,
         "namespace": scope.namespace,
     }

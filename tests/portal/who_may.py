@@ -276,6 +276,7 @@ PAGES = {
     "workloads/{asking}/reject/": {"POST": LEAD},
     "workloads/{approved}/revoke/": {"POST": LEAD},
     "workloads/{queued}/cancel/": {"POST": OWNER},
+    "workloads/{queued}/labels/": {"POST": (OWNER, {"labels": "grant=A"})},
     "workloads/{queued}/change/": {"POST": (OWNER, {"priority": "low"})},
     "workloads/{queued}/pause/": {"POST": OWNER},
     "workloads/{paused}/resume/": {"POST": OWNER},

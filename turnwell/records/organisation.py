@@ -281,5 +281,7 @@ class Policy(Record):
     gpus_per_person: int | None
     priorities: list[str]
     image_prefixes: list[str]
+    required_labels: list[str]
+    label_values: dict[str, list[str]]
     protected_aliases: list[str]
     storage_classes: list[str]

@@ -21,6 +21,7 @@ from workloads.selectors.dependents import possibly_needed_ids
 from workloads.selectors.sharing import may_enter
 from workloads.services.changes import request_change
 from workloads.services.data import remove_data_source
+from workloads.services.relabelling import relabel
 from workloads.specs.states import Outcome, State, Trigger
 from workloads.specs.workloads import WorkloadChange
 from workloads.storage.sizes import measure_deleted
@@ -147,7 +148,11 @@ def keep_running(principal: Principal, workload: Workload) -> Workload:
 @transaction.atomic
 def change(principal: Principal, workload: Workload, spec: WorkloadChange) -> Workload:
     workload = _lock_for_control(principal, workload)
-    request_change(principal, workload, spec.given("time_limit", "priority"))
+    terms = spec.given("time_limit", "priority")
+    if terms or "labels" not in spec.model_fields_set:
+        request_change(principal, workload, terms)
+    if spec.labels:
+        relabel(principal, workload, spec.labels)
     return workload
 
 

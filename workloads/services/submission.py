@@ -26,6 +26,7 @@ from workloads.models.relations import inserting_relations, prefetch_relations
 from workloads.selectors.earlier_requests import EarlierRequest
 from workloads.selectors.sharing import sharees_of
 from workloads.services.array_builder import check_total_size, insert_tasks
+from workloads.services.label_resolver import save_label_sets
 from workloads.services.requirements import require_code_for_requirements
 from workloads.services.resuming import describe_start
 from workloads.services.step_progress import cancel_step
@@ -40,9 +41,14 @@ from workloads.specs.workloads import MAX_BULK, RetrySpec
 _PROGRAM_FIELDS = "image", "command", "script", "args", "env", "code", "pip"
 
 
-def submit(principal: Principal, document: object, *, after: Workload | None = None) -> Workload:
-    """Submits a workload file. `after` is the earlier workload that this one repeats, changed or not."""
-    [workload] = _submit(principal, {"": document}, after)
+def submit(
+    principal: Principal, document: object, *, after: Workload | None = None, waives_labels: bool = False
+) -> Workload:
+    """Submits a workload file. `after` is the earlier workload that this one repeats, changed or not.
+
+    For `waives_labels`, see `WorkloadBuilder`.
+    """
+    [workload] = _submit(principal, {"": document}, after, waives_labels=waives_labels)
     return workload
 
 
@@ -100,6 +106,7 @@ def rerun(principal: Principal, workload: Workload, changes: object) -> Workload
 def save_new_workloads(principal: Principal, workloads: Sequence[Workload]) -> None:
     """Saves what a `WorkloadBuilder` has built, into the queue or to await approval. A transaction must be open."""
     require_code_for_requirements(workloads)
+    save_label_sets(workloads)
     with appending_together():
         with inserting_relations(workloads):
             transition_all([_first_transition(workload) for workload in workloads], principal.name)
@@ -111,7 +118,9 @@ def save_new_workloads(principal: Principal, workloads: Sequence[Workload]) -> N
 
 
 @transaction.atomic
-def _submit(principal: Principal, documents: dict[str, object], after: Workload | None) -> list[Workload]:
+def _submit(
+    principal: Principal, documents: dict[str, object], after: Workload | None, *, waives_labels: bool = False
+) -> list[Workload]:
     locks.lock(locks.SITE, shared=True)  # so that no project is archived meanwhile
     lock_for_new_dependents()
     builder = WorkloadBuilder(principal)
@@ -215,6 +224,7 @@ def _audit_entry(principal: Principal, workload: Workload) -> AuditEntry:
         "data": [mount.name for mount in workload.mounts],
         "credentials": workload.credentials,
         "image": workload.image,
+        "labels": workload.labels,
         "inputs": [str(row.reference) for row in workload.named_inputs],
         "tasks": workload.is_array and workload.group and workload.group.size,
     }

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from django.contrib import messages
+from django.core.exceptions import ValidationError
 from django.db import transaction
 from django.db.models import Sum
 from django.http import HttpRequest, HttpResponse
@@ -11,6 +12,7 @@ from django.utils import timezone
 from django.views.decorators.http import require_POST
 
 from core.db.sql import fetch_related
+from core.http.key_values import read_pairs, write_pairs
 from tenants.auth.callers import principal_of
 from tenants.auth.contents import why_hidden
 from tenants.auth.principal import Principal
@@ -20,6 +22,8 @@ from tenants.services import audit
 from tenants.specs.accounts import Decision, StopSpec
 from tenants.views.refusals import collecting_refusals
 from turnwell.errors import Conflict, Invalid
+from turnwell.label_selectors import join_selectors
+from turnwell.labels import normalize_key
 from turnwell.quantities import format_duration
 from turnwell.references import split_ownership
 from workloads.api.adoption import fetch_project
@@ -98,6 +102,7 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "effects": _approval_effects(principal, workload) if allowed["may_decide"] else [],
         "why_hidden": "" if reads_contents else why_hidden(workload.project),
         "priorities": Priority.choices,
+        "labels": [(f"{key}={value}", join_selectors({key: value})) for key, value in workload.labels.items()],
         "standing": QueuePositions().of(workload),
         "credentials": [split_ownership(reference) for reference in workload.credential_references],
         "mounts": [(mount, mounted_source(workload.project, mount)) for mount in workload.mounts],
@@ -113,6 +118,7 @@ def workload_page(request: HttpRequest, key: str, status: int = 200) -> HttpResp
         "typed": request.POST if "priority" in request.POST else None,
         "sharees": request.POST.get("share", ", ".join(sharees_of(workload))),
         "comment": request.POST.get("comment", ""),
+        "labels_text": request.POST.get("labels", write_pairs(workload.labels)),
     }
     return render(request, "workloads/detail.html", context, status=status)
 
@@ -128,6 +134,7 @@ def _allowed_actions(principal: Principal, workload: Workload) -> dict[str, bool
         "may_decide": approves and workload.awaits_decision and not approvals.is_own_request(principal, workload),
         "may_revoke": approves and can_transition(workload, Trigger.REVOKE) and not workload.is_ending_for_good,
         "may_change": controls and not workload.is_final and not workload.is_task,
+        "may_relabel": controls and not workload.is_task,
         "may_cancel": controls and can_transition(workload, Trigger.CANCEL) and not workload.is_ending_for_good,
         "may_pause": controls and can_transition(workload, Trigger.PAUSE) and not workload.ending,
         "may_resume": controls and can_transition(workload, Trigger.RESUME),
@@ -236,6 +243,8 @@ def workload_action(request: HttpRequest, key: str, action: str) -> HttpResponse
                 control.cancel(principal, workload, stop_comment(request))
             case "change":
                 control.change(principal, workload, _parse_change(request, workload))
+            case "labels":
+                _correct_labels(principal, workload, request.POST.get("labels", ""))
             case "pause":
                 control.pause(principal, workload, stop_comment(request))
             case "resume":
@@ -262,9 +271,21 @@ def stop_comment(request: HttpRequest) -> str:
     return StopSpec.parse({"comment": request.POST.get("comment")}).comment
 
 
+def _correct_labels(principal: Principal, workload: Workload, text: str) -> None:
+    """The form's one field has all the labels, so one whose line is gone is removed."""
+    try:
+        typed = read_pairs(text.replace("\r\n", "\n"))
+        removed = workload.labels.keys() - set(map(normalize_key, typed))
+        control.change(principal, workload, WorkloadChange.parse({"labels": dict.fromkeys(removed, "") | typed}))
+    except ValidationError as error:
+        raise Invalid.at("labels", " ".join(error.messages)) from None
+    except Invalid as invalid:
+        raise Invalid.at("labels", invalid.without_paths) from None
+
+
 def _parse_change(request: HttpRequest, workload: Workload) -> WorkloadChange:
     """A time limit that has already passed would end the workload. The API allows that, but in a form it is a slip."""
-    change = WorkloadChange.parse({name: request.POST.get(name) or None for name in WorkloadChange.model_fields})
+    change = WorkloadChange.parse({name: request.POST.get(name) or None for name in ("time_limit", "priority")})
     ran_seconds = _running_seconds(workload, workload.attempts.last())
     if change.time_limit and change.time_limit != workload.time_limit and change.time_limit <= ran_seconds:
         raise Invalid.at("time_limit", f"It has run for {format_duration(ran_seconds)} already. Cancel it instead.")
