@@ -34,6 +34,7 @@ class Branch(Record):
     policy: dict[str, Any] | None
     budget: dict[str, Any] | None
     storage_limit: str | None
+    labels: dict[str, str]
     archived: bool
     ends: str | None
     ends_at: datetime | None

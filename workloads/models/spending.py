@@ -14,12 +14,16 @@ class Spending(models.Model):
 
 
 class PersonalSpending(models.Model):
-    """Like `Spending`, for one requester in a scope whose budget is for each person. A scope's rows change together."""
+    """Like `Spending`, for one requester in a scope whose budget is for each person or for a term.
+
+    A scope's rows change together.
+    """
 
     scope = models.ForeignKey(Scope, models.CASCADE, related_name="+", db_index=False)
-    # Each scope also has one row without a requester, so that a reader learns `until` even of somebody who has no row.
+    # Each scope also has one row without a requester, which holds its total.
     requester = models.ForeignKey(Account, models.CASCADE, null=True, related_name="+")
     since = models.DateTimeField()
+    period_ends_at = models.DateTimeField(null=True)
     until = models.DateTimeField()
     gpu_seconds = models.FloatField()
 

@@ -1,14 +1,13 @@
 """Corrects the labels of a workload, in any state.
 
-The attempts that began in the present month, in UTC, follow the correction. Earlier ones keep the labels that they had,
-because a closed month never changes.
+The attempts that began in the present month, in every time zone, follow the correction. Earlier ones keep the labels
+that they had, because a closed month never changes.
 """
 
 from collections.abc import Mapping
 from datetime import datetime
 
 from django.db.models import Q
-from django.utils import timezone
 
 from quotas.rules.labels import LabelRules
 from quotas.rules.policies import Policy
@@ -18,7 +17,7 @@ from turnwell.errors import FieldErrors
 from turnwell.labels import MAX_LABELS, format_labels
 from turnwell.quantities import format_count
 from workloads import signals
-from workloads.accounting.budgets import budget_period_bounds
+from workloads.accounting.reports.corrections import start_of_open_usage
 from workloads.lifecycle.stopping import lock_released_tasks
 from workloads.models import Attempt, LabelSet, Workload
 from workloads.selectors.environments import PORTAL
@@ -43,7 +42,7 @@ def relabel(principal: Principal, workload: Workload, changes: Mapping[str, str]
         lock_released_tasks(workload)
         workload.tasks.update(label_set=workload.label_set, filled_in=workload.filled_in)
 
-    month_start, _ = budget_period_bounds("month", timezone.now())
+    month_start = start_of_open_usage()
     moved, kept = _relabel_attempts(workload, month_start)
     details = {"labels": {key: new.get(key) for key in changed_keys}, "attempts": moved}
     before = {"labels": {key: old.get(key) for key in changed_keys}}

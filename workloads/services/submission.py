@@ -123,7 +123,7 @@ def _submit(
 ) -> list[Workload]:
     locks.lock(locks.SITE, shared=True)  # so that no project is archived meanwhile
     lock_for_new_dependents()
-    builder = WorkloadBuilder(principal)
+    builder = WorkloadBuilder(principal, waives_labels=waives_labels)
     storage = StorageCheck(builder)
     order = StepOrder(documents)
     submitted: dict[str, Workload] = {}

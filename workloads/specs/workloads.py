@@ -531,7 +531,7 @@ class WorkloadChange(Spec):
     labels: LabelChanges = Field(
         default={},
         description="Labels to set, also after its end. Null or empty text removes one. Attempts that began before "
-        "this month, in UTC, keep the labels that they had.",
+        "this month keep the labels that they had.",
     )
 
 

@@ -91,6 +91,12 @@ def record_correction(principal: Principal, correction: Correction, target: str)
     audit.record(principal, "usage.correct", target, Scope.objects.site(), new=new | totals)
 
 
+def start_of_open_usage() -> datetime:
+    """No usage from this moment on is in a month that has closed in any time zone. It can be a few hours away."""
+    today = (timezone.now() + _EARLIEST_ZONE).astimezone(UTC).date()
+    return datetime.combine(today.replace(day=1), time(), UTC) - _LATEST_ZONE
+
+
 def record_late_end(attempt: Attempt) -> None:
     """An attempt counts as running until its end is known. If a month has closed since that end, its totals fall."""
     now = timezone.now()
