@@ -47,14 +47,13 @@ def relabel(principal: Principal, workload: Workload, changes: Mapping[str, str]
     details = {"labels": {key: new.get(key) for key in changed_keys}, "attempts": moved}
     before = {"labels": {key: old.get(key) for key in changed_keys}}
     audit.record(principal, "workload.relabel", workload.key, workload.project, before, details)
-    message = (
-        f"{principal.name} changed the labels from {format_labels(old) or 'none'} to {format_labels(new) or 'none'}."
-    )
+    old_text, new_text = (format_labels(labels) or "none" for labels in (old, new))
+    message = f"{principal.name} changed the labels from {old_text} to {new_text}."
     if kept:
-        message += (
-            f" Reports keep the earlier labels for {format_count(kept, 'attempt')} from before {month_start:%Y-%m-%d}."
-        )
-    workload.notices += (message,) if kept else ()
+        attempts = f"{format_count(kept, 'attempt')} that began before {month_start:%Y-%m-%d %H:%M} UTC"
+        notice = f"Reports keep the earlier labels for {attempts}, because a closed month never changes."
+        workload.notices += (notice,)
+        message += f" {notice}"
     add_change_to_timeline(principal, workload, message)
     signals.changed.send(Workload, workloads=[workload])
 
