@@ -8,7 +8,6 @@ from django.db.models import Exists, OuterRef, Q, Value
 from django.db.models.functions import Lower
 from django.db.models.lookups import Exact
 from pydantic import AfterValidator, Field, WithJsonSchema
-from turnwell.label_selectors import split_selectors
 
 from core.http.date_ranges import DateRange
 from quotas.models import Pool
@@ -24,6 +23,7 @@ from tenants.api.filters import (
 )
 from tenants.auth.principal import Principal
 from turnwell.errors import unknown_name_message
+from turnwell.label_selectors import split_selectors
 from turnwell.labels import MAX_LABELS, parse_key
 from turnwell.schema import Title, any_case, single_line
 from workloads.models import Prerequisite
