@@ -26,9 +26,7 @@ class _LabelField(TextField):
 class LabelledForm(ProjectForm):
     """A label that the project's policy requires or limits has a field of its own. The others share `labels`."""
 
-    labels = KeyValueField(
-        "Labels", "For search and chargeback. One KEY=value to a line.", example="paper=icml"
-    )
+    labels = KeyValueField("Labels", "For search and chargeback. One KEY=value to a line.", example="paper=icml")
 
     def add_label_fields(self) -> None:
         rules = LabelRules(self.policy.scopes)
