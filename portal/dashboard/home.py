@@ -48,7 +48,8 @@ def home(request: HttpRequest) -> HttpResponse:
     low_budgets = [offer.budget for offer in offers if offer.budget and offer.budget.state != "ok"]
     above_ids = {scope_id for project in projects for scope_id in project.lineage}
     limits = limits_of(Scope.objects.filter(pk__in=above_ids, storage_limit__isnull=False))
-    low_limits = [limit for limit in limits if limit.state is not StorageState.OK]
+    warnings = [budget.status_message for budget in low_budgets]
+    warnings += [limit.status_message for limit in limits if limit.state is not StorageState.OK]
     context = {
         "unfinished": unfinished[:MAX_UNFINISHED],
         "has_more": len(unfinished) > MAX_UNFINISHED,
@@ -60,6 +61,6 @@ def home(request: HttpRequest) -> HttpResponse:
         "near_ends": near_ends_for(principal),
         "has_projects": bool(projects),
         "templates": first_templates(principal, MAX_TEMPLATES),
-        "warnings": dict.fromkeys(low.status_message for low in (*low_budgets, *low_limits)),
+        "warnings": dict.fromkeys(warnings),
     }
     return render(request, "portal/home.html", context)

@@ -74,7 +74,7 @@ def storage_report(principal: Principal, scope: Scope) -> StorageReport:
         if child.parent_id == scope.pk and (used[child.pk] or not child.archived)
     ]
     shared_volumes = sums.by_account.pop(None, 0)
-    top = {pk: size for pk, size in sums.by_account.most_common(MAX_PEOPLE) if size}
+    top = {pk: size for pk, size in sums.by_account.most_common(MAX_PEOPLE) if pk and size}
     names = dict(Account.objects.filter(pk__in=top).values_list("pk", "name"))
     people = [PersonStorage(names[pk], size) for pk, size in top.items() if pk in names]
     is_partial = not principal.can(Permission.VIEW, scope)

@@ -88,7 +88,7 @@ def save_data_source(
         principal.require_administrator("adopt a claim" if sort == ADOPTED else "define an NFS share")
     values = _validated_values(spec, source, scope, sort) | {"kind": kind, "scope": scope}
     if sort == Kind.VOLUME:
-        require_room_for_volume(principal, source, scope, values.get("size", source.size))
+        require_room_for_volume(principal, source, scope, spec.size or source.size or 0)
     old_endpoint = source.endpoint, source.addressing_style
     old_location = source.location
     with protecting_item(principal, source, values, fields=_FIELDS_THAT_DEPENDENTS_NEED):

@@ -55,7 +55,7 @@ def sum_projects(project_ids: Collection[int]) -> dict[int, ProjectStorage]:
     totals = {pk: ProjectStorage(project_id=pk) for pk in project_ids}
     if totals:
         groups = RunSize.objects.filter(project__in=project_ids).values_list("project", "account_id")
-        for project_id, account_id, *sizes in groups.annotate(*map(Sum, RUN_KINDS)):
+        for project_id, account_id, *sizes in groups.annotate(*(Sum(kind) for kind in RUN_KINDS)):
             _add(totals[project_id], account_id, map(int, sizes))
     return totals
 

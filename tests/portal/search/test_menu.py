@@ -13,7 +13,7 @@ def menu_of(caller, address="/"):
 def test_each_person_has_the_groups_and_entries_that_they_use(cast):
     researcher, viewer, lead, head = map(menu_of, (cast.owner, cast.viewer, cast.lead, cast.head))
     assert list(researcher) == ["Work", "Setup", "Capacity", "Scripts"]
-    assert researcher["Capacity"] == ["Dashboard", "Usage", "Organisation"]
+    assert researcher["Capacity"] == ["Dashboard", "Usage", "Storage", "Organisation"]
     assert list(viewer) == ["Capacity", "Work", "Scripts"]
     assert ("Approvals" in lead["Capacity"], "Webhooks" in lead["Scripts"]) == (True, True)
     assert list(head) == ["Capacity", "Work", "Administration"]
