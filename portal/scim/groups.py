@@ -17,6 +17,7 @@ from portal.scim.schemas import Json
 from tenants.auth.principal import Principal
 from tenants.auth.roles import ADMINISTRATOR
 from tenants.models import Grant, Provider, ScimGroup, ScimUser, Scope
+from tenants.models.grants import GrantQuerySet
 from tenants.services import audit
 from tenants.services.group_memberships import lock_identities, sync_memberships, withdraw_claims
 from tenants.services.last_administrator import keeping_an_administrator
@@ -148,7 +149,7 @@ def _account_ids(members: Collection[_Member]) -> list[int]:
     return [member.account_id for member in members if member.account_id]
 
 
-def _grants_to(provider: Provider, names: set[str]) -> QuerySet[Grant]:
+def _grants_to(provider: Provider, names: set[str]) -> GrantQuerySet:
     return Grant.objects.in_force().filter(group__provider=provider, group__name__in=names)
 
 

@@ -35,7 +35,7 @@ class User(scim.User[scim.AnyExtension]):
 
 class Manager(scim.ComplexAttribute):
     value: Annotated[str | None, CaseExact.true] = Field(None, description="The manager's id.")
-    ref: Reference["User"] | None = Field(None, serialization_alias="$ref", validation_alias="$ref")  # type: ignore[type-arg]
+    ref: Reference["User"] | None = Field(None, serialization_alias="$ref", validation_alias="$ref")
     display_name: Annotated[str | None, Mutability.read_only] = None
 
 
@@ -47,7 +47,7 @@ class EnterpriseUser(scim.EnterpriseUser):
 
 class Member(scim.ComplexAttribute):
     value: Annotated[str | None, Mutability.immutable, CaseExact.true] = Field(None, description="A user's id.")
-    ref: Annotated[Reference["User"] | None, Mutability.immutable] = Field(  # type: ignore[type-arg]
+    ref: Annotated[Reference["User"] | None, Mutability.immutable] = Field(
         None, serialization_alias="$ref", validation_alias="$ref"
     )
     type: Annotated[str | None, Mutability.immutable] = Field(None, examples=["User"])

@@ -47,9 +47,8 @@ def _parse_request(collections: Sequence[Resources], query: Json) -> Any:
     models = collections[0].model
     for resources in collections[1:]:
         models |= resources.model
-    return SearchRequest[models].model_validate(
-        {name: value for name, value in fields.items() if value not in (None, "")}
-    )
+    given = {name: value for name, value in fields.items() if value not in (None, "")}
+    return SearchRequest[models].model_validate(given)  # type: ignore[valid-type]
 
 
 def _matching_rows(resources: Resources, scim_filter: Any) -> QuerySet[Any] | list[Any]:

@@ -53,7 +53,7 @@ class Directory:
         status = status or (204 if path.startswith("Groups") else 200)
         return self.expect(status, "PATCH", path, {"schemas": [PATCH], "Operations": list(operations)})
 
-    def add_user(self, name, status=201, **attributes):
+    def add_user(self, name, /, status=201, **attributes):
         return self.expect(status, "POST", "Users", {"schemas": [USER], "userName": name, **attributes}).get("id")
 
     def add_group(self, name, *members, **attributes):
