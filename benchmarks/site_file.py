@@ -24,6 +24,7 @@ import psycopg
 DATABASE = f"turnwell_site_file_{os.getpid()}"
 DEPARTMENTS = 20
 CHECKS = 3
+PRUNED = 50
 ROOT = Path(__file__).parents[1]
 
 
@@ -80,6 +81,11 @@ def site_file(projects: int, people: int, changed: int = 0) -> dict[str, Any]:
     }
 
 
+def without_last_projects(document: dict[str, Any], people: int) -> dict[str, Any]:
+    projects = document["projects"][:-PRUNED]
+    return document | {"projects": projects, "people": document["people"][: len(projects) * people]}
+
+
 def measure(projects: int, people: int) -> None:
     from portal.sitefile.apply import apply_files
     from tenants.auth.principal import Principal
@@ -91,6 +97,12 @@ def measure(projects: int, people: int) -> None:
         ("One quota changed", site_file(projects, people, changed=1), False),
         ("Every quota changed, dry run", site_file(projects, people, changed=projects), True),
         ("Every quota changed", site_file(projects, people, changed=projects), False),
+        (
+            f"{PRUNED} projects pruned",
+            without_last_projects(site_file(projects, people, changed=projects), people),
+            False,
+        ),
+        ("They come back", site_file(projects, people, changed=projects), False),
     ]
     print(f"{'':30}{'queries':>9}{'seconds':>9}{'longest wait':>14}")
     for label, document, dry_run in cases:

@@ -10,7 +10,7 @@ from django.db import connection, transaction
 from portal.demo.history import make_history
 from portal.demo.volumes import make_volumes
 from portal.settings.assets import ASSETS
-from portal.sitefile.apply import apply_site
+from portal.sitefile.apply import apply_files, apply_site
 from quotas.models import Pool
 from quotas.services.nodes import regroup_nodes
 from tenants.auth.principal import Principal
@@ -46,6 +46,10 @@ def populate(site: object | None, *, with_history: bool) -> str:
         site = _example_site()
     if site is not None:
         apply_site(system, site)
+    if is_example:  # so that one project's pages name a file
+        apply_files(
+            system, {"files": [{"path": "example/climate.yaml", "content": {"projects": [{"name": "climate"}]}}]}
+        )
     regroup_nodes()  # the last start may have used the other backend
     if is_example and with_history and settings.LOCAL_BACKEND:
         make_history()

@@ -171,6 +171,11 @@ def site_file(reader, request):
     reader.save("site.yaml", json.dumps({"presets": [{"name": "new"}]}))
 
 
+def site_in_git(reader, request):
+    (reader.folder / "site").mkdir()
+    reader.save("site/presets.yaml", "presets: [{name: from-git}]")
+
+
 def taking_turns(reader, request):
     reader.caller.until(reader.caller.submit(1, command="true"), "succeeded")
     reader.save("half-life.yaml", example("quotas.md", "half_life: 3d").text)
@@ -223,6 +228,7 @@ SCENES = {
     "roles.md": {"When somebody leaves": leaving},
     "sign-in.md": {"": sign_in},
     "clusters.md": {"": maintenance, "Give files the right owner": file_ownership},
+    "git.md": {"": site_in_git},
     "site-file.md": {"": site_file},
     "cli.md": {"": cli},
     "events.md": {"": webhooks},

@@ -24,7 +24,10 @@ def some_fields(rng, **choices):
 def random_rules(rng):
     policy = some_fields(rng, max_time_limit=["1d", "48h", None], priorities=[["low"], ["low", "high"]])
     budget = some_fields(rng, gpu_hours=[10, 20], period=["week", "month", None], when_spent=["warn"])
-    return some_fields(rng, title=["A", "B"], policy=[policy], budget=[budget], run_as=[{"uid": 7}, {"gid": 8}])
+    rules = some_fields(rng, policy=[policy], budget=[budget], run_as=[{"uid": 7}, {"gid": 8}])
+    return rules | some_fields(
+        rng, title=["A", "B"], storage_limit=["1Ti", "2048Gi"], ends=["2020-01-01", "2999-01-01"]
+    )
 
 
 def random_site(rng):

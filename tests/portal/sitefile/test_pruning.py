@@ -112,6 +112,7 @@ def test_files_of_one_name_in_two_branches_or_repositories_are_two_files(cast):
     assert "shared" in cast.admin.names("presets/")
 
 
+@pytest.mark.exhaustive
 def test_a_department_and_a_pool_stay_for_what_was_made_in_them_by_hand(cast):
     pool = {"name": "t4", "node": {"gpus": 1}}
     apply_files(cast.admin, {"site.yaml": {"pools": [pool], "departments": [{"name": "arts", "quota": {"t4": {}}}]}})

@@ -40,6 +40,7 @@ def test_a_folder_is_applied_checked_and_pruned(cast, live_server, tmp_path, mon
     assert "admin@test.example: administrator" in apply("site/", "--check", "--prune")
     page = cast.head.browser.get("/projects/speech/").content.decode()
     assert "site/b.yaml" in page
+    assert "Change it there too" in cast.head.browser.get("/projects/speech/edit/").content.decode()
     Path("site/b.yaml").unlink()
     assert "site/b.yaml is gone" in apply("site/a.JSON", "--prune")
     assert "- delete project speech" in apply("site", "--prune")
