@@ -105,6 +105,7 @@ def _site() -> dict[str, Any]:
         {"name": f"project-{n}" if n else "llm", "department": groups[n // 20]["name"]}
         | {"quota": quota(POOLS[2 * (n % 2) :][:2], 3)}
         | ({"budget": {"gpu_hours": 90_000, "period": ("month", "quarter", "year")[n % 3]}} if n % 10 == 0 else {})
+        | ({"budget": {"gpu_hours": 90_000, "gpu_hours_per_person": 500, "period": "year"}} if n == 0 else {})
         | ({"approval": {"above_gpus": 4}} if n % 5 == 0 else {})
         for n in range(PROJECTS)
     ]

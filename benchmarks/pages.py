@@ -32,6 +32,8 @@ VARIANTS = [
     *(f"/workloads/?q={text}" for text in ("train", "c4ca42", "zq", "nothing-like-it", "sweep&sort=name")),
     *(f"/workloads/?{each}" for each in ("project=llm", "department=research", "pool=l40", "kind=workspace")),
     "/workloads/?requester=owner@test.example",
+    *(f"/workloads/?label={label}" for label in ("grant", "grant=", "grant=nothing-like-it")),
+    "/api/v1/budgets/?people=true",
     *(f"/workloads/?{each}" for each in ("since=7d", "until=200d", "state=failed&dated_by=ended&since=today")),
     *(f"/workloads/?{each}" for each in ("state=queued&sort=-waited", "state=failed&retried=false")),
     *(f"/workloads/?metric=loss&sort={sort}" for sort in ("metric", "-metric&state=failed")),

@@ -85,6 +85,8 @@ projects:
     title: Course work (example)
     department: teaching
     quota: {a100: {guaranteed: 8}, l40s: {guaranteed: 4}}
+    labels: {course: ML-101 (example)}
+    budget: {gpu_hours_per_person: 5000, when_spent: warn}
 
 people:
   - email: researcher@demo.example

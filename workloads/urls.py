@@ -131,4 +131,5 @@ pages = [
     re_path(f"^new/{_ITEM}/$", catalog.edit_item, name="new-catalog-item"),
     path("organisation/", organisation.branch_page, name="organisation"),
     re_path(f"^{BRANCH}s/{NAME}/$", organisation.branch_page, name="branch"),
+    re_path(f"^{BRANCH}s/{NAME}/budgets/$", organisation.personal_budgets_page, name="branch-budgets"),
 ]

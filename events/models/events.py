@@ -9,7 +9,7 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-from events.specs.event_types import VISIBLE_FROM_BELOW
+from events.specs.event_types import TYPE_BY_BUDGET_STATE, VISIBLE_FROM_BELOW
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Account, Scope
@@ -23,7 +23,10 @@ def event_key() -> str:
 
 class EventQuerySet(models.QuerySet["Event"]):
     def visible_to(self, principal: Principal) -> Self:
-        from_below = Q(type__in=VISIBLE_FROM_BELOW) & principal.where_or_above("scope")
+        is_budget_of_other = Q(type__in=TYPE_BY_BUDGET_STATE.values(), requester__isnull=False)
+        if principal.account:
+            is_budget_of_other &= ~Q(requester=principal.account.responsible_id)
+        from_below = Q(type__in=VISIBLE_FROM_BELOW) & principal.where_or_above("scope") & ~is_budget_of_other
         return self.filter(principal.where(Permission.VIEW, "scope") | from_below)
 
     def with_related(self) -> Self:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from django.db.models import Q
-from django.utils import timezone
 
 from events.models import Event
 from events.models.notifications import NotificationKind
@@ -13,7 +12,7 @@ from quotas.models import QuotaRequest
 from tenants.auth.roles import Permission
 from tenants.models import Account, Scope
 from tenants.services.notices import accounts_granted, accounts_permitted
-from workloads.accounting.budgets import budget_period_bounds
+from workloads.accounting.budgets import periods_of
 from workloads.models import Attempt, Workload
 
 _KIND_BY_WORKLOAD_EVENT = {
@@ -81,7 +80,7 @@ class AudienceResolver:
         if kind is NotificationKind.APPROVAL_WANTED:
             return self._approver_ids(event)
         if kind is NotificationKind.BUDGET:
-            return self._budget_user_ids(event.scope)
+            return {event.requester_id} if event.requester_id else self._budget_user_ids(event.scope)
         if kind is NotificationKind.GUARANTEE:
             assert event.scope.parent
             return {account.pk for account in self._permitted_accounts(Permission.ORGANISE, event.scope.parent)}
@@ -115,7 +114,7 @@ class AudienceResolver:
 
     def _budget_user_ids(self, scope: Scope) -> set[int]:
         """The accounts that may request quota in the scope or inside it, and those whose work ran in this period."""
-        period_start = budget_period_bounds(scope.budget_period, timezone.now())[0]
+        period_start, _ = periods_of([scope])[scope.pk]
         attempts = Attempt.objects.filter(
             Q(ended_at=None) | Q(ended_at__gte=period_start), project__path__startswith=scope.path
         )

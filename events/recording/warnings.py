@@ -16,6 +16,7 @@ from events.specs import event_types
 from quotas.models.periods import format_utc
 from tenants.models import Scope
 from workloads.accounting.budgets import Budget, budgets_of
+from workloads.accounting.personal_budgets import PersonalBudget, personal_budgets, with_names
 from workloads.models import Attempt, Workload
 
 # A warning comes when a tenth of the time limit is left, within these bounds.
@@ -29,12 +30,18 @@ class DueWarning(NamedTuple):
 
 
 def warn_of_budgets() -> None:
-    """Warns once per period and state. A budget that is set to another amount can be warned of again."""
+    """Warns once per period and state. A budget that is set to another amount can be warned of again.
+
+    Each person's own budget warns once too. Outside its term, a budget does not warn.
+    """
+    scopes = Scope.objects.with_budget().filter(archived=False)
     warnings = {}
-    for budget in budgets_of(Scope.objects.filter(archived=False).exclude(budget_gpu_hours=None)):
-        if budget.state in event_types.TYPE_BY_BUDGET_STATE:
+    for budget in *budgets_of(scopes), *personal_budgets(scopes):
+        if budget.state in event_types.TYPE_BY_BUDGET_STATE and not budget.is_outside_term:
             period = f"{budget.scope.budget_period}:{budget.starts_at:%Y-%m-%d}"
             key = f"budget:{budget.scope.pk}:{period}:{budget.gpu_hours}:{budget.state}"
+            if isinstance(budget, PersonalBudget):
+                key += f":{budget.person_id}"
             warnings[key] = DueWarning(budget.ends_at, partial(_budget_event, budget))
     _record_new_warnings(warnings)
 
@@ -76,6 +83,10 @@ def _unrecorded_keys(warnings: Mapping[str, DueWarning]) -> list[str]:
 
 def _budget_event(budget: Budget) -> Event:
     scope = budget.scope
+    person_id = None
+    if isinstance(budget, PersonalBudget):
+        person_id = budget.person_id
+        [budget] = with_names([budget])
     data = {
         "name": scope.name,
         "state": budget.state,
@@ -84,7 +95,13 @@ def _budget_event(budget: Budget) -> Event:
         "gpu_hours": budget.gpu_hours,
         "spent": round(budget.spent, 1),
     }
-    return Event(type=event_types.TYPE_BY_BUDGET_STATE[budget.state], scope=scope, page=scope.url, data=data)
+    return Event(
+        type=event_types.TYPE_BY_BUDGET_STATE[budget.state],
+        scope=scope,
+        requester_id=person_id,
+        page=scope.url,
+        data=data,
+    )
 
 
 def _time_limit_event(workload_id: int, deadline: datetime) -> Event:

@@ -1,5 +1,6 @@
 """The list "Needs attention": what somebody who looks after a department or the site should act on."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -17,8 +18,9 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
 from turnwell.quantities import format_count, format_duration, rounded_gpus
-from workloads.accounting.budgets import budgets_for
+from workloads.accounting.budgets import budgets_for, describe_period
 from workloads.accounting.ledger import TimeSpan
+from workloads.accounting.personal_budgets import everybodys_budgets
 from workloads.models import Activity, QueueEntry, UnkeptGuarantee, UnknownJob, Workload
 from workloads.models.activity import MEASURED_GPUS
 from workloads.selectors.storage_limits import StorageState, limits_for
@@ -92,6 +94,7 @@ class AttentionFinder:
             self._check_storage_limits,
             self._check_approvals,
             self._check_budgets,
+            self._check_personal_budgets,
             self._check_over_quota,
             self._check_long_waits,
             self._check_idle_gpus,
@@ -170,6 +173,16 @@ class AttentionFinder:
         for budget in low_budgets:
             if budget.scope.path.startswith(self.within.path) or budget.scope.pk in self.within.lineage:
                 yield AttentionItem(AttentionKind.BUDGET, budget.status_message, budget.scope.url)
+
+    def _check_personal_budgets(self) -> Iterator[AttentionItem]:
+        scopes = Scope.objects.filter(archived=False, path__startswith=self.within.path)
+        budgets = everybodys_budgets(self.principal, scopes.exclude(budget_gpu_hours_per_person=None))
+        spent = Counter(budget.scope for budget in budgets if budget.state == "spent" and not budget.is_outside_term)
+        for scope, count in spent.most_common():
+            people = "1 person has" if count == 1 else f"{count:,} people have"
+            hours = f"their {scope.budget_gpu_hours_per_person:,} GPU-hours in {scope.name}"
+            detail = f"{people} spent {hours} for {describe_period(scope)}."
+            yield AttentionItem(AttentionKind.BUDGET, detail, reverse("branch-budgets", args=[scope.kind, scope.name]))
 
     def _check_over_quota(self) -> Iterator[AttentionItem]:
         for usage in self.usages:

@@ -15,6 +15,7 @@ from tenants.selectors.effects import MAX_NAMED, Effect, EffectKind, summarize_l
 from tenants.services.audit import entries_from_now
 from turnwell.quantities import format_count, format_duration
 from workloads.accounting.budgets import Budget, attempts_stopped_by, budgets_of
+from workloads.accounting.personal_budgets import budgets_in_use, unspent_budgets
 from workloads.models import Workload
 from workloads.models.workloads import WorkloadKind
 from workloads.scheduling.snapshot import PoolSnapshot
@@ -87,11 +88,12 @@ class WorkloadsWatcher:
         for pool in Pool.objects.filter(pk__in=self._pool_ids).select_related("cluster").order_by("pk"):
             snapshot = PoolSnapshot(pool)
             pools[pool.pk] = _PoolReading(snapshot, usage_of(snapshot, scopes))
-        budgets = budgets_of(Scope.objects.filter(archived=False).exclude(budget_gpu_hours=None))
+        budgeted = Scope.objects.with_budget().filter(archived=False)
+        budgets = *unspent_budgets(budgeted), *budgets_of(budgeted)
         spent = {(budget.scope.pk, budget.scope.budget_when_spent): budget for budget in budgets if budget.blocks_work}
         stopped = {
             workload_id
-            for budget in spent.values()
+            for budget in (*spent.values(), *budgets_in_use(budgeted))
             for workload_id in attempts_stopped_by(budget).values_list("workload", flat=True)
         }
         blocked = {workload_id for reading in pools.values() for workload_id in reading.snapshot.blocked}

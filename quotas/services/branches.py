@@ -13,6 +13,7 @@ from quotas import signals
 from quotas.models import Pool, Quota, Summary, TemporaryQuota
 from quotas.rules.policies import check_tightens
 from quotas.rules.quota_tree import QuotaNode, check_quota_tree
+from quotas.services.budget_terms import term_values
 from quotas.services.capacity import changing_capacity
 from quotas.services.ends import update_ends
 from quotas.services.enqueueing import enqueue_scheduling
@@ -205,7 +206,7 @@ def scope_values(principal: Principal, scope: Scope, spec: BranchSpec) -> dict[s
     values = spec.given("title", "storage_limit", "namespace", "archived", "ends")
     for section, section_spec in ("approval", ApprovalSpec), ("policy", PolicySpec), ("budget", BudgetSpec):
         values |= spec.given_under(section, *section_spec.model_fields)
-    values |= spec.given("labels")
+    values |= spec.given("labels") | term_values(scope, values)
     pool_names = values.get("approval_pools")
     if pool_names:
         pools = Pool.objects.all() if principal.is_administrator else Pool.objects.visible_to(principal)

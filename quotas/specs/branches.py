@@ -59,9 +59,7 @@ def _parse_date(value: object) -> date:
 
 
 # It is dumped as text, which is how an export has it.
-EndDate = Annotated[
-    date, described_validator(_parse_date, examples=["2027-06-30"]), PlainSerializer(date.isoformat, str)
-]
+Day = Annotated[date, described_validator(_parse_date, examples=["2027-06-30"]), PlainSerializer(date.isoformat, str)]
 
 
 class QuotaSpec(Spec):
@@ -162,11 +160,22 @@ class BudgetSpec(Spec):
     """The GPU-hours that a department or a project may use in a period. It is set one level up."""
 
     gpu_hours: Hours | None = Field(
-        default=None, description="How many GPU-hours may be used in each period. Default: no budget."
+        default=None, description="How many GPU-hours may be used in each period, in all. Default: no total."
     )
-    period: Annotated[Literal["day", "week", "month", "quarter", "year"], any_case] | None = Field(
-        default=None, description="The period, by the calendar in UTC. A week starts on Monday. Default: month."
+    gpu_hours_per_person: Hours | None = Field(
+        default=None,
+        description="How many each person may use, with their service accounts. It holds alone or beside the total. "
+        "Default: no limit.",
     )
+    period: Annotated[Literal["day", "week", "month", "quarter", "year", "term"], any_case] | None = Field(
+        default=None,
+        description="The period, by the calendar in UTC. A week starts on Monday. Default: term where there is a "
+        "`first_day`, or else month.",
+    )
+    first_day: Day | None = Field(
+        default=None, description="The first day of a term, in UTC. Before and after it, the budget counts as spent."
+    )
+    last_day: Day | None = Field(default=None, description="The last day of a term, which is a part of it.")
     warn_at: Percent | None = Field(
         default=None,
         description="From this percentage of the budget on, its members' home page and the dashboard show a "
@@ -213,7 +222,7 @@ class BranchSpec(Spec):
         description="An archived department or project takes no work, and its quota is free for others. Default: "
         "false.",
     )
-    ends: EndDate | None = Field(
+    ends: Day | None = Field(
         default=None,
         description="From the start of this day in UTC, it and all inside it take no work, unfinished work is paused, "
         "and its quota is free for others. Nothing stored is lost. It is set one level up. Default: never.",

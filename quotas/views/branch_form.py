@@ -37,7 +37,7 @@ _SECTIONS = {  # the prefix of a section's fields, with its heading and its lead
     "identity": ("Cloud identity", "Everybody who may submit here can use it. Pods get no token for Kubernetes' API."),
 }
 _PRIORITIES = [("low", "Low"), ("normal", "Normal"), ("high", "High")]
-_PERIODS = [(period, period.capitalize()) for period in ("day", "week", "month", "quarter", "year")]
+_PERIODS = [(period, period.capitalize()) for period in ("day", "week", "month", "quarter", "year", "term")]
 _WHEN_SPENT = [("warn", "Only say so"), ("wait", "Nothing new starts"), ("stop", "Running work stops too")]
 
 
@@ -92,8 +92,15 @@ class BranchForm(SpecForm):
         "Storage classes", "For researchers' own volumes. Empty: the cluster's default.", rows=1
     )
 
-    budget_gpu_hours = TextField("GPU-hours", example="no budget")
+    budget_gpu_hours = TextField("GPU-hours in all", example="no total")
+    budget_gpu_hours_per_person = TextField("GPU-hours for one person", "With their service accounts.", example="any")
     budget_period = SelectField("For each", choices=_PERIODS, initial="month")
+    budget_first_day = TextField(
+        "A term's first day",
+        "In UTC. Outside its term, a budget counts as spent.",
+        widget=forms.TextInput({"type": "date"}),
+    )
+    budget_last_day = TextField("Its last day", widget=forms.TextInput({"type": "date"}))
     budget_warn_at = TextField("Warn at", "Percent.", example="80")
     budget_when_spent = SelectField("When it is spent", choices=_WHEN_SPENT, initial="wait")
 

@@ -322,6 +322,7 @@ PAGES = {
     "projects/typo/delete/": {"POST": HEAD},
     "pools/a40/delete/": {"POST": ADMIN},
     "projects/llm/access/": {"GET": MEMBERS},
+    "projects/llm/budgets/": {"GET": LEAD},
     "projects/llm/edit/": {"GET": HEAD, "POST": (HEAD, {"above": "research", "guaranteed-h100": "8"})},
     "new/project/": {"GET": HEAD, "POST": (HEAD, {"name": "new", "above": "research"})},
     "new/quota-request/": {"GET": ANY_LEAD, "POST": (LEAD, MORE | {"scope": "project:llm"})},

@@ -87,8 +87,10 @@ class Offer(Record):
 class Budget(Record):
     project: str | None
     department: str | None
+    person: str | None
     gpu_hours: int
     spent: float
+    left: float
     state: str
     when_spent: str
     starts_at: datetime

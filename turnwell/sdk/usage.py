@@ -28,8 +28,11 @@ class Usage(Endpoint):
         """What the caller could start now."""
         return self._paginate(Offer, "available/", project=project)
 
-    def budgets(self) -> Iterator[Budget]:
-        return self._paginate(Budget, "budgets/")
+    def budgets(
+        self, *, people: bool = False, project: str | None = None, department: str | None = None
+    ) -> Iterator[Budget]:
+        """The totals and the caller's own. With `people`, each person's instead, for an administrator."""
+        return self._paginate(Budget, "budgets/", people=people or None, project=project, department=department)
 
     def storage(self, *, project: str | None = None, department: str | None = None) -> StorageReport:
         """What takes the room, and how full the storage limits are."""

@@ -1,22 +1,29 @@
 """GPU-hours spent against the budgets of departments and projects.
 
-`spending.py` sums the hours. Once a budget is spent, `scheduling/admission_checks.py` keeps new work in the queue. With
+A budget can be a total, an amount for each person (`personal_budgets.py`), or both. Outside its term it has no hours.
+`spending.py` and `scope_spending.py` sum the hours.
+
+Once a budget is spent, `scheduling/admission_checks.py` keeps new work in the queue. With
 `when_spent: stop`, `periodic/overdue.py` also stops the running attempts, whose workloads are then queued again.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, time, timedelta
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from tenants.auth.principal import Principal
 from tenants.models import Scope
 from workloads.accounting.ledger import charged_to, fill_missing_paths
+from workloads.accounting.scope_spending import cache_scope_spending, spent_by_scope
 from workloads.accounting.spending import cache_spending, spent_since
 from workloads.models import Attempt
 from workloads.models.attempts import USED_GPUS
+
+TERM = "term"
 
 _MONTHS_IN_PERIOD = {"month": 1, "quarter": 3, "year": 12}
 _EFFECTS_WHEN_SPENT = {
@@ -37,14 +44,18 @@ class Budget:
     ends_at: datetime
 
     @property
+    def is_outside_term(self) -> bool:
+        return self.scope.budget_period == TERM and not self.starts_at <= timezone.now() < self.ends_at
+
+    @property
     def state(self) -> str:
-        if self.spent >= self.gpu_hours:
+        if self.spent >= self.gpu_hours or self.is_outside_term:
             return "spent"
         return "low" if 100 * self.spent >= self.scope.budget_warn_at * self.gpu_hours else "ok"
 
     @property
     def left(self) -> float:
-        return max(0, self.gpu_hours - self.spent)
+        return 0 if self.is_outside_term else max(0, self.gpu_hours - self.spent)
 
     @property
     def blocks_work(self) -> bool:
@@ -53,27 +64,66 @@ class Budget:
     @property
     def status_message(self) -> str:
         hours = f"{int(self.spent):,} of its {self.gpu_hours:,} GPU-hours"
-        summary = f"{self.scope.name} has spent {hours} for this {self.scope.budget_period}."
+        return self._with_effect(f"{self.scope.name} has spent {hours} for {describe_period(self.scope)}.")
+
+    @property
+    def charged_attempts(self) -> Q:
+        return charged_to(self.scope.pk)
+
+    def _with_effect(self, summary: str) -> str:
         if self.state != "spent":
             return summary
-        effect = _EFFECTS_WHEN_SPENT[self.scope.budget_when_spent]
-        if self.blocks_work:
-            return f"{summary} {effect} until {self.ends_at:%Y-%m-%d} UTC, or until it is raised."
-        return f"{summary} {effect}"
+        scope = self.scope
+        no_hours = f"The budget of {scope.name} has no GPU-hours"
+        if not self.is_outside_term:
+            relief = (
+                "it is raised" if scope.budget_period == TERM else f"{self.ends_at:%Y-%m-%d} UTC, or until it is raised"
+            )
+        elif timezone.now() < self.starts_at:
+            summary = f"{no_hours} before its term, which starts on {scope.budget_first_day} UTC."
+            relief = "then"
+        else:
+            summary = f"{no_hours} after its term, which ended on {scope.budget_last_day} UTC."
+            relief = "it gets another term, or is removed"
+        effect = _EFFECTS_WHEN_SPENT[scope.budget_when_spent]
+        return f"{summary} {effect} until {relief}." if self.blocks_work else f"{summary} {effect}"
+
+
+def describe_period(scope: Scope) -> str:
+    if scope.budget_period == TERM:
+        return f"the term from {scope.budget_first_day} to {scope.budget_last_day}"
+    return f"this {scope.budget_period}"
 
 
 def budgets_of(scopes: Iterable[Scope]) -> list[Budget]:
-    """The budgets of those scopes that have one, in the order given."""
+    """The total budgets of those scopes that have one, in the order given."""
     budgeted = [scope for scope in scopes if scope.budget_gpu_hours is not None]
     now = timezone.now()
-    scope_ids = {scope.pk for scope in budgeted}
-    bounds = {scope.budget_period: budget_period_bounds(scope.budget_period, now) for scope in budgeted}
-    gpu_seconds = {period: spent_since(starts_at, now, scope_ids) for period, (starts_at, _) in bounds.items()}
-    budgets = []
+    periods = periods_of(budgeted)
+    gpu_seconds = spent_by_scope({scope.pk: periods[scope.pk] for scope in budgeted if scope.budget_period == TERM})
+    scope_ids_by_start = defaultdict[datetime, set[int]](set)
     for scope in budgeted:
-        spent_hours = gpu_seconds[scope.budget_period].get(scope.pk, 0) / 3600
-        budgets.append(Budget(scope, scope.budget_gpu_hours or 0, spent_hours, *bounds[scope.budget_period]))
-    return budgets
+        if scope.budget_period != TERM:
+            scope_ids_by_start[periods[scope.pk][0]].add(scope.pk)
+    for starts_at, scope_ids in scope_ids_by_start.items():
+        gpu_seconds |= spent_since(starts_at, now, scope_ids)
+    return [
+        Budget(scope, scope.budget_gpu_hours or 0, gpu_seconds.get(scope.pk, 0) / 3600, *periods[scope.pk])
+        for scope in budgeted
+    ]
+
+
+def periods_of(scopes: Iterable[Scope]) -> dict[int, tuple[datetime, datetime]]:
+    """By scope id, the start and the end of its budget's term, or else of its present period."""
+    now = timezone.now()
+    periods = {}
+    for scope in scopes:
+        if scope.budget_first_day and scope.budget_last_day:
+            starts_at = datetime.combine(scope.budget_first_day, time(), UTC)
+            periods[scope.pk] = starts_at, datetime.combine(scope.budget_last_day + timedelta(days=1), time(), UTC)
+        else:
+            periods[scope.pk] = budget_period_bounds(scope.budget_period, now)
+    return periods
 
 
 def budgets_for(principal: Principal) -> list[Budget]:
@@ -85,15 +135,18 @@ def attempts_stopped_by(budget: Budget) -> QuerySet[Attempt]:
     """A spent budget that says `stop` stops the attempts that are charged to it, wherever their projects are now."""
     if not (budget.blocks_work and budget.scope.budget_when_spent == "stop"):
         return Attempt.objects.none()
-    live = Attempt.objects.filter(charged_to(budget.scope.pk), ended_at=None, outcome="", charges_gpus=True)
+    live = Attempt.objects.filter(budget.charged_attempts, ended_at=None, outcome="", charges_gpus=True)
     return live.alias(used=USED_GPUS).filter(used__gt=0)
 
 
 def refresh_budget_totals() -> None:
     """A periodic task: caches the spending of every kind of period that some budget uses."""
     fill_missing_paths()
-    periods = Scope.objects.exclude(budget_gpu_hours=None).values_list("budget_period", flat=True).distinct()
+    totals = Scope.objects.exclude(budget_gpu_hours=None).exclude(budget_period=TERM)
+    periods = totals.values_list("budget_period", flat=True).distinct()
     cache_spending({budget_period_bounds(period, timezone.now())[0] for period in periods})
+    is_summed_alone = Q(budget_period=TERM) | Q(budget_gpu_hours_per_person__isnull=False)
+    cache_scope_spending(periods_of(Scope.objects.with_budget().filter(is_summed_alone, archived=False)))
 
 
 def budget_period_bounds(period: str, now: datetime) -> tuple[datetime, datetime]:

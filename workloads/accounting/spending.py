@@ -16,18 +16,18 @@ from tenants.models.scopes import lineage_of
 from workloads.accounting.ledger import TimeSpan, charged_to
 from workloads.accounting.reports.corrections import record_late_end
 from workloads.accounting.waste.guarantees import drop_totals_after
-from workloads.models import Attempt, Spending
+from workloads.models import Attempt, PersonalSpending, Spending
 
 # A cached sum stops this long before the present, because an attempt's end is recorded after the fact.
 # The sum is also recomputed at this interval.
-_CACHE_LAG = timedelta(minutes=10)
-_MAX_SCOPES_FILTERED = 8  # For more, it is quicker to sum all attempts.
+CACHE_LAG = timedelta(minutes=10)
+MAX_SCOPES_FILTERED = 8  # For more, it is quicker to sum all attempts.
 
 
 def spent_since(since: datetime, now: datetime, scope_ids: Collection[int]) -> dict[int, float]:
     """An attempt counts for its project, and for the departments that were above the project at its admission."""
     span = TimeSpan(since, now)
-    under_scopes = reduce(or_, map(charged_to, scope_ids), Q()) if len(scope_ids) <= _MAX_SCOPES_FILTERED else Q()
+    under_scopes = reduce(or_, map(charged_to, scope_ids), Q()) if len(scope_ids) <= MAX_SCOPES_FILTERED else Q()
     cached = Spending.objects.filter(since=since).first()
     # A row that an earlier release stored is keyed by id and not by path, and cannot be used.
     if cached and all(key.startswith("/") for key in cached.gpu_seconds):
@@ -44,9 +44,9 @@ def spent_since(since: datetime, now: datetime, scope_ids: Collection[int]) -> d
 
 def cache_spending(period_starts: Collection[datetime]) -> None:
     """Each sum is computed from attempts alone, and never from the previous sum, so none can drift."""
-    until = timezone.now() - _CACHE_LAG
+    until = timezone.now() - CACHE_LAG
     Spending.objects.exclude(since__in=period_starts).delete()
-    fresh = Spending.objects.filter(until__gt=until - _CACHE_LAG).values_list("since", flat=True)
+    fresh = Spending.objects.filter(until__gt=until - CACHE_LAG).values_list("since", flat=True)
     for since in {start for start in period_starts if start < until} - set(fresh):
         ended = Attempt.objects.filter(ended_at__gte=since, ended_at__lte=until)
         sums = _gpu_seconds_by_path(ended, TimeSpan(since, until))
@@ -59,8 +59,9 @@ def invalidate_spending_for(attempt: Attempt) -> None:
     The cached sums that lack the attempt are dropped. If it has counted as running in a month that is closed,
     a correction is recorded.
     """
-    if attempt.ended_at and attempt.ended_at <= timezone.now() - _CACHE_LAG:
+    if attempt.ended_at and attempt.ended_at <= timezone.now() - CACHE_LAG:
         Spending.objects.filter(until__gte=attempt.ended_at).delete()
+        PersonalSpending.objects.filter(scope__in=lineage_of(attempt.path), until__gte=attempt.ended_at).delete()
         drop_totals_after(attempt.pool_id, attempt.ended_at)
         record_late_end(attempt)
 

@@ -157,9 +157,13 @@ class ChangeWantedSerializer(serializers.Serializer[Any]):
 
 
 class BudgetSerializer(ScopedSerializer):
+    person = serializers.CharField(
+        source="person_name", allow_null=True, help_text="Whose own it is. Null for a total."
+    )
     gpu_hours = serializers.IntegerField()
     spent = serializers.FloatField()
-    state = serializers.CharField(help_text="ok, low or spent.")
+    left = serializers.FloatField(help_text="0 outside its term.")
+    state = serializers.CharField(help_text="ok, low or spent. Outside its term, it is spent.")
     when_spent = serializers.CharField(source="scope.budget_when_spent")
     starts_at = serializers.DateTimeField()
     ends_at = serializers.DateTimeField()

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from drf_spectacular.utils import OpenApiParameter, extend_schema
+from pydantic import Field
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -19,7 +20,9 @@ from tenants.api.filters import SummaryQuery
 from tenants.auth.callers import principal_of
 from tenants.auth.principal import Principal
 from tenants.models import Scope
-from workloads.accounting.budgets import budgets_for
+from turnwell.schema import Flag
+from workloads.accounting.budgets import budgets_of
+from workloads.accounting.personal_budgets import everybodys_budgets, own_budgets, with_names
 from workloads.api.serializers import BudgetSerializer
 from workloads.selectors.usage import BranchUsage, usage_for, with_waiters
 from workloads.selectors.waiters import Waiter
@@ -137,19 +140,30 @@ class UsageView(BaseAPIView):
         return unpaged_response(PoolUsageSerializer, usages)
 
 
+class BudgetQuery(SummaryQuery):
+    people: Flag = Field(
+        default=False,
+        description="List instead the own budget of each person who has spent any of it, where the caller is an "
+        "administrator.",
+    )
+
+
 class BudgetListView(BaseAPIView):
-    """What is spent of each budget in its present period."""
+    """What is spent of each total budget in its present period, and of each of the caller's own."""
 
     @extend_schema(
         summary="List budgets",
         responses=unpaged_schema(BudgetSerializer),
-        parameters=[spec_parameters(SummaryQuery), OpenApiParameter("pool", exclude=True)],
+        parameters=[spec_parameters(BudgetQuery), OpenApiParameter("pool", exclude=True)],
     )
     def get(self, request: Request) -> Response:
         principal = principal_of(request)
-        matches = _scope_matcher(SummaryQuery.of(request.GET, but="pool"), principal)
-        budgets = [budget for budget in budgets_for(principal) if matches(budget.scope)]
-        return unpaged_response(BudgetSerializer, budgets)
+        query = BudgetQuery.of(request.GET, but="pool")
+        visible = Scope.objects.visible_to(principal).with_budget().filter(archived=False).order_by("path")
+        scopes = list(filter(_scope_matcher(query, principal), visible))
+        if query.people:
+            return unpaged_response(BudgetSerializer, with_names(everybodys_budgets(principal, scopes)))
+        return unpaged_response(BudgetSerializer, [*budgets_of(scopes), *own_budgets(principal, scopes)])
 
 
 def _scope_matcher(query: SummaryQuery, principal: Principal) -> Callable[[Scope], bool]:

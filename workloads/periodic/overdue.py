@@ -12,6 +12,7 @@ from core.tasks.isolation import run_for_rows, run_isolated
 from tenants.auth.principal import Principal
 from tenants.models import Scope
 from workloads.accounting.budgets import Budget, attempts_stopped_by, budgets_of
+from workloads.accounting.personal_budgets import budgets_in_use
 from workloads.lifecycle.stopping import stop_attempt
 from workloads.models import Workload
 from workloads.services.approvals import expire
@@ -24,8 +25,10 @@ def review_requests() -> None:
 
 
 def stop_overspending() -> None:
-    budgets = budgets_of(Scope.objects.filter(budget_when_spent="stop").exclude(budget_gpu_hours=None))
-    run_for_rows(_stop_attempts_over, budgets)
+    scopes = Scope.objects.with_budget().filter(budget_when_spent="stop")
+    run_for_rows(
+        _stop_attempts_over, [budget for budget in (*budgets_of(scopes), *budgets_in_use(scopes)) if budget.blocks_work]
+    )
 
 
 def _expire_requests() -> None:

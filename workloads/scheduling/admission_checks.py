@@ -10,6 +10,7 @@ from collections.abc import Collection
 from functools import partial
 
 from quotas.scheduler.state import PoolState
+from quotas.scheduler.work import Allocation
 from workloads.accounting.personal_limits import GpusPerPerson
 from workloads.scheduling.limit_rules import LimitRules
 from workloads.scheduling.loan_constraints import LoanConstraints
@@ -33,7 +34,7 @@ class AdmissionChecks:
     def add(self, candidate: Candidate) -> None:
         request = candidate.request
         self._candidates[request.id] = candidate
-        if self.budget_reason(candidate.project_path, candidate.usage):
+        if self.budget_reason(request.person, candidate.project_path, candidate.usage):
             return
         if self._is_limited(candidate):
             self._personal_limits[request.person].add(candidate)
@@ -83,20 +84,30 @@ class AdmissionChecks:
             for candidate in changes.passed:
                 self.state.enqueue(candidate.request)
 
-    def budget_reason(self, project_path: str, charge: float) -> str:
-        return self.rules.budget_reason(project_path) if self._counts_as_gpus(charge) else ""
+    def work_with_changed_budgets(self) -> list[int]:
+        """The ids of the queued and running work of those whose own budgets have been spent, or renewed."""
+        person_ids = self.rules.update_personal_budgets()
+        if not person_ids:
+            return []
+        work: tuple[Candidate | Allocation, ...] = (*self._candidates.values(), *self.state.running.values())
+        return [one.request.id for one in work if one.request.person in person_ids and one.request.id > 0]
+
+    def budget_reason(self, person_id: int, project_path: str, charge: float) -> str:
+        return self.rules.budget_reason(project_path, person_id) if self._counts_as_gpus(charge) else ""
 
     def could_restart(self, person_id: int, project_path: str, charge: int) -> bool:
         """Whether running work would pass these checks if it were stopped and queued again."""
         if not self._counts_as_gpus(charge):
             return True
-        return not (self.rules.budget_reason(project_path) or self.rules.is_over_limit(person_id, project_path))
+        return not (
+            self.rules.budget_reason(project_path, person_id) or self.rules.is_over_limit(person_id, project_path)
+        )
 
     def blocking_reason(self, request_id: int) -> str:
         candidate = self._candidates.get(request_id)
         if not candidate or request_id in self.state.queue or request_id in self.state.running:
             return ""
-        budget_reason = self.budget_reason(candidate.project_path, candidate.usage)
+        budget_reason = self.budget_reason(candidate.request.person, candidate.project_path, candidate.usage)
         if budget_reason:
             return budget_reason
         personal_reason = ""
@@ -109,7 +120,7 @@ class AdmissionChecks:
 
         `unread_ahead` has the project's path and the usage of the person's queued work that was not added here.
         """
-        reason = self.budget_reason(candidate.project_path, candidate.usage)
+        reason = self.budget_reason(candidate.request.person, candidate.project_path, candidate.usage)
         if not reason and self._is_limited(candidate):
             person_id = candidate.request.person
             usage = GpusPerPerson.running([person_id])

@@ -106,7 +106,7 @@ class CauseFinder:
     def _is_over_budget_or_limit(self, request: SchedulingRequest, project_path: str) -> bool:
         checks = self.snapshot.admission_checks
         charge = self.state.shapes.size(request.wanted).charge
-        if checks.budget_reason(project_path, charge):
+        if checks.budget_reason(request.person, project_path, charge):
             return True
         if not self.state.shapes.has_gpus or not checks.rules.limits_people(project_path):
             return False

@@ -3,15 +3,15 @@
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
-from django.db.models import Q
-
 from core.db import locks
 from tenants.models import Scope
 from tenants.models.scopes import lineage_of
 from turnwell.quantities import format_count, rounded_gpus
 from workloads.accounting.budgets import budgets_of
+from workloads.accounting.personal_budgets import for_each_person, unspent_budgets
 from workloads.accounting.personal_limits import GpusPerPerson
 from workloads.scheduling.ordered_limit import Candidate
+from workloads.scheduling.spent_people import SpentPeople, read_spent_people
 
 
 class LimitRules:
@@ -20,21 +20,33 @@ class LimitRules:
     def __init__(self) -> None:
         self._scopes_by_path: dict[str, list[Scope]] = {}
         self._spent_budgets: dict[int, str] | None = None
+        self._spent_people: SpentPeople | None = None
 
-    def budget_reason(self, project_path: str) -> str:
-        """Why a budget lets nothing start in the project, or nothing."""
-        budgeted = [scope for scope in self._scopes_above(project_path) if scope.budget_gpu_hours is not None]
+    def budget_reason(self, project_path: str, person_id: int) -> str:
+        """Why a budget lets none of the person's work start in the project, or nothing."""
+        budgeted = [scope for scope in self._scopes_above(project_path) if scope.has_budget]
         if not budgeted:
             return ""
         if self._spent_budgets is None:
             self._spent_budgets = _read_spent_budgets(self._scopes.values())
-        return _first_budget_reason(budgeted, self._spent_budgets)
+        reason = _first_budget_reason(budgeted, self._spent_budgets)
+        if reason or not _blocking_for_each_person(budgeted):
+            return reason
+        if not self._spent_people:
+            self._spent_people = SpentPeople(_blocking_for_each_person(self._scopes.values()))
+        return _first_budget_reason(budgeted, self._spent_people.reasons.get(person_id, {}))
 
     def have_budgets_changed(self) -> bool:
-        """Whether a budget has been spent, or renewed, since they were read."""
+        """Whether a budget has been spent, or renewed, for everybody since they were read."""
         if self._spent_budgets is None:
             return False
+        if self._spent_people and self._spent_people.has_new_period():
+            return True
         return _read_spent_budgets(self._scopes.values()).keys() != self._spent_budgets.keys()
+
+    def update_personal_budgets(self) -> set[int]:
+        """Returns the people whose own budgets have come to block their work, or have ceased to."""
+        return self._spent_people.update() if self._spent_people else set()
 
     def limits_people(self, project_path: str) -> bool:
         return any(scope.policy_gpus_per_person is not None for scope in self._scopes_above(project_path))
@@ -73,9 +85,15 @@ class LimitRules:
         people = {candidate.request.person for candidate in candidates if self.limits_people(candidate.project_path)}
         usage = GpusPerPerson.running(people)
         spent_budgets = _read_spent_budgets(scopes)
+        spent_people = read_spent_people(
+            _blocking_for_each_person(scopes), {candidate.request.person for candidate in candidates}
+        )
+        if self._spent_people:
+            self._spent_people.doubt(spent_people)
         reasons = {}
         for candidate in sorted(candidates):
-            budget_reason = _first_budget_reason(self._scopes_above(candidate.project_path), spent_budgets)
+            spent = spent_people.get(candidate.request.person, {}) | spent_budgets
+            budget_reason = _first_budget_reason(self._scopes_above(candidate.project_path), spent)
             reason = budget_reason or self.take_personal_gpus(usage, candidate)
             if reason:
                 reasons[candidate.request.id] = reason
@@ -94,14 +112,18 @@ class LimitRules:
     @cached_property
     def _scopes(self) -> dict[int, Scope]:
         """The scopes that have a budget or a personal limit."""
-        has_limit = Q(budget_gpu_hours__isnull=False) | Q(policy_gpus_per_person__isnull=False)
-        return Scope.objects.filter(has_limit).in_bulk()
+        return (Scope.objects.with_budget() | Scope.objects.exclude(policy_gpus_per_person=None)).in_bulk()
 
 
 def _read_spent_budgets(scopes: Iterable[Scope]) -> dict[int, str]:
     """By scope id, the messages of the budgets that let nothing start."""
     blocking = [scope for scope in scopes if scope.budget_when_spent != "warn"]
-    return {budget.scope.pk: budget.status_message for budget in budgets_of(blocking) if budget.blocks_work}
+    budgets = *unspent_budgets(blocking), *budgets_of(blocking)
+    return {budget.scope.pk: budget.status_message for budget in budgets if budget.blocks_work}
+
+
+def _blocking_for_each_person(scopes: Iterable[Scope]) -> list[Scope]:
+    return [scope for scope in for_each_person(scopes) if scope.budget_when_spent != "warn"]
 
 
 def _first_budget_reason(scopes: Iterable[Scope], spent_budgets: dict[int, str]) -> str:

@@ -87,12 +87,15 @@ class LiveSnapshot(PoolSnapshot):
         return self._occupied_by_other_pools() != self._occupied
 
     def _recheck(self) -> bool:
-        """Looks at what this pool shares with others. Returns False if a budget has been spent or renewed."""
+        """Looks at what this pool shares with others. Returns False if a total budget has been spent or renewed."""
         self._rechecked_at = self.at
         self.admission_checks.recheck_everybody()
         self.stale_ids.update(self._single_node_volumes.keys() & self.queued.keys())
         self.stale_ids.update(self._workspaces_without_a_home)
-        return not self.admission_checks.rules.have_budgets_changed()
+        if self.admission_checks.rules.have_budgets_changed():
+            return False
+        self.stale_ids.update(self.admission_checks.work_with_changed_budgets())
+        return True
 
     def _undo_completion(self) -> None:
         """Takes the reservations and the room of unbound pods out of the state. `_complete_state` puts them back."""

@@ -1,6 +1,6 @@
 """Describes, for an approver, what approving a request would do to its project's quota and budgets."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from math import ceil
 
@@ -13,6 +13,7 @@ from tenants.auth.principal import Principal
 from tenants.models import Scope
 from turnwell.quantities import WHOLE_GPU, format_count, rounded_gpus
 from workloads.accounting.budgets import Budget, budgets_of
+from workloads.accounting.personal_budgets import budgets_of_person, for_each_person
 from workloads.models import Attempt, Workload
 from workloads.selectors.approval_costs import decided_group, shapes_by_pool
 from workloads.selectors.usage import BranchUsage, PoolUsage, usage_for
@@ -31,7 +32,8 @@ def describe_approval_effects(
         pool_usages = usage_for(principal, Pool.objects.visible_to(principal).filter(pk__in=shapes))
     usages = {usage.pool.pk: usage for usage in pool_usages}
     scopes = Scope.objects.filter(pk__in={scope_id for workload in workloads for scope_id in workload.project.lineage})
-    budgets = {budget.scope.pk: budget for budget in budgets_of(scopes.exclude(budget_gpu_hours=None))}
+    budgeted = list(scopes.with_budget().order_by("path"))
+    budgets = budgets_of(budgeted)
     live_attempts = Attempt.objects.filter(workload__in=workloads, ended_at=None).select_related("workload")
     deadlines = {attempt.workload_id: attempt.deadline for attempt in live_attempts}
 
@@ -44,7 +46,9 @@ def describe_approval_effects(
             if not workload.pending_change:
                 sentences += _quota_effects(workload, used, pool_shapes, usages[workload.pool_id])
             if used:
-                sentences += _budget_effects(workload, used, budgets)
+                above = [scope for scope in for_each_person(budgeted) if scope.pk in workload.project.lineage]
+                personal = budgets_of_person(above, workload.requester.responsible_id) if above else []
+                sentences += _budget_effects(workload, used, [*budgets, *personal])
         effects.append(sentences)
     return effects
 
@@ -84,13 +88,11 @@ def _describe_added_use(usage: PoolUsage, branch: BranchUsage, added: float) -> 
     return f"{today}. With this it would use {format_count(after, usage.unit)}{borrowing}."
 
 
-def _budget_effects(workload: Workload, used: float, budgets: Mapping[int, Budget]) -> list[str]:
+def _budget_effects(workload: Workload, used: float, budgets: Sequence[Budget]) -> list[str]:
     limit_seconds = (workload.pending_change or {}).get("time_limit", workload.time_limit)
     if limit_seconds:
         gpu_hours = round(used * decided_group(workload).size * limit_seconds / 3600)
         cost = f"This could take {gpu_hours:,}."
     else:
         cost = "This has no time limit."
-    return [
-        f"{budgets[scope_id].status_message} {cost}" for scope_id in workload.project.lineage if scope_id in budgets
-    ]
+    return [f"{budget.status_message} {cost}" for budget in budgets if budget.scope.pk in workload.project.lineage]

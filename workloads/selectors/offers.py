@@ -12,6 +12,7 @@ from tenants.auth.roles import Permission
 from tenants.models import Scope
 from turnwell.quantities import rounded_gpus
 from workloads.accounting.budgets import Budget, budgets_of
+from workloads.accounting.personal_budgets import own_budgets
 from workloads.accounting.personal_limits import GpusPerPerson
 from workloads.approvals.rules import apply_approval_rules
 from workloads.models import Workload
@@ -72,7 +73,7 @@ def offers_in(principal: Principal, projects: Sequence[Scope]) -> list[Offer]:
     usages = usage_for(principal, pools)
     branches = {(usage.pool.pk, branch.scope.pk): branch for usage in usages for branch in usage.branches}
     person_id = principal.account.responsible_id if principal.account else 0
-    all_budgets = budgets_of(scopes.values())
+    all_budgets = *own_budgets(principal, scopes.values()), *budgets_of(scopes.values())
     personal_gpus = GpusPerPerson.running_or_queued(person_id)
 
     offers = []

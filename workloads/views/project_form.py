@@ -16,6 +16,7 @@ from tenants.auth.roles import Permission
 from tenants.models import Scope
 from tenants.views.forms import SpecForm
 from turnwell.references import bare_name
+from workloads.accounting.personal_budgets import PersonalBudget, own_budgets
 from workloads.models import CodeArchive, Workload
 from workloads.storage.code_listing import code_paths
 from workloads.views.project_choices import Choices, ProjectChoices
@@ -57,6 +58,9 @@ class ProjectForm(SpecForm):
     @cached_property
     def policy(self) -> Policy:
         return Policy.for_scope(self.scope)
+
+    def own_budgets(self) -> list[PersonalBudget]:
+        return own_budgets(self.principal, self.policy.scopes)
 
     def offer(self, choices_by_field: Mapping[str, Choices]) -> None:
         """Sets the choices of the fields that depend on the project."""

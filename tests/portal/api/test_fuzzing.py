@@ -167,7 +167,7 @@ def test_no_request_gives_a_500_or_a_reply_outside_the_document(cast, things, wi
     wrong["components"]["schemas"]["Me"]["properties"]["name"] = {"type": "integer"}
     fuzzer = Fuzzer(cast, things, wrong, caplog)
     with pytest.MonkeyPatch.context() as patched:
-        patched.setattr("workloads.api.usage.budgets_for", lambda _: 1 / 0)
+        patched.setattr("workloads.api.usage.budgets_of", lambda _: 1 / 0)
         for path in "/api/v1/me/", "/api/v1/budgets/":
             fuzzer.send(fuzzer.schema[path]["GET"].Case(), cast.admin)
     assert [label for label, _ in fuzzer.faults] == ["GET /api/v1/me/", "GET /api/v1/budgets/"]

@@ -27,19 +27,34 @@ if TYPE_CHECKING:
     from turnwell.records import BranchUsage, PoolUsage
 
 _PLAIN_FIELDS = "limit", "share", "used", "borrowed", "over", "queued", "lent", "held"
+_BUDGET_COLUMNS: Columns = {
+    "IN": lambda budget: budget.project or budget.department,
+    "PERSON": "person",
+    "GPU-HOURS": "gpu_hours",
+    "SPENT": lambda budget: f"{budget.spent:,.1f}",
+    "LEFT": lambda budget: f"{budget.left:,.1f}",
+    "STATE": "state",
+}
 
 
 @click.command()
 @click.option("--pool", help="Show only this pool.")
+@click.option("--people", is_flag=True, help="Show instead what each person has spent of their own budget.")
 @json_option
-def quota(pool: str | None, as_json: bool) -> None:
+def quota(pool: str | None, people: bool, as_json: bool) -> None:
     """Show the quotas, how much of them is in use, and who waits.
 
     For each pool, this prints the tree of quotas and shares, with what is used, queued and left to give, and how long
     work that fitted the guarantee has had to wait in the last 7 days. Then it names the 10 workloads that have waited
-    longest, and says why. The budgets follow.
+    longest, and says why. The budgets follow, with what is left of your own.
     """
     portal = get_client()
+    if people:
+        if pool:
+            raise click.UsageError("A budget is for all pools. Give --people or --pool, not both.")
+        if_empty = "Nobody has spent any of a budget for each person, where you are an administrator."
+        print_rows(list(portal.usage.budgets(people=True)), _BUDGET_COLUMNS, as_json, if_empty=if_empty)
+        return
     pools = list(portal.usage.now())
     if pool:
         known_names = [usage.pool for usage in pools]
