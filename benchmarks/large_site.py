@@ -28,6 +28,7 @@ from tenants.auth.principal import Principal
 from tenants.models import Account, AuditEntry, Grant, Provider, ScimUser, Scope
 from tenants.services.saving import SaveMode
 from workloads.accounting.budgets import refresh_budget_totals
+from workloads.accounting.reports.sums import cache_closed_months
 from workloads.accounting.waste.guarantees import cache_guarantee_totals
 from workloads.models import (
     AbandonedWait,
@@ -36,6 +37,7 @@ from workloads.models import (
     Checkpoint,
     DataSource,
     GuaranteePeriod,
+    LabelSet,
     ProjectStorage,
     QueueEntry,
     SupplyPeriod,
@@ -54,6 +56,7 @@ PROJECTS, NODES, PEOPLE, FINISHED = 1000, 1000, 5000, 1_000_000
 UNFINISHED, CATALOGUE, EXPERIMENTS, RUNS = 4500, 200, 10_000, 100_000
 EVENTS, TOLD = 4 * FINISHED // 12, 5000
 HISTORY_DAYS = 100  # of supply and guarantees
+GRANTS = 400
 POOLS = "h100", "a40", "a100", "l40"
 _WORDS = "ARRAY['train', 'finetune', 'eval', 'sweep', 'distill', 'embed', 'notebook', 'pretrain']"
 
@@ -91,6 +94,7 @@ def fill() -> None:
     with connection.cursor() as cursor:
         cursor.execute("VACUUM ANALYZE")
     refresh_budget_totals()
+    cache_closed_months()
     for _ in range(HISTORY_DAYS // 10):  # Each run stops after some seconds.
         cache_guarantee_totals()
 
@@ -156,6 +160,18 @@ def _multiply(row: Model, source: str, **columns: str) -> None:
         )
 
 
+def _label_set_of(number: str, project: str) -> str:
+    """SQL that labels four in five of each person's workloads, with one of the project's two grants and a phase."""
+    label_sets = [
+        LabelSet.objects.for_labels({"grant": f"grant-{grant}", "phase": phase})
+        for grant in range(GRANTS)
+        for phase in ("train", "eval")
+    ]
+    assert label_sets[0]
+    turn = f"({number} / {PEOPLE})"
+    return f"CASE WHEN {turn} % 5 > 0 THEN {label_sets[0].pk} + 4 * ({project} % {GRANTS // 2}) + {turn} / 2 % 4 END"
+
+
 def _finished_work(projects: list[Scope], people: list[Account]) -> None:
     owner = Principal.of(Account.objects.get(name="owner@test.example"))
     first = submit(
@@ -169,6 +185,7 @@ def _finished_work(projects: list[Scope], people: list[Account]) -> None:
     _multiply(
         first,
         f"generate_series(1, {FINISHED}) n",
+        label_set_id=_label_set_of("n", project=f"{person} % {PROJECTS}"),
         key="'w' || n",
         name=f"({_WORDS})[1 + n % 8] || '-' || substr(md5(n::text), 1, 6)",
         project_id=f"{projects[0].pk} + {person} % {PROJECTS}",
@@ -184,6 +201,7 @@ def _finished_work(projects: list[Scope], people: list[Account]) -> None:
         attempt,
         ended,
         **{name: f"w.{name}" for name in ("key", "project_id", "requester_id", "pool_id", "gpus", "ended_at")},
+        label_set_id="w.label_set_id",
         workload_id="w.id",
         path="(SELECT path FROM tenants_scope WHERE id = w.project_id)",
         charge="w.gpus",

@@ -46,6 +46,8 @@ VARIANTS = [
     *(f"/usage/?by={by}" for by in ("department", "person", "pool")),
     *(f"/usage/{page}/?by={by}" for page in ("waste", "demand") for by in ("department", "person", "workload")),
     "/usage/waste/?time_zone=Europe/Paris&pool=h100",
+    *(f"/usage/?by={by}" for by in ("workload", "label:grant", "department,pool,label:grant")),
+    "/usage/?by=workload&label=grant%3Dgrant-0",
     *(f"/audit/?{each}" for each in ("actor=person-7@large.example", "target=w123456", "action=quota")),
     *(f"/search/?q={text}" for text in ("tr", "c4ca42", "project-12", "person-49", "nothing-like-it")),
     "/workloads/?q=zq",
@@ -108,7 +110,9 @@ def measure(folder: Path, database: str, options: argparse.Namespace) -> None:
         year = (
             f"/usage/?since={time.strftime('%Y-%m-%d', time.gmtime(time.time() - 365 * 86400))}&time_zone=Europe/Paris"
         )
-        reports = [f"{year}&by={by}" for by in ("department", "project", "person", "pool")]
+        reports = [f"{year}&by={by}" for by in ("department", "project", "person", "pool", "workload")]
+        reports += [f"{year}&by={by}" for by in ("department,pool,label:grant", "project,person,pool")]
+        reports += [f"{year}&by=department,pool,workload".replace("/usage/", "/api/v1/usage/report/")]
         rows = []
         for path, names in [*addresses().items(), *((each, readers(each)) for each in VARIANTS + reports)]:
             for name in names if re.search(options.only, path) else ():

@@ -14,6 +14,7 @@ from quotas.services.nodes import forget_missing_devices
 from tenants.services.audit import expire_refusals
 from tenants.services.members import remove_ended_roles
 from workloads.accounting.guaranteed_waits import CACHE_INTERVAL_SECONDS, cache_guaranteed_waits
+from workloads.accounting.reports import sums as usage_sums
 from workloads.accounting.waste.guarantees import cache_guarantee_totals
 from workloads.periodic import sweep as workloads
 from workloads.periodic.garbage_collection import collect_garbage
@@ -38,6 +39,7 @@ PERIODIC_TASKS = (
     PeriodicTask("find_unmeasured_runs", UnmeasuredRuns().schedule, interval_seconds=10),
     PeriodicTask("cache_storage_totals", refresh_storage_totals, interval_seconds=30),
     PeriodicTask("warn_of_storage_limits", warn_of_storage_limits, interval_seconds=30),
+    PeriodicTask("cache_closed_months", usage_sums.cache_closed_months, usage_sums.CACHE_INTERVAL_SECONDS),
     PeriodicTask("route_workspaces", WorkspaceHosts().route, interval_seconds=2),
     *experiments.PERIODIC_TASKS,
     *events.PERIODIC_TASKS,
