@@ -81,6 +81,9 @@ def fill() -> None:
     Grant.objects.bulk_create(
         Grant(account=each, role="researcher", scope=projects[n % PROJECTS]) for n, each in enumerate(people)
     )
+    end = timezone.now() + timedelta(days=10)
+    Grant.objects.filter(account__in=people[:500]).update(until=end)
+    Scope.objects.filter(pk__in=[each.pk for each in projects[-100:]]).update(ends=end.date(), earliest_end=end.date())
     for model in Scope, Pool:
         model.objects.update(created_at=timezone.now() - timedelta(days=400))
     _finished_work(projects, people)

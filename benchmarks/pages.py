@@ -56,6 +56,7 @@ VARIANTS = [
     "/dashboard/?pool=h100",
     "/dashboard/?q=project-1",
     "/experiments/?sort=name",
+    "/new/roster/?scope=project:llm",
     "/people/?q=4999",
     "/providers/campus/scim/",
 ]

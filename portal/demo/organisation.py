@@ -2,10 +2,12 @@
 
 import shutil
 from dataclasses import replace
+from datetime import timedelta
 from typing import Any
 
 from django.conf import settings
 from django.db import connection, transaction
+from django.utils import timezone
 
 from portal.demo.history import make_history
 from portal.demo.volumes import make_volumes
@@ -65,6 +67,8 @@ def _example_site() -> Any:
     examples = settings.DATA_DIR / "examples"
     shutil.copytree(ASSETS / "examples", examples, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
     site = read_document((examples / "site.yaml").read_bytes())
+    [courses] = [project for project in site["projects"] if project["name"] == "courses"]
+    courses["ends"] = str(timezone.now().date() + timedelta(days=180))
     # Only the demo knows where the scripts are, and only local processes can reach them there.
     if settings.LOCAL_BACKEND:
         site["environments"].append(

@@ -18,6 +18,7 @@ from tenants.auth.callers import principal_of
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Grant, Scope
+from tenants.selectors.ends import describe_scope_end
 from tenants.views.edit_page import handle_edit_form
 from tenants.views.forms import ScopeField
 
@@ -68,8 +69,9 @@ def branch_context(request: HttpRequest, kind: str, name: str) -> dict[str, Any]
         "grants": grants.order_by("-scope__path", "account__name")[:MAX_MEMBERS_SHOWN],
         "has_more_members": grants[MAX_MEMBERS_SHOWN:].exists(),
         "sees_members": principal.can(Permission.VIEW, scope),
-        "may_ask": principal.can(Permission.REQUEST_QUOTA, scope) and not scope.archived,
-        "may_lend": scope.parent and principal.can(Permission.ORGANISE, scope.parent) and not scope.archived,
+        "may_ask": principal.can(Permission.REQUEST_QUOTA, scope) and scope.is_open,
+        "may_lend": scope.parent and principal.can(Permission.ORGANISE, scope.parent) and scope.is_open,
+        "end_notice": describe_scope_end(scope) if scope.earliest_end and not scope.archived else "",
         "may_rename": principal.can_above(Permission.ORGANISE, scope),
         "may_restore": scope.archived and may_archive_or_restore(principal, scope),
         "may_organise": principal.can(Permission.ORGANISE, scope),

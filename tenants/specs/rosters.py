@@ -22,6 +22,7 @@ from turnwell.schema import Name, Timestamp, multiline_text
 DEFAULT_ROLE = "researcher"
 
 _HEADER_WITHIN_ROWS = 30
+_MAX_COLUMNS = 2000
 _MAX_CELL_LENGTH = 500
 # Headings are compared in lower case, with nothing but their letters.
 _EMAIL_HEADING = re.compile(
@@ -105,13 +106,13 @@ def _header_with(text: str, delimiter: str) -> CsvRecord | None:
     candidates = []
     with suppress(BrokenCsv):
         for record in islice(read_records(text, delimiter), _HEADER_WITHIN_ROWS):
-            if "@" not in "".join(record.cells) and any(map(_may_head_addresses, record.cells)):
+            if "@" not in "".join(record.cells) and any(map(_may_head_addresses, record.cells[:_MAX_COLUMNS])):
                 candidates.append(record)
     return max(candidates, key=_likeness_to_header, default=None)
 
 
 def _likeness_to_header(record: CsvRecord) -> tuple[bool, int]:
-    headings = [_letters(cell) for cell in record.cells if cell.strip()]
+    headings = [_letters(cell) for cell in record.cells[:_MAX_COLUMNS] if cell.strip()]
     is_known = any(_EMAIL_HEADING.fullmatch(heading) or _LOGIN_HEADING.fullmatch(heading) for heading in headings)
     return is_known, len(headings)
 
@@ -134,6 +135,10 @@ def _plain_lines(text: str) -> list[CsvRecord]:
 
 
 def _read_table(records: Sequence[CsvRecord], header: CsvRecord, delimiter: str) -> Roster:
+    if len(header.cells) > _MAX_COLUMNS:
+        raise Invalid.at(
+            "roster", f"A roster can have up to {_MAX_COLUMNS:,} columns. Delete those that it does not need."
+        )
     body = [record for record in records if record.row > header.row and record.cells != header.cells]
     email_index = _find_email_column(header, body)
     role_index = _find_role_column(header)

@@ -18,6 +18,7 @@ from quotas.selectors.pool_state import pool_outline
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
+from tenants.selectors.ends import describe_scope_end, time_limit_warning
 from turnwell.errors import Conflict, FieldErrors, Invalid, NotFound, closest_name
 from turnwell.overlays import apply_overlay, lowercase_keys
 from turnwell.quantities import WHOLE_GPU, format_duration
@@ -98,6 +99,8 @@ class WorkloadBuilder:
         self.principal.require(Permission.SUBMIT, project)
         if project.archived:
             raise Invalid.at("project", f"Project {project.name} is archived, and takes no work.")
+        if project.is_past_its_end:
+            raise Invalid.at("project", describe_scope_end(project))
         return ProjectWorkloadBuilder(self.principal, project, policy)
 
     def _find_template(self, name: str, project_name: object) -> Choice[Template]:
@@ -152,6 +155,9 @@ class ProjectWorkloadBuilder:
         self._check_policy(workload, errors)
         fill_in_labels(workload, spec.labels, self._label_rules, errors, is_lenient=waives_labels)
         errors.raise_if_any()
+        end_warning = time_limit_warning(self.project, workload.time_limit)
+        if end_warning:
+            workload.notices += (end_warning,)
         workload.name = spec.name or _default_name(workload)
         fill_in_array(workload, spec)
         pool_names = [pool.name for pool in self.pools.values() if pool.pk in workload.pool_ids]

@@ -38,7 +38,7 @@ class ProjectForm(SpecForm):
         self.wants_project_parts = request.headers.get("HX-Trigger") == _REFRESHING_ELEMENT
         self._fields_of_project: list[str] = []
 
-        projects = Scope.objects.allowing(self.principal, Permission.SUBMIT).projects().filter(archived=False)
+        projects = Scope.objects.allowing(self.principal, Permission.SUBMIT).projects().open()
         names = list(projects.order_by("name").values_list("name", flat=True))
         self.has_projects = bool(names)
         if names and not self.initial.get("project"):
