@@ -17,7 +17,7 @@ from quotas.scheduler.work import SchedulingRequest, format_node_names
 from quotas.selectors.pool_state import empty_pool_state
 from tenants.models import Account, Installation, Scope
 from turnwell.gpu_amounts import split_gpus
-from workloads.models import AbandonedWait, Attempt, TimelineEntry, Workload
+from workloads.models import AbandonedWait, Attempt, LabelSet, TimelineEntry, Workload
 from workloads.periodic.supply_history import save_supply
 from workloads.specs.states import Outcome, State, Trigger
 
@@ -61,6 +61,11 @@ _HABITS = (
     Habit("climate", "l40s", "scientist", ("storm-tracker",), 1, (4, 8), 10, 0.79, gpus_per_node=4, within="rack"),
 )
 _FAILING = 0.08
+_GRANTS = {  # by the name of a workload
+    **dict.fromkeys(["fold-ensemble", "msa-embed", "binder-design"], "example-health-114"),
+    **dict.fromkeys(["downscale-eu", "ocean-emulator", "storm-tracker"], "example-climate-27"),
+    **dict.fromkeys(["sft-7b", "pretrain-3b", "asr-finetune", "vit-sweep"], "example-foundation-9"),
+}
 _SAVES_EVERY = timedelta(minutes=45)
 _NEVER_SAVES = "courses"  # a project
 _PATIENCE = timedelta(hours=3)  # after which a second request, sent while the first one waits, is cancelled
@@ -94,10 +99,12 @@ def make_history() -> None:
     for run in simulation.runs:
         if run.end <= now.timestamp():
             runs[run.job].append(run)
+    label_sets = {name: LabelSet.objects.for_labels({"grant": grant}) for name, grant in _GRANTS.items()}
     workloads, attempts, events = list[Workload](), list[Attempt](), list[TimelineEntry]()
     for index in sorted(key for key, own in runs.items() if own[-1].ending is RunOutcome.FINISHED):
         (at, habit, gpus, _), pool = asked[index], pools[asked[index][1].pool]
-        workload = Workload(key=f"{_KEY}{len(workloads):03x}", name=f"{chance.choice(habit.names)} (example)")
+        name = chance.choice(habit.names)
+        workload = Workload(key=f"{_KEY}{len(workloads):03x}", name=f"{name} (example)", label_set=label_sets.get(name))
         workload.project, workload.requester, workload.pool = projects[habit.project], people[habit.person], pool
         workload.kind, workload.created_at = "training", _moment(at)
         wanted = habit.request_for(gpus)
@@ -209,6 +216,7 @@ def _attempt(workload: Workload, run: SimulatedRun, habit: Habit, chance: random
     attempt.project, attempt.requester = workload.project, workload.requester
     attempt.pool, attempt.cluster_id, attempt.price = workload.pool, workload.pool.cluster_id, workload.pool.price
     attempt.path = workload.project.path
+    attempt.label_set = workload.label_set
     attempt.currency = "" if attempt.price is None else currency
     size = run.pool.shapes.size(workload.wanted)
     attempt.gpus, attempt.cpu, attempt.memory, _ = size.per_worker

@@ -41,7 +41,7 @@ def history(cast):
 
 
 def test_rows_have_a_field_for_each_dimension_and_filters_take_labels(cast, history):
-    found = report(cast.admin, **JANUARY, by="Department, pool,label:grant")
+    found = report(cast.admin, **JANUARY, by="Department, pool,Label:Grant")
     assert [(row["department"], row["pool"], row["label:grant"], row["gpu_hours"]) for row in found["rows"]] == [
         ("research", "h100", "A", 8),
         ("research", "a40", "A", 4),

@@ -6,6 +6,7 @@ from pydantic import AfterValidator
 
 from turnwell.errors import quoted
 from turnwell.label_selectors import split_selectors
+from turnwell.labels import normalize_key
 from turnwell.schema import single_line
 
 MAX_DIMENSIONS = 6
@@ -23,7 +24,7 @@ def label_key_of(dimension: str) -> str:
 def _parse_dimension(text: str) -> str:
     kind, colon, key = (part.strip() for part in text.partition(":"))
     if kind.lower() == "label" and key and "=" not in key:
-        return LABEL_PREFIX + key
+        return LABEL_PREFIX + normalize_key(key)
     if kind.lower() in COLUMNS and not colon:
         return kind.lower()
     choices = ", ".join(map(quoted, COLUMNS))

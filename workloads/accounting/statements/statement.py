@@ -9,13 +9,14 @@ from zoneinfo import ZoneInfo
 
 from django.db.models import Q
 from django.utils import timezone
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from core.time_zones import ZoneName
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Installation, Scope
 from turnwell.errors import Invalid, NotFound
+from turnwell.labels import normalize_key
 from turnwell.schema import Spec, single_line
 from workloads.accounting.ledger import TimeSpan, charged_to
 from workloads.accounting.reports.corrections import summarise_by_month
@@ -41,7 +42,7 @@ class MonthSpec(Spec):
 
 
 class StatementSpec(MonthSpec):
-    label: Annotated[str, single_line(400)] = Field(
+    label: Annotated[str, single_line(400), AfterValidator(normalize_key)] = Field(
         default="",
         description=f"A label's key, to list all its values. By default, {MAX_VALUES} values of {MAX_LABELS} labels.",
     )
