@@ -107,7 +107,7 @@ def rows_of(section: str) -> QuerySet[Any]:
         rows = rows.shared().select_related("scope")
     elif section in ("roles", "webhooks"):
         rows = rows.select_related("scope")
-    return rows  # type: ignore[no-any-return]
+    return rows
 
 
 def find_rows(entries: Iterable[Entry], branches: ManagedBranches) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from django.utils import timezone
 from portal.sitefile.entries import BRANCH_SECTIONS
 from portal.sitefile.specs import SiteFile
 from tenants.models import Account, Grant, Provider, Scope
+from tenants.specs.accounts import GroupSpec, PersonSpec
 
 WHOLE_SITE = "the site"
 
@@ -52,12 +53,14 @@ class RoleLists:
         return self._entries_by_holder.get(key.holder) or self._entries_by_place.get(key.place)
 
     def _list_holders_roles(self, site: SiteFile) -> None:
-        people = [(f"people.{index}", spec.email, spec) for index, spec in enumerate(site.people)]
-        groups = [
+        holders: list[tuple[str, str, PersonSpec | GroupSpec]] = [
+            (f"people.{index}", spec.email, spec) for index, spec in enumerate(site.people)
+        ]
+        holders += [
             (f"groups.{index}", _group(spec.name, spec.provider or self._only_provider), spec)
             for index, spec in enumerate(site.groups)
         ]
-        for path, holder, spec in *people, *groups:
+        for path, holder, spec in holders:
             if "roles" in spec.model_fields_set:
                 self._entries_by_holder[holder] = path
             for held in spec.roles or []:

@@ -103,15 +103,17 @@ def apply(
         print_line(f"Made {count}.")
 
 
+class _CheckFailed(click.ClickException):
+    exit_code = 2  # as with `diff`, so that a script can tell an error from a difference
+
+
 @contextmanager
 def _exiting_with_2_on_errors() -> Iterator[None]:
-    """As `diff` does, so that a script can tell an error from a difference."""
     try:
         with report_errors_briefly():
             yield
     except click.ClickException as error:
-        error.exit_code = 2
-        raise
+        raise _CheckFailed(error.format_message()) from None
 
 
 def _print_drift(drift: Drift) -> None:
