@@ -75,12 +75,13 @@ class OrganisationWatcher:
             when = "at once" if end <= today else f"at {end} 00:00 UTC"
             detail = f"This ends {summarize_labels(list(labels.values()))} {when}."
             count = Workload.objects.unfinished().without_tasks().filter(project__in=labels).count()
-            if count and end <= today:
+            stops_work = count > 0 and end <= today
+            if stops_work:
                 detail += f" That pauses {format_count(count, 'unfinished workload')}."
             else:
                 detail += " Work that is unfinished then is paused."
             subjects = frozenset((pk, end) for pk in labels)
-            yield Effect(EffectKind.STOP, f"{detail} Nothing stored is lost.", subjects)
+            yield Effect(EffectKind.STOP, f"{detail} Nothing stored is lost.", subjects, stops_work=stops_work)
 
     def _describe_audited_removals(self) -> Iterator[Effect]:
         entries = AuditEntry.objects.filter(pk__gt=self._last_audit_id, request_id=self.principal.request_id)

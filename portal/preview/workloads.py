@@ -168,7 +168,8 @@ class WorkloadsWatcher:
         labels = [_workload_label(workload) for workload in named]
         total = len(workload_ids)
         summary = summarize_labels(labels, total) if labels else f"{format_count(total, 'workload')} of other projects"
-        yield Effect(kind, message.format(summary), frozenset(workload_ids))
+        stops_work = kind in (EffectKind.CANCEL, EffectKind.STOP)
+        yield Effect(kind, message.format(summary), frozenset(workload_ids), stops_work=stops_work)
 
 
 def _workload_label(workload: Workload) -> str:

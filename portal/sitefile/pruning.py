@@ -21,7 +21,7 @@ from quotas.specs.pools import PoolSpec
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Account, Grant, Scope, Token
-from tenants.selectors.effects import EffectKind, summarize_labels
+from tenants.selectors.effects import summarize_labels
 from tenants.services.members import revoke_role
 from tenants.services.providers import delete_provider
 from tenants.services.roles import delete_role
@@ -114,7 +114,7 @@ class Pruner:
                     self._deleted[key] = self._archived.pop(key)
 
     def require_no_stopped_work(self, preview: ChangePreview) -> None:
-        stops = [effect.detail for effect in preview.effects if effect.kind in (EffectKind.CANCEL, EffectKind.STOP)]
+        stops = [effect.detail for effect in preview.effects if effect.stops_work]
         if stops and (self.plan.resets or self._archived or self._deleted):
             advice = "Let that work end, or cancel it. If another change is the cause, apply that without a prune."
             raise Conflict(f"Nothing was changed, because a prune stops no work. {' '.join(stops)} {advice}")

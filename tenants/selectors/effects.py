@@ -29,6 +29,7 @@ class Effect:
     detail: str
     # What the effect applies to, if `detail` holds figures that change or names only some. The user confirms these.
     subjects: frozenset[object] = frozenset()
+    stops_work: bool = False  # whether it cancels, stops or pauses workloads that exist now
 
     @property
     def is_harmful(self) -> bool:

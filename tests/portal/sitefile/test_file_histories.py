@@ -24,6 +24,8 @@ def some_fields(rng, **choices):
 def random_rules(rng):
     policy = some_fields(rng, max_time_limit=["1d", "48h", None], priorities=[["low"], ["low", "high"]])
     budget = some_fields(rng, gpu_hours=[10, 20], period=["week", "month", None], when_spent=["warn"])
+    policy |= some_fields(rng, required_labels=[["grant"]], label_values=[{"grant": ["a", "b"]}])
+    budget |= some_fields(rng, gpu_hours_per_person=[5])
     rules = some_fields(rng, policy=[policy], budget=[budget], run_as=[{"uid": 7}, {"gid": 8}])
     return rules | some_fields(
         rng, title=["A", "B"], storage_limit=["1Ti", "2048Gi"], ends=["2020-01-01", "2999-01-01"]
@@ -51,7 +53,7 @@ def random_site(rng):
     projects = some(rng, ["one", "two", "three"])
     site["projects"] = [{"name": "ranking", **random_rules(rng)} for _ in some(rng, "x")]  # was there before the files
     for name in projects:
-        project = {"name": name, **random_rules(rng)}
+        project = {"name": name, **random_rules(rng), **some_fields(rng, labels=[{"grant": "a"}, {"team": "x"}])}
         department = rng.choice([None, *departments])
         if department:
             usable = some(rng, departments[department]["quota"])

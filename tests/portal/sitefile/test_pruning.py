@@ -12,6 +12,7 @@ WITH_SPEECH = {"site.yaml": {"projects": [SPEECH]}}
 EMPTY = {"site.yaml": {}}
 
 
+@pytest.mark.exhaustive
 def test_a_revert_removes_every_kind_of_thing_but_volumes_and_clusters(cast):
     cast.admin.expect(201, "POST", "secrets/", {"name": "kept", "value": "hidden"})
     cast.admin.expect(201, "POST", "secrets/", {"name": "hook", "value": "https://hooks.example/hidden"})
