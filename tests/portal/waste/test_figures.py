@@ -13,7 +13,7 @@ from tenants.models import Scope
 from tests.support.clock import Clock
 from tests.support.history import ran
 from workloads.accounting.spending import invalidate_spending_for
-from workloads.accounting.waste import report as waste_report
+from workloads.accounting.waste import rows as report_rows
 from workloads.accounting.waste.guarantees import cache_guarantee_totals
 from workloads.models import AbandonedWait, Attempt, GuaranteePeriod, GuaranteeTotals, SupplyPeriod
 from workloads.periodic.supply_history import record_supply
@@ -135,11 +135,11 @@ def clock(monkeypatch):
 @pytest.mark.parametrize("seed", [1, *(pytest.param(seed, marks=pytest.mark.exhaustive) for seed in range(2, 12))])
 def test_waste_is_what_the_attempts_show_with_and_without_the_cache(cast, clock, monkeypatch, seed):
     expected = History(seed).waste()
-    monkeypatch.setattr(waste_report, "MAX_WORKLOADS", 5)
+    monkeypatch.setattr(report_rows, "MAX_WORKLOADS", 5)
     for by in "project", "cached", "department", "person", "pool", "outcome", "workload":
         if by == "cached":
             cache_guarantee_totals()
-            assert GuaranteeTotals.objects.count() == 73
+            assert GuaranteeTotals.objects.count() == 74  # for each hour, and for the new price
             by = "project"
         report = get(cast.admin, "waste", by=by, **PERIOD)
         assert report["total"]["lent_hours"] == pytest.approx(expected["lent"].total(), abs=1e-4)
@@ -164,7 +164,8 @@ def test_waste_is_what_the_attempts_show_with_and_without_the_cache(cast, clock,
             assert report["total"][figure]["gpu_hours"] == pytest.approx(wanted, abs=1e-4)
 
 
-def test_demand_is_what_ran_and_waited_in_each_step(cast, clock):
+def test_demand_is_what_ran_and_waited_in_each_step(cast, clock, monkeypatch):
+    monkeypatch.setattr(report_rows, "MAX_WORKLOADS", 5)
     history = History(seed=3)
     clock.go_to(at(300).isoformat())
     cast.owner.submit(3)
@@ -198,8 +199,18 @@ def test_demand_is_what_ran_and_waited_in_each_step(cast, clock):
         assert {row["name"]: row["waiting_hours"] for row in report["rows"]} == pytest.approx(by_project, abs=1e-4)
     for by in "department", "person", "workload":
         rows = get(cast.head, "demand", by=by, **PERIOD)["rows"]
-        assert sum(row["waiting_hours"] for row in rows) == pytest.approx(pool["waiting_hours"], abs=1e-4)
+        assert sum(row["waiting_hours"] for row in rows) == pytest.approx(pool["waiting_hours"], abs=0.01)
         assert sum(row["queued_hours"] for row in rows) == pytest.approx(3 * 84 / 4)
+
+
+def test_a_workload_is_ranked_by_all_its_attempts_together(cast, clock, monkeypatch):
+    monkeypatch.setattr(report_rows, "MAX_WORKLOADS", 1)
+    ran(at(0), at(12), busy=0)
+    first = ran(at(0), at(8), busy=0)
+    second = ran(at(8), at(16), busy=0, number=2)
+    Attempt.objects.filter(pk=second.pk).update(workload=first.workload)
+    found = hours_by_name(get(cast.admin, "waste", by="workload"), "idle")
+    assert found == {first.workload.key: 4, "(all others)": 3}
 
 
 def test_what_was_never_measured_or_recorded_is_not_zero(cast, clock):

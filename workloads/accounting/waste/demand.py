@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Annotated, Any, Literal, NamedTuple
 
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.models import Case, DateTimeField, F, FloatField, Func, Q, QuerySet, Sum, Value, When
+from django.db.models import DateTimeField, F, FloatField, Func, Q, QuerySet, Sum, Value
 from django.db.models.functions import Coalesce
 from django.db.models.sql.compiler import SQLCompiler
 from pydantic import Field
@@ -21,7 +21,15 @@ from tenants.auth.principal import Principal
 from turnwell.schema import any_case
 from workloads.accounting.ledger import BucketIndex
 from workloads.accounting.reports.periods import Period, PeriodSpec
-from workloads.accounting.waste.rows import COLUMNS, MAX_WORKLOADS, OTHERS, Subject, keys_by_subject
+from workloads.accounting.waste.rows import (
+    COLUMNS,
+    MAX_WORKLOADS,
+    OTHERS,
+    Subject,
+    keys_by_subject,
+    largest_ids,
+    largest_workloads,
+)
 from workloads.accounting.waste.selection import Selection
 from workloads.models import AbandonedWait, Attempt, GuaranteePeriod, QueueEntry, SupplyPeriod
 from workloads.models.attempts import USED_GPUS
@@ -95,8 +103,8 @@ class _Waits(NamedTuple):
     end: Any
 
     @property
-    def gpu_seconds(self) -> Sum:
-        return Sum(self.gpus * (self.end - self.start), output_field=FloatField())
+    def gpu_seconds(self) -> Any:
+        return self.gpus * (self.end - self.start)
 
 
 class _Curve:
@@ -151,15 +159,19 @@ class _Steps:
 
 def build_demand_report(principal: Principal, spec: DemandSpec) -> DemandReport:
     selection = Selection(principal, spec)
-    waits = _waits_of(selection)
-    has_begun = selection.span.since < selection.span.until
+    pools: list[PoolDemand] = []
+    rows: list[DemandRow] = []
+    if selection.span.since < selection.span.until:
+        waits = _waits_of(selection)
+        pools, total = _demand_by_pool(selection, waits)
+        rows = _rows(selection, spec.by, waits, total)
     return DemandReport(
         by=spec.by,
         period=selection.period,
         known_since=selection.known_since,
         is_whole_site=selection.is_whole_site,
-        pools=_demand_by_pool(selection, waits) if has_begun else [],
-        rows=_rows(selection, spec.by, waits) if has_begun else [],
+        pools=pools,
+        rows=rows,
     )
 
 
@@ -190,20 +202,21 @@ def _waits_of(selection: Selection) -> tuple[_Waits, _Waits, _Waits]:
     )
 
 
-def _demand_by_pool(selection: Selection, waits: tuple[_Waits, _Waits, _Waits]) -> list[PoolDemand]:
+def _demand_by_pool(selection: Selection, waits: tuple[_Waits, _Waits, _Waits]) -> tuple[list[PoolDemand], list[float]]:
+    """Also returns the GPU-hours of each of the three kinds of waits."""
     steps = _Steps(selection)
     span = selection.span
     started, queued, abandoned = waits
     running = steps.curves()
-    waiting = steps.curves()
+    waiting = before_start, in_queue, given_up = [steps.curves() for _ in waits]
     moments = [
-        (started.since, started.start, [(waiting, 1)]),
-        ("admitted_at", started.end, [(waiting, -1), (running, 1)]),
+        (started.since, started.start, [(before_start, 1)]),
+        ("admitted_at", started.end, [(before_start, -1), (running, 1)]),
         ("ended_at", span.offset_of("ended_at"), [(running, -1)]),
     ]
     _add_changes(steps, started.rows, started.gpus, moments)
-    _add_changes(steps, queued.rows, queued.gpus, [("since", queued.start, [(waiting, 1)])])
-    _add_periods(steps, abandoned.rows, "gpus", waiting)
+    _add_changes(steps, queued.rows, queued.gpus, [("since", queued.start, [(in_queue, 1)])])
+    _add_periods(steps, abandoned.rows, "gpus", given_up)
 
     visible = selection.pools()
     supply = steps.curves()
@@ -218,10 +231,10 @@ def _demand_by_pool(selection: Selection, waits: tuple[_Waits, _Waits, _Waits]) 
 
     demands = []
     visible_ids = {pool.pk for pool in visible}
-    for pool in Pool.objects.filter(pk__in={*running, *waiting, *supply}).order_by("pk"):
+    for pool in Pool.objects.filter(pk__in={*running, *in_queue, *given_up, *supply}).order_by("pk"):
         known_since = selection.known_since if pool.pk in visible_ids else None
         running_seconds = running[pool.pk].seconds()
-        waiting_seconds = waiting[pool.pk].seconds()
+        waiting_seconds = list(map(sum, zip(*(curves[pool.pk].seconds() for curves in waiting), strict=True)))
         supply_seconds = supply[pool.pk].seconds()
         demands.append(
             PoolDemand(
@@ -236,7 +249,7 @@ def _demand_by_pool(selection: Selection, waits: tuple[_Waits, _Waits, _Waits]) 
                 supply_hours=sum(supply_seconds) / 3600 if known_since and selection.is_on_record else None,
             )
         )
-    return demands
+    return demands, [sum(sum(curve.seconds()) for curve in curves.values()) / 3600 for curves in waiting]
 
 
 _Moment = tuple[str | Func, Any, list[tuple[defaultdict[int, _Curve], int]]]
@@ -275,24 +288,23 @@ def _outermost_guarantees(selection: Selection) -> QuerySet[GuaranteePeriod]:
     return periods.filter(path__in=paths)
 
 
-def _rows(selection: Selection, by: str, waits: Iterable[_Waits]) -> list[DemandRow]:
-    started, *others = waits
-    sources = [started._replace(rows=started.rows.filter(waited__gt=0)), *others]
-    key: F | Case = F(COLUMNS[by])
+def _rows(selection: Selection, by: str, waits: Iterable[_Waits], total: list[float]) -> list[DemandRow]:
+    sources = list(waits)
     if by == "workload":
-        key = Case(When(workload__in=_longest_waiting(sources), then="workload"))
+        longest = _longest_waiting(sources)
+        sources = [source._replace(rows=source.rows.filter(workload__in=longest)) for source in sources]
     hours = defaultdict[Any, list[float]](lambda: [0.0] * len(sources))
     for index, source in enumerate(sources):
-        for value, seconds in source.rows.values_list(key).annotate(seconds=source.gpu_seconds):
+        for value, seconds in source.rows.values_list(F(COLUMNS[by])).annotate(seconds=Sum(source.gpu_seconds)):
             if seconds > 0:
                 hours[value][index] = seconds / 3600
-    rest = hours.pop(None, None)
     rows = [
         DemandRow(subject, *map(sum, zip(*(hours[value] for value in values), strict=True)))
         for subject, values in keys_by_subject(selection, by, hours).items()
     ]
     rows.sort(key=lambda row: (-row.waiting_hours, row.subject))
-    if rest:
+    rest = [max(0, round(whole - sum(row[index] for row in hours.values()), 3)) for index, whole in enumerate(total)]
+    if by == "workload" and any(rest):
         rows.append(DemandRow(OTHERS, *rest))
     if selection.is_on_record:
         return rows
@@ -300,9 +312,10 @@ def _rows(selection: Selection, by: str, waits: Iterable[_Waits]) -> list[Demand
 
 
 def _longest_waiting(sources: list[_Waits]) -> list[int]:
-    seconds_by_id = defaultdict[int, float](float)
-    for source in sources:
-        sums = source.rows.values_list("workload").annotate(seconds=source.gpu_seconds)
+    started, *others = sources
+    seconds_by_id = defaultdict[int, float](float, largest_workloads(started.rows, started.gpu_seconds))
+    for source in others:
+        sums = source.rows.values_list("workload").annotate(seconds=Sum(source.gpu_seconds))
         for workload_id, seconds in sums.order_by("-seconds")[:MAX_WORKLOADS]:
             seconds_by_id[workload_id] += seconds
-    return sorted(seconds_by_id, key=seconds_by_id.__getitem__, reverse=True)[:MAX_WORKLOADS]
+    return largest_ids(seconds_by_id)

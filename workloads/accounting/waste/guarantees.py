@@ -13,13 +13,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from django.db.models import Sum
 from django.db.models.functions import ExtractHour
 from django.utils import timezone
 
+from quotas.models import PoolPrice
 from workloads.accounting.ledger import TimeSpan
 from workloads.models import GuaranteePeriod, GuaranteeTotals, SupplyPeriod
 from workloads.models.attempts import USED_GPUS
@@ -166,7 +166,7 @@ def _cache_next_batch(pool_id: int, now: datetime) -> bool:
     """Returns whether there may be more to do."""
     last = GuaranteeTotals.objects.filter(pool=pool_id).order_by("-until").first()
     since = last.until if last else SupplyPeriod.objects.filter(pool=pool_id).earliest("since").since
-    moments = list(islice(_moments_to_cache(since, now), _TOTALS_PER_BATCH))
+    moments = _moments_to_cache(pool_id, since, now)[:_TOTALS_PER_BATCH]
     if not moments:
         return False
     earlier = last.gpu_seconds if last else {}
@@ -178,12 +178,16 @@ def _cache_next_batch(pool_id: int, now: datetime) -> bool:
     return len(moments) == _TOTALS_PER_BATCH
 
 
-def _moments_to_cache(since: datetime, now: datetime) -> Iterator[datetime]:
+def _moments_to_cache(pool_id: int, since: datetime, now: datetime) -> list[datetime]:
+    """Where a report's period is likely to begin or end, or to be split by a new price."""
+    prices = PoolPrice.objects.filter(pool=pool_id, starts_at__gt=since, starts_at__lte=now - _CACHE_LAG)
+    moments = set(prices.values_list("starts_at", flat=True))
     moment = since.astimezone(UTC).replace(minute=0, second=0, microsecond=0) + timedelta(hours=1)
     while moment <= now - _CACHE_LAG:
         if moment.hour == 0 or moment >= now - _HOURLY_FOR:
-            yield moment
+            moments.add(moment)
         moment += timedelta(hours=1)
+    return sorted(moments)
 
 
 def _play_once(pool_id: int, since: datetime, until: datetime) -> Totals:

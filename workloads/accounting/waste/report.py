@@ -7,10 +7,9 @@ An unused guarantee that others borrowed is among their hours. So the four figur
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
-from operator import add
 from typing import Annotated, Any, Literal, NamedTuple
 
-from django.db.models import Case, F, Max, Q, QuerySet, Sum, Value, When
+from django.db.models import Case, Max, Q, QuerySet, Sum, Value, When
 from django.db.models.functions import Coalesce
 from pydantic import Field
 
@@ -22,7 +21,15 @@ from turnwell.schema import any_case
 from workloads.accounting.ledger import TimeSpan
 from workloads.accounting.reports.periods import Period, PeriodSpec
 from workloads.accounting.waste.guarantees import unused_guarantees
-from workloads.accounting.waste.rows import COLUMNS, MAX_WORKLOADS, OTHERS, Subject, keys_by_subject
+from workloads.accounting.waste.rows import (
+    COLUMNS,
+    MAX_WORKLOADS,
+    OTHERS,
+    Subject,
+    keys_by_subject,
+    largest_ids,
+    largest_workloads,
+)
 from workloads.accounting.waste.selection import Selection
 from workloads.models import Attempt, SupplyPeriod
 from workloads.models.attempts import USED_GPUS
@@ -143,25 +150,24 @@ def build_waste_report(principal: Principal, spec: WasteSpec) -> WasteReport:
     attempts = selection.filter(span.attempts()).filter(charges_gpus=True)
     ranked = (spec.figure,) if spec.figure else FIGURES
     if spec.by == "workload":
-        largest = _largest_workloads(attempts, span, ranked)
-        parts = _attempt_parts(attempts, span, Case(When(workload__in=largest, then="workload")))
+        parts = _workload_parts(attempts, span, ranked)
     else:
-        parts = _attempt_parts(attempts, span, F(COLUMNS[spec.by]))
+        parts = _attempt_parts(attempts, span, COLUMNS[spec.by])
     has_guarantees = selection.is_on_record and not spec.person
     guarantee_parts = _guarantee_parts(selection, spec.by) if has_guarantees else []
     currencies = _Currencies(attempts, [*parts, *guarantee_parts])
-    sums_by_key = currencies.sum_by_key([*parts, *guarantee_parts])
-    total = Waste(_add_up(list(sums_by_key.values())), has_guarantees)
+    sums_by_key = currencies.with_costs([*parts, *guarantee_parts])
+    total = Waste(_add_up([sums for of_key in sums_by_key.values() for sums in of_key]), has_guarantees)
 
-    others = sums_by_key.pop(None, None)
+    others = _add_up(sums_by_key.pop(None, []))
     rows_have_guarantees = has_guarantees and spec.by in _GUARANTEES_BY
     rows = [
-        WasteRow(subject, Waste(_add_up([sums_by_key[key] for key in keys]), rows_have_guarantees))
+        WasteRow(subject, Waste(_add_up([sums for key in keys for sums in sums_by_key[key]]), rows_have_guarantees))
         for subject, keys in keys_by_subject(selection, spec.by, sums_by_key).items()
     ]
-    positions = [FIGURES.index(name) for name in ranked]
-    rows.sort(key=lambda row: (-sum(row.waste.sums[index] for index in positions), -row.waste.sums.held, row.subject))
-    if others and others.held:
+    first = FIGURES.index(ranked[0])
+    rows.sort(key=lambda row: (-sum(row.waste.sums[first : first + len(ranked)]), -row.waste.sums.held, row.subject))
+    if others.held >= _NEGLIGIBLE_SECONDS:
         rows.append(WasteRow(OTHERS, Waste(others, has_guarantees=False)))
     return WasteReport(spec.by, selection.period, currencies.chosen, selection.known_since, rows, total)
 
@@ -187,23 +193,25 @@ def _expressions(span: TimeSpan) -> dict[str, tuple[Any, Q]]:
     }
 
 
-def _attempt_parts(attempts: QuerySet[Attempt], span: TimeSpan, key: F | Case) -> list[_Part]:
+def _attempt_parts(attempts: QuerySet[Attempt], span: TimeSpan, column: str | None) -> list[_Part]:
+    """Without a column, the key is None."""
     sums = {f"{name}_": Sum(value, filter=which, default=0.0) for name, (value, which) in _expressions(span).items()}
+    groups = attempts.values_list(column or "charges_gpus", "price", "currency").annotate(**sums)
     return [
-        _Part(key, price, currency, (idle, preempted, failed, 0, *others, 0))
-        for key, price, currency, idle, preempted, failed, *others in attempts.values_list(
-            key, "price", "currency"
-        ).annotate(**sums)
+        _Part(key if column else None, price, currency, (idle, preempted, failed, 0, *others, 0))
+        for key, price, currency, idle, preempted, failed, *others in groups
     ]
 
 
-def _largest_workloads(attempts: QuerySet[Attempt], span: TimeSpan, figures: tuple[str, ...]) -> list[int]:
-    """No workload has a guarantee, so for that figure they are ranked by all the others."""
+def _workload_parts(attempts: QuerySet[Attempt], span: TimeSpan, figures: tuple[str, ...]) -> list[_Part]:
+    """The largest by those figures, and under None the rest. For `unused`, which none has, all the others rank them."""
     expressions = _expressions(span)
     names = [name for name in figures if name in expressions] or [name for name in FIGURES if name in expressions]
     terms = [Case(When(which, value), default=Value(0.0)) for value, which in map(expressions.__getitem__, names)]
-    sizes = attempts.values_list("workload").annotate(size=Sum(sum(terms[1:], terms[0])), held=Sum("gpu_seconds"))
-    return [workload_id for workload_id, *_ in sizes.order_by("-size", "-held")[:MAX_WORKLOADS]]
+    ids = largest_ids(largest_workloads(attempts, sum(terms[1:], terms[0])))
+    largest = _attempt_parts(attempts.filter(workload__in=ids), span, "workload")
+    taken_out = [part._replace(key=None, seconds=tuple(-value for value in part.seconds)) for part in largest]
+    return [*largest, *_attempt_parts(attempts, span, None), *taken_out]
 
 
 def _guarantee_parts(selection: Selection, by: str) -> list[_Part]:
@@ -249,7 +257,8 @@ class _Currencies:
             found = {currency or self._todays for currency, _ in latest.order_by("-at")[:1]}
         self.chosen = found.pop() if found else self._todays
 
-    def sum_by_key(self, parts: list[_Part]) -> dict[Any, _Sums]:
+    def with_costs(self, parts: list[_Part]) -> dict[Any, list[Any]]:
+        """By key, each part's values for `_Sums`."""
         by_key = defaultdict[Any, list[Any]](list)
         for key, price, currency, seconds in parts:
             if price is None or (currency or self._todays) != self.chosen:
@@ -258,18 +267,16 @@ class _Currencies:
             idle, preempted, failed, unused = seconds[: len(FIGURES)]
             costs = idle * price, preempted * price, failed * price, unused * price
             by_key[key].append((*seconds, idle, preempted, failed, unused, *costs))
-        return {key: _add_up(sums) for key, sums in by_key.items()}
+        return by_key
 
 
 def _add_up(parts: list[Any]) -> _Sums:
-    total = parts[0] if parts else _NOTHING
-    for part in parts[1:]:
-        total = tuple(map(add, total, part))
-    return _Sums._make(total)
+    return _Sums(*map(sum, zip(*parts, strict=True)))
 
 
 def _amount(seconds: float, priced: float, cost: float, unknown: float = 0) -> Amount:
     unknown = unknown if unknown >= _NEGLIGIBLE_SECONDS else 0
     if seconds < _NEGLIGIBLE_SECONDS:
         return Amount(None if unknown else 0, None, unknown_hours=unknown / 3600)
-    return Amount(seconds / 3600, cost / 3600 if priced else None, max(0, seconds - priced) / 3600, unknown / 3600)
+    known_cost = cost / 3600 if priced >= _NEGLIGIBLE_SECONDS else None
+    return Amount(seconds / 3600, known_cost, max(0, round(seconds - priced, 3)) / 3600, unknown / 3600)

@@ -1,13 +1,15 @@
 """What a row of a report of waste or demand stands for."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
+
+from django.db.models import QuerySet, Sum
 
 from quotas.models import Pool
 from tenants.models import Account, Scope
 from workloads.accounting.waste.selection import Selection
-from workloads.models import Workload
+from workloads.models import Attempt, Workload
 
 MAX_WORKLOADS = 200  # the largest get a row each, and the rest share one
 _MAX_IDS_IN_QUERY = 500
@@ -41,6 +43,23 @@ def keys_by_subject(selection: Selection, by: str, keys: Collection[Any]) -> dic
     for key in keys:
         grouped[subjects.get(key, _DELETED)].append(key)
     return grouped
+
+
+def largest_workloads(attempts: QuerySet[Attempt], size: Any) -> dict[int, float]:
+    """The sums of an expression by workload id, for at least the `MAX_WORKLOADS` largest.
+
+    Most workloads have one attempt. Only the others are grouped, which on a large site halves the time.
+    """
+    first = attempts.filter(number=1).annotate(size=size).values_list("workload", "size")
+    restarted = attempts.filter(workload__in=attempts.filter(number__gt=1).values("workload"))
+    summed = restarted.values_list("workload").annotate(size=Sum(size))
+    return dict(first.order_by("-size", "-gpu_seconds")[:MAX_WORKLOADS]) | dict(
+        summed.order_by("-size")[:MAX_WORKLOADS]
+    )
+
+
+def largest_ids(sizes: Mapping[int, float]) -> list[int]:
+    return sorted(sizes, key=sizes.__getitem__, reverse=True)[:MAX_WORKLOADS]
 
 
 def _subjects_of(selection: Selection, by: str, keys: Collection[Any]) -> dict[Any, Subject]:
