@@ -8,6 +8,7 @@ department research. `head` administers that department and `lead` the project. 
 from portal.client.wheel import client_wheel
 from tests.events import who_may as events
 from tests.portal.pooltest import who_may as pool_tests
+from tests.portal.waste import who_may as waste
 from tests.portal.whatif import who_may as what_ifs
 from tests.quotas import who_may as quotas
 from tests.support.audiences import (
@@ -415,8 +416,8 @@ PAGES = {
     "sso/partner/metadata/": {"GET": ANYONE, "POST": NO_ONE},
 }
 
-API |= events.API | tenants.API | quotas.API | what_ifs.API | pool_tests.API
-PAGES |= events.PAGES | tenants.PAGES | quotas.PAGES | what_ifs.PAGES | pool_tests.PAGES
+API |= events.API | tenants.API | quotas.API | what_ifs.API | waste.API | pool_tests.API
+PAGES |= events.PAGES | tenants.PAGES | quotas.PAGES | what_ifs.PAGES | waste.PAGES | pool_tests.PAGES
 TABLE = {f"/api/v1/{path}": row for path, row in API.items()} | {f"/{path}": row for path, row in PAGES.items()}
 
 
