@@ -15,7 +15,7 @@ from tenants.services import audit
 def update_ends(loaded: Collection[Scope]) -> None:
     """Sets every scope's `earliest_end` and `has_ended`, also on the `loaded` instances. Hold the site's lock."""
     today = timezone.now().date()
-    rows = list(Scope.objects.values_list("pk", "path", "ends", "earliest_end", "has_ended", named=True))
+    rows = Scope.objects.values_list("pk", "path", "ends", "earliest_end", "has_ended", named=True)
     own_ends = {row.pk: row.ends for row in rows if row.ends}
     ids_by_end: dict[date | None, set[int]] = defaultdict(set)
     ended_or_reopened = []

@@ -237,7 +237,7 @@ def _parse_one_address(text: str) -> str:
 def _parse_addresses(text: str) -> list[str]:
     """Reads a list such as a mail program copies: `Doe, Jane <jane@example.com>; ada@example.com`."""
     text = _visible(text).strip(DELIMITERS)
-    addresses = []
+    addresses: list[str] = []
     position = _skip_separators(text, 0)
     while position < len(text):
         match = _RECIPIENT.match(text, position)

@@ -7,6 +7,8 @@ from django.utils import timezone
 
 from portal.ends.notices import send_end_notices
 from portal.ends.sweep import end_projects
+from quotas.models import Cluster
+from quotas.services.nodes import record_contact
 from tenants.models import Scope
 from tests.support import experiments
 from tests.support.cast import SLEEP
@@ -25,6 +27,11 @@ def clock(cast, monkeypatch):
 
 def set_end(caller, day, path="projects/llm/", status=200):
     return caller.expect(status, "PATCH", path, {"ends": day and str(day)})
+
+
+def schedule(workers):
+    record_contact(Cluster.objects.get())  # or it counts as lost, once the clock has moved
+    workers.schedule()
 
 
 def notices(caller):
@@ -62,14 +69,14 @@ def test_nothing_is_taken_or_started_after_the_end_even_before_the_sweep(cast, c
         assert any("Project llm ends at" in warning for warning in workload["warnings"]) is is_warned
     clock.go_to(f"{END}T00:00Z")
     assert f"Project llm ended at {END}" in cast.owner.expect(400, "POST", "workloads/", body)["detail"]
-    workers.schedule()
+    schedule(workers)
     assert cast.owner.workload(workload["id"])["state"] == "paused"
     assert not Attempt.objects.exists()
 
 
 def test_the_end_pauses_work_and_frees_the_guarantee_until_a_later_date_brings_both_back(cast, clock, workers):
     running = cast.owner.submit()
-    workers.schedule()
+    schedule(workers)
     waiting = cast.owner.submit()
     array = cast.owner.expect(201, "POST", "arrays/", {"project": "llm", "command": SLEEP, "array": "0-1"})["id"]
     undecided = cast.owner.submit(8)
@@ -84,7 +91,7 @@ def test_the_end_pauses_work_and_frees_the_guarantee_until_a_later_date_brings_b
     assert states == ["stopping", "paused", "paused", "cancelled", "queued"]
     assert Attempt.objects.get().outcome == "paused"
     assert cast.owner.get(f"experiments/{experiment}/")["state"] == "paused"
-    workers.schedule()
+    schedule(workers)
     assert "Project llm ended" in cast.owner.act("resume", waiting, 409)["detail"]
     cast.owner.expect(409, "POST", f"experiments/{experiment}/resume/")
     for path in "/", "/projects/llm/", f"/workloads/{waiting}/":
