@@ -16,13 +16,15 @@ def write(path, text):
 
 @pytest.mark.slow
 def test_a_folder_is_applied_checked_and_pruned(cast, live_server, tmp_path, monkeypatch):
-    def apply(*arguments, status=0):
+    def apply(*arguments, status=0, stdin=None):
         variables = {"TURNWELL_URL": live_server.url, "TURNWELL_TOKEN": cast.admin.token}
-        result = CliRunner().invoke(main, ["apply", "-f", *arguments], env=variables, catch_exceptions=False)
+        result = CliRunner().invoke(main, ["apply", "-f", *arguments], stdin, env=variables, catch_exceptions=False)
         assert result.exit_code == status, result.output
         return result.output
 
     monkeypatch.chdir(tmp_path)
+    assert "+ create project speech" in apply("-", "--dry-run", stdin=SPEECH)
+    assert "Save it as a file" in apply("-", "--prune", stdin=SPEECH, status=1)
     write("site/.github/ci.yml", "on: push")
     write("site/README.md", "# Our site")
     assert "has no .yaml" in apply("site", "--prune", status=1)
