@@ -86,6 +86,7 @@ projects:
     department: teaching
     quota: {a100: {guaranteed: 8}, l40s: {guaranteed: 4}}
     labels: {course: ML-101 (example)}
+    policy: {label_values: {course: [ML-101 (example), ML-201 (example)]}}
     budget: {gpu_hours_per_person: 5000, when_spent: warn}
 
 people:

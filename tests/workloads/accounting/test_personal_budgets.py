@@ -88,7 +88,7 @@ def test_a_budget_has_hours_only_from_the_first_day_of_its_term_to_the_end_of_it
     assert not is_waiting(early)
     clock.go_to("2025-01-12T05:00Z")
     assert "after its term, which ended on 2025-01-11" in cast.owner.workload(start(workers, cast.teammate))["reason"]
-    Attempt.objects.update(ended_at=clock.now)
+    Attempt.objects.update(ended_at=clock.now, gpu_seconds=6 * 3600)
     clock.advance(hours=1)
     refresh_budget_totals()
     assert [(row["spent"], row["left"]) for row in cast.owner.get("budgets/")["results"]] == [(1, 0)]
