@@ -41,9 +41,6 @@ class BranchSerializer(NamedSerializer):
     labels = serializers.DictField(child=serializers.CharField(), help_text="The defaults that are set on it.")
     archived = serializers.BooleanField()
     ends = serializers.DateField(allow_null=True, help_text="Its own end: the start of this day in UTC.")
-    ends_at = serializers.DateTimeField(
-        allow_null=True, help_text="Its own end or that of a department above, if sooner."
-    )
     run_as = serializers.DictField()
     members = serializers.SerializerMethodField(
         help_text="Those who hold a role on it directly. Null if the caller may not see them."

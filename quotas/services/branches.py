@@ -73,7 +73,6 @@ class Reorganisation:
         self.paths: dict[int, str] = {}  # by scope id: the prefix of its fields in the input, for errors
         self.rules = RuleChanges(principal)
         self.increases = GuaranteeIncreases(principal)
-        self._saved_scopes: list[Scope] = []
         self._moved_scope_ids: list[int] = []
         self._scope_ids_with_new_rules: list[int] = []
 
@@ -107,7 +106,6 @@ class Reorganisation:
                 self._save_quotas(scope, parent, spec.quota)
             if scope.namespace and ("namespace" in changed or _clusters_needing_namespace(scope) - clusters_before):
                 namespace_bound.send(Scope, project=scope)
-        self._saved_scopes.append(scope)
         self.paths[scope.pk] = f"{path}." if path else ""
         return scope
 
@@ -122,7 +120,7 @@ class Reorganisation:
     def finish(self) -> None:
         """Does what has to wait for the whole change, and refuses it if the quotas do not add up."""
         self.rules.save()
-        update_ends(self._saved_scopes)
+        update_ends()
         cancel_requests_of_archived_scopes(self.principal)
         active = TemporaryQuota.objects.active().with_related()
         end_temporary_quotas(self.principal, active.filter(scope__archived=True), "it was archived")

@@ -1,7 +1,6 @@
 """Works out which departments and projects have ended. Nothing that a site file states changes when one does."""
 
 from collections import defaultdict
-from collections.abc import Collection
 from datetime import date
 
 from django.utils import timezone
@@ -12,8 +11,8 @@ from tenants.models.scopes import lineage_of
 from tenants.services import audit
 
 
-def update_ends(loaded: Collection[Scope]) -> None:
-    """Sets every scope's `earliest_end` and `has_ended`, also on the `loaded` instances. Hold the site's lock."""
+def update_ends() -> None:
+    """Sets every scope's `earliest_end` and `has_ended`. Hold the site's lock."""
     today = timezone.now().date()
     rows = Scope.objects.values_list("pk", "path", "ends", "earliest_end", "has_ended", named=True)
     own_ends = {row.pk: row.ends for row in rows if row.ends}
@@ -29,10 +28,6 @@ def update_ends(loaded: Collection[Scope]) -> None:
     for end, ids in ids_by_end.items():
         has_ended = end is not None and end <= today
         Scope.objects.filter(pk__in=ids).update(earliest_end=end, has_ended=has_ended)
-        for scope in loaded:
-            if scope.pk in ids:
-                scope.earliest_end = end
-                scope.has_ended = has_ended
     audit.record_all(
         audit.build_entry(
             Principal.system(), f"{scope.kind}.{'end' if scope.has_ended else 'reopen'}", scope.name, scope

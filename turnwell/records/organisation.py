@@ -37,7 +37,6 @@ class Branch(Record):
     labels: dict[str, str]
     archived: bool
     ends: str | None
-    ends_at: datetime | None
     run_as: dict[str, Any]
     members: list[dict[str, str]] | None
 

@@ -43,11 +43,11 @@ def test_only_somebody_above_moves_an_end_and_a_departments_covers_what_is_insid
     set_end(cast.head, END, "departments/research/", status=403)
     assert "like 2027-06-30" in set_end(cast.head, "30/06/2027", status=400)["detail"]
     set_end(cast.admin, END, "departments/research/")
-    project = set_end(cast.head, "2999-01-01")
-    assert (project["ends"], project["ends_at"][:10]) == ("2999-01-01", str(END))
+    assert set_end(cast.head, "2999-01-01")["ends"] == "2999-01-01"
+    assert Scope.objects.get(name="llm").earliest_end == END
     set_end(cast.head, None, "departments/research/", status=403)
     set_end(cast.admin, None, "departments/research/")
-    assert cast.owner.get("projects/llm/")["ends_at"].startswith("2999-01-01")
+    assert str(Scope.objects.get(name="llm").earliest_end) == "2999-01-01"
     assert 'value="2999-01-01"' in cast.head.browser.get("/projects/llm/edit/").text
 
 

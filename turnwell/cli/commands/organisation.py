@@ -36,13 +36,13 @@ def _format_guarantees(branch: Branch) -> str | None:
 def _format_state(row: Branch | Pool) -> str | None:
     if row.archived:
         return "archived"
-    if not row.get("ends_at"):
+    if not row.get("ends"):
         return None
-    return f"{'ended' if _has_ended(row) else 'ends'} {row['ends_at'][:10]}"
+    return f"{'ended' if _has_ended(row) else 'ends'} {row['ends']}"
 
 
 def _has_ended(row: Branch | Pool) -> bool:
-    return bool(row.get("ends_at")) and datetime.fromisoformat(row["ends_at"]) <= datetime.now(UTC)
+    return bool(row.get("ends")) and row["ends"] <= datetime.now(UTC).date().isoformat()
 
 
 def _format_selector(row: Pool) -> str | None:
