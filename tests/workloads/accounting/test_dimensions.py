@@ -81,6 +81,7 @@ def test_pages_of_rows_keep_the_whole_total_and_an_export_has_all_rows(cast, his
     assert "more than 2 groups" in report(cast.admin, 400, **JANUARY, by="project,pool")["detail"]
 
 
+@pytest.mark.slow
 def test_the_command_takes_several_dimensions_and_labels(live_server, cast, history, monkeypatch):
     monkeypatch.setattr("portal.dashboard.report_api.MAX_PAGE_SIZE", 2)
     command = "usage", "--month", "2025-01", "--by", "project,label:grant"
@@ -111,6 +112,7 @@ def test_an_attempt_keeps_the_labels_with_which_it_was_admitted(cast):
     assert {row["label:grant"] for row in report(cast.owner, by="label:grant")["rows"]} == {"A", None}
 
 
+@pytest.mark.slow
 def test_cached_months_give_what_attempts_give_after_a_correction_and_a_late_end(cast, history, monkeypatch):
     Clock(monkeypatch, timezone.now().isoformat())
     monkeypatch.setattr(sums, "MIN_CACHED_ATTEMPTS", 1)

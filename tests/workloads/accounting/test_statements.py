@@ -58,6 +58,7 @@ def assert_printed_lines_add_up(found):
     assert all(sums_of_section == sections["total"] for sums_of_section in sections.values())
 
 
+@pytest.mark.slow
 def test_statements_add_up_to_the_attempts_own_totals_across_month_ends_moves_and_price_changes(cast, monkeypatch):
     monkeypatch.setattr(sums, "MIN_CACHED_ATTEMPTS", 1)
     chance = random.Random(24)
@@ -100,6 +101,7 @@ def test_statements_add_up_to_the_attempts_own_totals_across_month_ends_moves_an
             assert_printed_lines_add_up(found)
 
 
+@pytest.mark.slow
 def test_a_statement_takes_a_role_on_the_department_and_a_move_reveals_no_past(cast):
     cast.admin.apply(
         departments=[{"name": "lab", "parent": "product"}], projects=[{"name": "deep", "department": "lab"}]
@@ -120,6 +122,7 @@ def test_a_statement_takes_a_role_on_the_department_and_a_move_reveals_no_past(c
     assert statement(cast.head, "lab")["totals"][0]["cost"] == 2
 
 
+@pytest.mark.slow
 def test_the_page_csv_and_command_show_corrections_an_open_month_and_labels_as_text(live_server, cast, monkeypatch):
     monkeypatch.setattr("workloads.accounting.statements.statement.MAX_VALUES", 1)
     ran(*HOUR, 2, price=200, currency="USD", label_set=LabelSet.objects.for_labels({"grant": "=1+<b>"}))

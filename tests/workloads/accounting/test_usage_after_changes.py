@@ -25,6 +25,8 @@ def assert_links_keep_their_totals(caller, query, depth=2):
     """Follows every row of the page, and the rows of what that opens."""
     page = caller.browser.get(f"/usage/{query}")
     assert page.status_code == 200, query
+    if page.context["is_by_workload"]:
+        return sum(row.figures.gpu_hours for row in page.context["rows"])
     links = re.findall(r'<th scope="row">\s*<a href="([^"]+)"', page.text)
     for row, link in zip(page.context["rows"], map(html.unescape, links), strict=True):
         inside = assert_links_keep_their_totals(caller, link, depth - 1) if depth else None

@@ -203,7 +203,7 @@ class ReportQuery:
         """All rows of so many workloads, and whether more follow. The database ranks them by their hours alone."""
         figures = aggregates(self.span)
         hours = {name: figures[name] for name in ("gpu_hours_", "cpu_hours_")}
-        ranked = self._attempts.values_list("workload").annotate(**hours)
+        ranked: QuerySet[Any] = self._attempts.values_list("workload").annotate(**hours)
         page = ranked.order_by("-gpu_hours_", "-cpu_hours_", "workload_id")[self._offset : self._offset + size + 1]
         ids = [workload_id for workload_id, *_ in page]
         return self._rows_of_workloads(ids[:size]), len(ids) > size

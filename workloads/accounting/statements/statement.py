@@ -210,7 +210,7 @@ def _line_keys(
 
 def _label_line_keys(parts: Sequence[_Part], chosen_key: str) -> dict[str, list[LineKey]]:
     label_sets = LabelSet.objects.in_bulk({part.label_set_id for part in parts if part.label_set_id})
-    labels = [label_sets[part.label_set_id].values if part.label_set_id else {} for part in parts]
+    labels: list[dict[str, str]] = [label_sets[part.label_set_id].values if part.label_set_id else {} for part in parts]
     hours = defaultdict[str, dict[str, float]](lambda: defaultdict(float))  # by key and value
     for part, own_labels in zip(parts, labels, strict=True):
         for key, value in own_labels.items():
