@@ -6,7 +6,7 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
-from django.views.decorators.http import require_POST, require_safe
+from django.views.decorators.http import require_POST
 
 from events.notifying.channels import can_receive_email
 from events.services.statements import save_subscription, subscription_of
@@ -64,7 +64,6 @@ def statement_detail(request: HttpRequest, name: str) -> HttpResponse:
     return render(request, "portal/statement.html", context | _month_context(query, statement.month))
 
 
-@require_safe
 def export_statement(request: HttpRequest, name: str) -> HttpResponse:
     spec = StatementSpec.parse(_query_for(request, StatementSpec))
     return statement_response(build_statement(principal_of(request), name, spec))

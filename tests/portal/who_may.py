@@ -245,7 +245,7 @@ PAGES = {
     "storage/?project=llm": {"GET": MEMBERS},
     "statements/": {"GET": SIGNED_IN},
     "statements/research/": {"GET": HEAD},
-    "statements/research/export/": {"GET": HEAD},
+    "statements/research/export/": {"GET": HEAD, "POST": HEAD},
     "statements/research/email/": {"POST": (HEAD, {"subscribed": "no"})},
     "usage/prices/": {"GET": ADMIN, "POST": (ADMIN, {"currency": "EUR"})},
     "pools/h100/": {"GET": SIGNED_IN},

@@ -20,8 +20,8 @@ class UsageMonth(models.Model):
 class UsageSum(models.Model):
     """The sum of a month's attempts that are alike in the first seven columns, which are named as on `Attempt`.
 
-    A month is summed twice: by labels, in rows without a requester, and by requesters, in rows without labels. Rows for
-    both at once would be nearly as many as the attempts.
+    A month is summed three times: by labels, by requesters, and by both. The last can have nearly as many rows as there
+    are attempts, so only a report that needs both reads it.
     """
 
     path = models.TextField()
@@ -36,7 +36,9 @@ class UsageSum(models.Model):
     price = models.FloatField(null=True)
     currency = models.CharField(max_length=3, blank=True)
 
-    month = models.ForeignKey(UsageMonth, models.CASCADE, related_name="sums")
+    month = models.ForeignKey(UsageMonth, models.CASCADE, related_name="sums", db_index=False)
+    by_labels = models.BooleanField(db_default=False)  # otherwise `label_set` is null
+    by_requesters = models.BooleanField(db_default=False)  # likewise for `requester`
     last_priced_at = models.DateTimeField(null=True)  # the latest admission, if the attempts have a price
     # As in `Figures`.
     gpu_hours = models.FloatField()
@@ -49,3 +51,6 @@ class UsageSum(models.Model):
     waited = models.FloatField()
     preemptions = models.PositiveIntegerField()
     longest_wait = models.FloatField()
+
+    class Meta:
+        indexes = [models.Index(fields=["month", "by_labels", "by_requesters"], name="usage_sums_by_month")]

@@ -121,8 +121,11 @@ def test_cached_months_give_what_attempts_give_after_a_correction_and_a_late_end
 
     def read():
         query = {"since": "2024-12-20", "until": "2025-04-10", "time_zone": "Asia/Tokyo"}
-        found = report(cast.head, **query, by="project,label:grant,person", label="phase=")
-        rows = [row | {"other_costs": sum(row["other_costs"].values())} for row in found["rows"]]
+        rows = [
+            row | {"other_costs": sum(row["other_costs"].values())}
+            for by in ("label:grant,person", "pool,person", "project,label:phase")
+            for row in report(cast.head, **query, by=by)["rows"]
+        ]
         return [pytest.approx(row) for row in rows], rows
 
     def assert_cache_changes_nothing():

@@ -24,8 +24,7 @@ MIN_CACHED_ATTEMPTS = 10_000  # a month with fewer is quick to sum each time
 CACHE_INTERVAL_SECONDS = 600
 _CACHE_LAG = timedelta(hours=1)  # by then, all that was admitted in the month has long been committed
 _CACHED_COLUMNS = "path", "project_id", "pool_id", "price", "currency"
-_COLUMNS_BY_LABELS = {"path", "project", "pool", "price", "label_set"}
-_COLUMNS_BY_REQUESTERS = {"path", "project", "pool", "price", "requester"}
+_READABLE_COLUMNS = {"path", "project", "pool", "price", "label_set", "requester"}
 _SUMMED_FIGURES = Figures._fields[: Figures._fields.index("longest_wait")]
 
 
@@ -43,13 +42,14 @@ def sum_usage(span: TimeSpan, columns: Sequence[str], condition: Q, *, is_limite
     """
     limit = MAX_GROUPS if is_limited else None
     needed = _columns_in(condition) | {"label_set" if label_key_of(column) else column for column in columns}
-    is_cached = needed <= _COLUMNS_BY_LABELS or needed <= _COLUMNS_BY_REQUESTERS
-    months = _cached_months_in(span) if is_cached else []
+    months = _cached_months_in(span) if needed <= _READABLE_COLUMNS else []
     groups = []
     if months:
         sums = {f"{name}_": Sum(name) for name in _SUMMED_FIGURES}
         figures = {"last_priced": Max("last_priced_at"), **sums, "longest_": Max("longest_wait")}
-        rows = UsageSum.objects.filter(condition, month__in=months, requester__isnull="requester" not in needed)
+        by_requesters = "requester" in needed
+        by_labels = "label_set" in needed or not by_requesters
+        rows = UsageSum.objects.filter(condition, month__in=months, by_labels=by_labels, by_requesters=by_requesters)
         groups = _read_groups(rows, columns, figures, limit)
         if UsageMonth.objects.filter(pk__in=[month.pk for month in months]).count() < len(months):
             return sum_usage(span, columns, condition, is_limited=is_limited)  # one was deleted meanwhile
@@ -110,18 +110,20 @@ def _cache_month(span: TimeSpan) -> None:
         month = UsageMonth.objects.create(
             since=span.since, until=span.until, corrections=corrections, left_out=left_out, last_ended_at=last_ended_at
         )
-        for column in "label_set_id", "requester_id":
-            _insert_sums(month, ended, [*_CACHED_COLUMNS, column])
+        for further_columns in ["label_set_id"], ["requester_id"], ["label_set_id", "requester_id"]:
+            _insert_sums(month, ended, [*_CACHED_COLUMNS, *further_columns])
 
 
 def _insert_sums(month: UsageMonth, attempts: QuerySet[Attempt], columns: Sequence[str]) -> None:
     """The rows stay in the database. Making thousands of instances would hold up the sweep's other threads."""
     sums = attempts.values_list(*columns).annotate(**_aggregates(TimeSpan(month.since, month.until)))
     select, parameters = sums.query.sql_with_params()
-    names = ", ".join(["month_id", *columns, "last_priced_at", *_SUMMED_FIGURES, "longest_wait"])
-    insert = f"INSERT INTO {UsageSum._meta.db_table} ({names}) SELECT %s, sums.* FROM ({select}) sums"
+    names = ", ".join(
+        ["month_id", "by_labels", "by_requesters", *columns, "last_priced_at", *_SUMMED_FIGURES, "longest_wait"]
+    )
+    insert = f"INSERT INTO {UsageSum._meta.db_table} ({names}) SELECT %s, %s, %s, sums.* FROM ({select}) sums"
     with connection.cursor() as cursor:
-        cursor.execute(insert, [month.pk, *parameters])
+        cursor.execute(insert, [month.pk, "label_set_id" in columns, "requester_id" in columns, *parameters])
 
 
 def _columns_in(condition: Any) -> set[str]:
