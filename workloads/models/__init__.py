@@ -21,7 +21,7 @@ from workloads.models.resumable_uploads import ResumableUpload
 from workloads.models.runs import Run
 from workloads.models.spending import PersonalSpending, Spending
 from workloads.models.steps import Input, Prerequisite
-from workloads.models.storage import ArtifactFile, ProjectStorage, RunSize
+from workloads.models.storage import ArtifactFile, GroupSize, ProjectStorage, RunSize
 from workloads.models.supply import AbandonedWait, GuaranteePeriod, GuaranteeTotals, SupplyPeriod
 from workloads.models.timeline import TimelineEntry
 from workloads.models.unknown import UnknownJob
@@ -46,6 +46,7 @@ __all__ = [
     "DataMount",
     "DataSource",
     "Environment",
+    "GroupSize",
     "GuaranteeCheck",
     "GuaranteePeriod",
     "GuaranteeTotals",
