@@ -234,7 +234,7 @@ def _demand_by_pool(selection: Selection, waits: tuple[_Waits, _Waits, _Waits]) 
     for pool in Pool.objects.filter(pk__in={*running, *in_queue, *given_up, *supply}).order_by("pk"):
         known_since = selection.known_since if pool.pk in visible_ids else None
         running_seconds = running[pool.pk].seconds()
-        waiting_seconds = list(map(sum, zip(*(curves[pool.pk].seconds() for curves in waiting), strict=True)))
+        waiting_seconds = [sum(step) for step in zip(*(curves[pool.pk].seconds() for curves in waiting), strict=True)]
         supply_seconds = supply[pool.pk].seconds()
         demands.append(
             PoolDemand(

@@ -50,11 +50,11 @@ def largest_workloads(attempts: QuerySet[Attempt], size: Any) -> dict[int, float
 
     Most workloads have one attempt. Only the others are grouped, which on a large site halves the time.
     """
-    first = attempts.filter(number=1).annotate(size=size).values_list("workload", "size")
+    first = attempts.filter(number=1).annotate(amount=size).values_list("workload", "amount")
     restarted = attempts.filter(workload__in=attempts.filter(number__gt=1).values("workload"))
-    summed = restarted.values_list("workload").annotate(size=Sum(size))
-    return dict(first.order_by("-size", "-gpu_seconds")[:MAX_WORKLOADS]) | dict(
-        summed.order_by("-size")[:MAX_WORKLOADS]
+    summed = restarted.values_list("workload").annotate(amount=Sum(size))
+    return dict(first.order_by("-amount", "-gpu_seconds")[:MAX_WORKLOADS]) | dict(
+        summed.order_by("-amount")[:MAX_WORKLOADS]
     )
 
 
