@@ -24,7 +24,9 @@ TAGS = {
         "Clusters, pools and nodes.",
         "clusters pools pool-suggestions pool-tests nodes maintenance unmanaged-pods unknown-jobs",
     ),
-    "Usage": Tag("Usage, budgets and prices.", "usage budgets prices price-corrections attention history"),
+    "Usage": Tag(
+        "Usage, statements, budgets and prices.", "usage statements budgets prices price-corrections attention history"
+    ),
     "People": Tag("Accounts, roles and tokens.", "me people service-accounts grants roles who-can tokens login"),
     "Security": Tag("Signing in, secrets and the audit log.", "access providers secrets outbound audit"),
     "Events": Tag("The feed of events, webhooks and notifications.", "events changes webhooks notifications"),
