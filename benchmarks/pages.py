@@ -33,7 +33,7 @@ VARIANTS = [
     *(f"/workloads/?{each}" for each in ("project=llm", "department=research", "pool=l40", "kind=workspace")),
     "/workloads/?requester=owner@test.example",
     *(f"/workloads/?label={label}" for label in ("grant", "grant=", "grant=nothing-like-it")),
-    "/api/v1/budgets/?people=true",
+    "/api/v1/budgets/?each_person=true",
     *(f"/workloads/?{each}" for each in ("since=7d", "until=200d", "state=failed&dated_by=ended&since=today")),
     *(f"/workloads/?{each}" for each in ("state=queued&sort=-waited", "state=failed&retried=false")),
     *(f"/workloads/?metric=loss&sort={sort}" for sort in ("metric", "-metric&state=failed")),

@@ -29,10 +29,12 @@ class Usage(Endpoint):
         return self._paginate(Offer, "available/", project=project)
 
     def budgets(
-        self, *, people: bool = False, project: str | None = None, department: str | None = None
+        self, *, each_person: bool = False, project: str | None = None, department: str | None = None
     ) -> Iterator[Budget]:
-        """The totals and the caller's own. With `people`, each person's instead, for an administrator."""
-        return self._paginate(Budget, "budgets/", people=people or None, project=project, department=department)
+        """The totals and the caller's own. With `each_person`, everybody's instead, for an administrator."""
+        return self._paginate(
+            Budget, "budgets/", each_person=each_person or None, project=project, department=department
+        )
 
     def storage(self, *, project: str | None = None, department: str | None = None) -> StorageReport:
         """What takes the room, and how full the storage limits are."""

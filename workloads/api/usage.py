@@ -141,7 +141,7 @@ class UsageView(BaseAPIView):
 
 
 class BudgetQuery(SummaryQuery):
-    people: Flag = Field(
+    each_person: Flag = Field(
         default=False,
         description="List instead the own budget of each person who has spent any of it, where the caller is an "
         "administrator.",
@@ -161,7 +161,7 @@ class BudgetListView(BaseAPIView):
         query = BudgetQuery.of(request.GET, but="pool")
         visible = Scope.objects.visible_to(principal).with_budget().filter(archived=False).order_by("path")
         scopes = list(filter(_scope_matcher(query, principal), visible))
-        if query.people:
+        if query.each_person:
             return unpaged_response(BudgetSerializer, with_names(everybodys_budgets(principal, scopes)))
         return unpaged_response(BudgetSerializer, [*budgets_of(scopes), *own_budgets(principal, scopes)])
 

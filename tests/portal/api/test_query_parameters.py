@@ -43,7 +43,7 @@ def test_a_wrong_filter_is_answered_with_the_right_one(cast):
         ("grants/?account=a&ACCOUNT=b", "account", "2 times"),
         ("events/?type=,", "type", "It is empty"),
         ("usage/report/?user=x", "user", "Did you mean 'person'?"),
-        ("budgets/?pool=h100", "pool", "Choose from: cursor, department, limit, project, q."),
+        ("budgets/?pool=h100", "pool", "Choose from: cursor, department, each_person, limit, project, q."),
     ):
         assert words in cast.admin.expect(400, "GET", path)["errors"][name][0], path
 

@@ -67,9 +67,9 @@ def test_one_persons_spent_budget_stops_only_their_work_and_warns_only_them_once
     seen = [len(caller.get("events/?type=budget")["results"]) for caller in (cast.owner, cast.teammate, cast.head)]
     assert seen == [2, 0, 2]
 
-    people = cast.head.get("budgets/?people=true")["results"]
+    people = cast.head.get("budgets/?each_person=true")["results"]
     assert [(row["person"], row["left"]) for row in people] == [("owner@test.example", 0), ("teammate@test.example", 5)]
-    assert cast.teammate.get("budgets/?people=true")["results"] == []
+    assert cast.teammate.get("budgets/?each_person=true")["results"] == []
     assert "teammate@test.example" in cast.head.browser.get("/departments/research/budgets/?q=team").text
     assert "1 person has spent their 10 GPU-hours in research" in str(cast.head.get("attention/"))
     set_budget(cast, gpu_hours_per_person=99)

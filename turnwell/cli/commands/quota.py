@@ -53,7 +53,7 @@ def quota(pool: str | None, people: bool, as_json: bool) -> None:
         if pool:
             raise click.UsageError("A budget is for all pools. Give --people or --pool, not both.")
         if_empty = "Nobody has spent any of a budget for each person, where you are an administrator."
-        print_rows(list(portal.usage.budgets(people=True)), _BUDGET_COLUMNS, as_json, if_empty=if_empty)
+        print_rows(list(portal.usage.budgets(each_person=True)), _BUDGET_COLUMNS, as_json, if_empty=if_empty)
         return
     pools = list(portal.usage.now())
     if pool:
