@@ -101,4 +101,4 @@ def test_every_service_of_the_pages_has_a_route():
 def test_a_route_that_is_taken_away_is_missed():
     assert "quotas.services.loans.end_loan" in only_in_pages(without="loans/") - only_in_pages()
     assert "workloads.services.catalog.delete_item" not in only_in_pages(without="presets/")  # others reach it
-    assert "tenants.services.roles.delete_role" in only_in_pages(without="roles/")
+    assert "quotas.services.temporary.end_temporary_quota" in only_in_pages(without="temporary")
