@@ -6,7 +6,7 @@ from scim2_models import UniquenessException
 
 from tenants.models import Account, Identity, Provider, ScimUser
 from tenants.models.provisioning import is_object_id
-from tenants.services.provisioned_accounts import MIN_UNIQUE_ID_LENGTH
+from tenants.services.provisioned_accounts import MIN_UNIQUE_ID_LENGTH, is_bound_to_its_address
 from tenants.specs.accounts import EMAIL_PATTERN
 
 _OKTA_ID = "00u[A-Za-z0-9]{17}"
@@ -39,6 +39,14 @@ def find_account(user: ScimUser) -> Account | None:
     # Several users can share an email address, but never a user name.
     in_use = [found for found in free if found.name.lower() == user.folded_name and _identity_of(found)]
     return next(iter(in_use or free), None)
+
+
+def may_be_somebody_else(user: ScimUser, earlier: ScimUser, account: Account) -> bool:
+    """Whether a deleted user's address has come back with a new id, and no sign-in can tell that it is the same person.
+
+    Activating such an account would let its former holder back in with their password, or pass on their roles.
+    """
+    return _has_another_id(user, earlier) and not _identity_of(account) and is_bound_to_its_address(account)
 
 
 def _account_by_identity(user: ScimUser) -> Account | None:
@@ -76,12 +84,16 @@ def _why_taken(user: ScimUser, account: Account) -> str:
         return "signs in through another provider" if Provider.objects.filter(issuer=identity.issuer).exists() else ""
     if user.external_id.lower() in (identity.subject.lower(), identity.object_id.lower() or identity.subject.lower()):
         return ""
-    replaces_another = earlier and earlier.external_id and user.external_id not in ("", earlier.external_id)
+    replaces_another = earlier and _has_another_id(user, earlier)
     has_other_object_id = is_object_id(user.external_id) and identity.object_id
     has_other_okta_id = all(re.fullmatch(_OKTA_ID, value) for value in (user.external_id, identity.subject))
     if replaces_another or has_other_object_id or has_other_okta_id:
         return "belongs to somebody with another id at the provider"
     return ""
+
+
+def _has_another_id(user: ScimUser, earlier: ScimUser) -> bool:
+    return bool(earlier.external_id) and user.external_id not in ("", earlier.external_id)
 
 
 def _identity_of(account: Account) -> Identity | None:

@@ -51,6 +51,15 @@ def sign_out_last_administrator(principal: Principal, user: ScimUser) -> None:
     tell_administrators(detail, reverse("person", args=[account.pk]))
 
 
+def report_reused_address(principal: Principal, account: Account) -> None:
+    detail = (
+        f"Provider {principal.scim_provider} has a new user at {account.name}, whose account stays deactivated. "
+        "If that is the same person, activate it. If not, delete the user at the provider, change this account's "
+        "address, and add the user again."
+    )
+    tell_administrators(detail, reverse("person", args=[account.pk]))
+
+
 def tell_administrators(detail: str, page: str) -> None:
     send_notice(accounts_permitted(Permission.MANAGE_SITE, Scope.objects.site()), NoticeKind.ACCESS, detail, page)
 

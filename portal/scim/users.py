@@ -11,7 +11,7 @@ from scim2_models import PayloadTooLargeException, UniquenessException
 
 from core.db import locks
 from portal.scim import departures
-from portal.scim.accounts import addresses_of, find_account
+from portal.scim.accounts import addresses_of, find_account, may_be_somebody_else
 from portal.scim.payloads import require_length
 from portal.scim.schemas import Json
 from tenants.auth.principal import Principal
@@ -142,6 +142,9 @@ def _link_account(principal: Principal, user: ScimUser) -> None:
         deleted_user = ScimUser.objects.filter(account=account).first()
         if deleted_user:
             user.has_deactivated_account = deleted_user.has_deactivated_account
+            if user.has_deactivated_account and may_be_somebody_else(user, deleted_user, account):
+                user.has_deactivated_account = False
+                departures.report_reused_address(principal, account)
             deleted_user.delete()
         attach_account(principal, user, account)
     else:

@@ -258,3 +258,14 @@ def test_a_change_to_a_group_takes_as_many_queries_for_many_members_as_for_few(d
 
     for op in "add", "remove":
         assert queries_to(op, users[2:]) <= queries_to(op, users[:2]) + 2
+
+
+@pytest.mark.parametrize(("external_id", "is_active"), [("first", True), ("second", False)])
+def test_a_new_person_at_a_leavers_address_does_not_revive_their_password(cast, directory, external_id, is_active):
+    leaver = cast.teammate.account
+    leaver.set_password("what the leaver still knows")
+    leaver.save()
+    directory.expect(204, "DELETE", f"Users/{directory.add_user(leaver.name, externalId='first')}")
+    directory.add_user(leaver.name, externalId=external_id)
+    leaver.refresh_from_db()
+    assert leaver.is_active == is_active
