@@ -43,6 +43,7 @@ from workloads.models import (
     SupplyPeriod,
     Workload,
 )
+from workloads.models.storage_totals import sum_projects
 from workloads.periodic.supply_history import record_supply
 from workloads.scheduling.cycle import run_scheduling_cycle
 from workloads.services.credentials import save_credential
@@ -50,7 +51,6 @@ from workloads.services.maintenance import open_window
 from workloads.services.submission import submit, submit_many
 from workloads.specs.data import CredentialSpec
 from workloads.storage.runs import get_or_create_run
-from workloads.storage.totals import sum_projects
 
 PROJECTS, NODES, PEOPLE, FINISHED = 1000, 1000, 5000, 1_000_000
 UNFINISHED, CATALOGUE, EXPERIMENTS, RUNS = 4500, 200, 10_000, 100_000

@@ -30,6 +30,7 @@ from turnwell.errors import Refusal
 from workloads.lifecycle.stopping import stop_workload
 from workloads.lifecycle.transitions import can_transition
 from workloads.models import Run
+from workloads.models.storage_totals import reason_to_wait
 from workloads.services.control import requeue
 from workloads.services.workload_builder import WorkloadBuilder
 from workloads.specs.states import ACTIVE, Outcome, State, Trigger
@@ -69,6 +70,7 @@ class ExperimentReconciler:
         watched = self.method.metric, self.method.time_metric, INVALID_METRIC
         rows = Series.objects.filter(run__key__in=[trial.workload.key for trial in self.live], key__in=watched)
         self._series = {(series.run.key, series.key): series for series in rows.select_related("run")}
+        self._lack_of_room = ""  # why a storage limit holds back its next trial
 
     def reconcile(self) -> None:
         experiment = self.experiment
@@ -266,7 +268,7 @@ class ExperimentReconciler:
         experiment = self.experiment
         builder = WorkloadBuilder(Principal.of(experiment.requester))
         start = list(experiment.start.kept())
-        for _ in range(min(count, MAX_NEW_TRIALS)):
+        for index in range(min(count, MAX_NEW_TRIALS)):
             state_before = deepcopy(experiment.search)
             proposal = self.searcher.propose(self._history)
             if not proposal:
@@ -278,6 +280,12 @@ class ExperimentReconciler:
                 experiment.state = State.PAUSED
                 experiment.reason = f"Paused, because its next trial was refused. {refusal.detail}"
                 enqueue_experiments([experiment.key])
+                return
+            if index == 0:
+                scopes = builder.for_project(workload.project.name).policy.scopes
+                self._lack_of_room = reason_to_wait(scopes, "trials")
+            if self._lack_of_room:
+                experiment.search = state_before
                 return
             self.live.append(add_trial(builder, experiment, proposal, workload, start))
         if count > MAX_NEW_TRIALS:
@@ -293,9 +301,10 @@ class ExperimentReconciler:
         if experiment.ending:
             experiment.state = State.STOPPING if self.live else experiment.ending
         elif experiment.state not in (State.PAUSED, State.AWAITING_APPROVAL):
-            status = progress_status(experiment, self.live) if self.live else final_status(experiment)
+            goes_on = self.live or self._lack_of_room
+            status = progress_status(experiment, self.live) if goes_on else final_status(experiment)
             experiment.state = status.state
-            experiment.reason = status.reason
+            experiment.reason = f"{status.reason} {self._lack_of_room}".rstrip()
         if experiment.is_final:
             experiment.ended_at = timezone.now()
             experiment.check_at = None

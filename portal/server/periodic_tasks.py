@@ -16,6 +16,7 @@ from tenants.services.members import remove_ended_roles
 from workloads.accounting.guaranteed_waits import CACHE_INTERVAL_SECONDS, cache_guaranteed_waits
 from workloads.accounting.reports import sums as usage_sums
 from workloads.accounting.waste.guarantees import cache_guarantee_totals
+from workloads.models.storage_totals import refresh_storage_totals
 from workloads.periodic import sweep as workloads
 from workloads.periodic.garbage_collection import collect_garbage
 from workloads.periodic.retention import expire_logs, expire_timelines
@@ -25,7 +26,6 @@ from workloads.services.platforms import recognise_platforms
 from workloads.services.stranding import reconcile_stranded_queue
 from workloads.services.unknown_jobs import follow_unknown_jobs
 from workloads.storage.sizes import UnmeasuredRuns
-from workloads.storage.totals import refresh_storage_totals
 
 PERIODIC_TASKS = (
     *workloads.PERIODIC_TASKS,

@@ -46,7 +46,7 @@ class PersonStorageSerializer(serializers.Serializer[PersonStorage]):
 
 
 class StoredThingSerializer(serializers.Serializer[StoredThing]):
-    kind = serializers.CharField(help_text="volume, home, workload or model.")
+    kind = serializers.CharField(help_text="volume, home, workload, experiment, array or model.")
     id = serializers.CharField(help_text="A home has its workspace's.")
     name = serializers.CharField()
     within = serializers.CharField(source="scope.label")

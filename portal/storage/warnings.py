@@ -8,8 +8,8 @@ from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Account, Scope
 from tenants.services.notices import NoticeKind, accounts_granted, send_notice
+from workloads.models.storage_totals import counted_volumes, totals_of
 from workloads.selectors.storage_limits import StorageLimit, StorageState, limits_for
-from workloads.storage.totals import counted_volumes, totals_of
 
 # Below this part of its limit, a scope can be warned again. A job that replaces its checkpoints goes up and down.
 RECOVERED_BELOW = 0.7

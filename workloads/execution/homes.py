@@ -12,21 +12,22 @@ from django.utils import timezone
 
 from tenants.auth.principal import Principal
 from turnwell.quantities import format_file_size
+from workloads.backends.agent.config import HOME
 from workloads.backends.plans import READ_WRITE_ONCE
 from workloads.backends.protocol import Denied, Rejected
 from workloads.lifecycle.stopping import audit_state_change
 from workloads.lifecycle.transitions import add_timeline_note, lock_workload, transition
 from workloads.models import Attempt, DataSource, TimelineEntry, Workload
 from workloads.models.workloads import NO_HOME
-from workloads.selectors.storage_limits import locked_limits_over
 from workloads.signals import Move
 from workloads.specs.states import ACTIVE, State, Trigger
 from workloads.storage.homes import has_started, is_free_for, predecessors_home
+from workloads.storage.outputs import run_to_restore
 from workloads.storage.volume_plans import fields_from_status, volume_manager_for, volume_plan
 
 
 def get_or_create_home(attempt: Attempt) -> DataSource | None:
-    """None if the cluster can give the workspace no volume, or a storage limit leaves no room for one."""
+    """None if the cluster can give the workspace no volume, or its home is already stored without one."""
     own_home = DataSource.objects.filter(home_of=attempt.workload).first()
     return own_home or borrow_home(attempt) or _create_home(attempt)
 
@@ -86,13 +87,10 @@ def _create_home(attempt: Attempt) -> DataSource | None:
         return None
     home.storage_class = str(fields_from_status(status).get("storage_class", ""))
     home.check_at = timezone.now()
-    with transaction.atomic():
-        # Its submission found room, which others may have taken since. It starts all the same.
-        limits = locked_limits_over(workspace.project)
-        if limits and attempt.pool.home_size > limits[0].left:
-            _note_missing_volume(workspace, f"the storage limit of {limits[0].scope.label} leaves no room for one")
-            return None
-        home.save()
+    if run_to_restore(workspace, HOME):  # Stored files are restored only to a home that has no volume.
+        _note_missing_volume(workspace, "it began without one, and a new one would not have its files")
+        return None
+    home.save()  # whatever a storage limit has left by now, since its submission found room
     TimelineEntry.objects.filter(workload=workspace, kind=NO_HOME).update(kind="note")
     return home
 

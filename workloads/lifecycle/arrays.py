@@ -16,6 +16,7 @@ from django.db import transaction
 from django.db.models import Count
 from django.utils import timezone
 
+from quotas.rules.policies import Policy
 from quotas.services.enqueueing import enqueue_scheduling
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
@@ -25,6 +26,7 @@ from workloads.lifecycle.stopping import announce_stop, lock_released_tasks, sto
 from workloads.lifecycle.transitions import join_queue, set_reason, transition
 from workloads.models import Workload, WorkloadGroup
 from workloads.models.relations import copy_relations
+from workloads.models.storage_totals import reason_to_wait
 from workloads.signals import Move
 from workloads.specs.states import ACTIVE, FINAL, NEW, Outcome, State, Trigger
 
@@ -119,13 +121,14 @@ def reconcile_array(array_id: int) -> None:
 
 
 def release_tasks(array: Workload) -> TaskCounts:
-    """Lets a locked array's held tasks into the queue, lowest index first, as far as its cap allows."""
+    """Lets a locked array's held tasks into the queue, lowest index first, as far as its cap and storage allow."""
     assert array.group
     counts = count_tasks(array)
     is_going = array.state in (State.QUEUED, State.RUNNING) and not array.is_blocked
     free_slots = array.group.parallelism - counts.active - counts.in_queue
     wanted = min(counts.held, free_slots, MAX_QUEUED_TASKS - counts.in_queue) if is_going else 0
-    if wanted > 0:
+    lack_of_room = reason_to_wait(Policy.for_scope(array.project).scopes, "tasks") if wanted > 0 else ""
+    if wanted > 0 and not lack_of_room:
         _release(array, wanted)
         counts = count_tasks(array)
     if array.group.counts != counts.by_state:
@@ -133,7 +136,7 @@ def release_tasks(array: Workload) -> TaskCounts:
         WorkloadGroup.objects.filter(pk=array.key).update(counts=array.group.counts)
     if is_going:
         why_waiting = _example_reason(array, state=State.QUEUED, awaits_slot=False) if counts.in_queue else ""
-        set_reason(array, describe_counts(counts.by_state) + why_waiting, on_timeline=False)
+        set_reason(array, f"{describe_counts(counts.by_state)}{why_waiting} {lack_of_room}".rstrip(), on_timeline=False)
     return counts
 
 

@@ -1,22 +1,23 @@
 """The largest things that a part of the organisation stores, each with the page on which it is deleted."""
 
-from collections.abc import Collection
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
-from django.db.models import OuterRef, Subquery
+from django.db.models import OuterRef, QuerySet, Subquery
 from django.urls import reverse
 
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Scope
-from workloads.models import DataSource, RunSize
-from workloads.models.workloads import workload_url
-from workloads.storage.totals import RUN_KINDS, counted_volumes
+from workloads.models import DataSource, GroupSize, RunSize, Workload
+from workloads.models.storage import StoredBytes
+from workloads.models.storage_totals import RUN_KINDS, counted_volumes
 
 
 @dataclass(frozen=True)
 class StoredThing:
-    kind: str  # volume, home, workload, or model for what a deleted workload has left to the registry
+    kind: str  # volume, home, workload, experiment, array, or model for what a deleted workload has left
     name: str
     id: str  # by which the API and the command line know it
     scope: Scope
@@ -38,28 +39,54 @@ def largest_things(principal: Principal, within: Scope, count: int) -> list[Stor
     volumes = counted_volumes().filter(scope__in=scopes).order_by("-size", "pk")
     volume_ids = list(volumes.values_list("pk", flat=True)[:count])
     volumes = volumes.filter(pk__in=volume_ids).select_related("scope", "owner", "home_of__requester")
-    if within.kind == Scope.Kind.SITE and principal.can_everywhere(Permission.VIEW):
-        run_ids = list(RunSize.objects.filter(size__gt=0).order_by("-size").values_list("pk", flat=True)[:count])
-    else:
-        largest = RunSize.objects.filter(project=OuterRef("pk")).order_by("-size").values("size")[:1]
-        run_ids = _largest_run_ids(scopes.projects().values_list(Subquery(largest), "pk"), count)
+    is_everything = within.kind == Scope.Kind.SITE and principal.can_everywhere(Permission.VIEW)
+    projects = None if is_everything else scopes.projects()
+    run_ids = _largest_ids(RunSize.objects.filter(group_key=""), projects, count)
     runs = RunSize.objects.filter(pk__in=run_ids).select_related("project", "run__workload__requester").order_by("pk")
-    things = [*(_volume_thing(principal, volume) for volume in volumes), *map(_run_thing, runs)]
+    groups = _group_things(_largest_ids(GroupSize.objects.all(), projects, count))
+    things = [*(_volume_thing(principal, volume) for volume in volumes), *map(_run_thing, runs), *groups]
     return sorted(things, key=lambda thing: -thing.size)[:count]
 
 
-def _largest_run_ids(maximums: Collection[tuple[int | None, int]], count: int) -> list[int]:
-    """`maximums` has the size of each project's largest run, with the project's id.
+def _largest_ids(rows: QuerySet[Any], projects: QuerySet[Scope] | None, count: int) -> list[Any]:
+    """Without `projects`, of the whole site. Otherwise it reads a project at a time, that with the largest row first.
 
-    One query over several projects would read the site's runs by size, and all of them if these projects' are small.
+    One query over several projects would read the site's rows by size, and all of them if these projects' are small.
     """
-    found: list[tuple[int, int]] = []
+    rows = rows.filter(size__gt=0).order_by("-size")
+    if projects is None:
+        return list(rows.values_list("pk", flat=True)[:count])
+    maximums = projects.values_list(Subquery(rows.filter(project=OuterRef("pk")).values("size")[:1]), "pk")
+    found: list[tuple[int, Any]] = []
     for maximum, project_id in sorted(((size, pk) for size, pk in maximums if size), reverse=True):
         if len(found) == count and maximum <= found[-1][0]:
             break
-        own = RunSize.objects.filter(project=project_id, size__gt=0).order_by("-size").values_list("size", "pk")
+        own = rows.filter(project=project_id).values_list("size", "pk")
         found = sorted([*found, *own[:count]], reverse=True)[:count]
-    return [run_id for _, run_id in found]
+    return [row_id for _, row_id in found]
+
+
+def _group_things(keys: list[str]) -> Iterator[StoredThing]:
+    """An array is a workload itself. An experiment is known here by one of its trials, which is named after it."""
+    member = RunSize.objects.filter(group_key=OuterRef("pk")).order_by("-size").values("run__key")[:1]
+    groups = list(GroupSize.objects.filter(pk__in=keys).select_related("project").annotate(member=Subquery(member)))
+    named = Workload.objects.filter(key__in=[*keys, *(group.member for group in groups)]).select_related("requester")
+    workloads = {workload.key: workload for workload in named}
+    for group in groups:
+        workload = workloads.get(group.key) or workloads.get(group.member)
+        if not workload:
+            continue
+        if workload.is_array:
+            kind, name, url = "array", workload.name, workload.url
+        else:
+            kind, name, url = "experiment", workload.name.rsplit(" #", 1)[0], reverse("experiment", args=[group.key])
+        yield StoredThing(
+            kind, name, group.key, group.project, workload.requester.name, group.size, _by_kind(group), url
+        )
+
+
+def _by_kind(stored: StoredBytes) -> dict[str, int]:
+    return {kind: getattr(stored, kind) for kind in RUN_KINDS if getattr(stored, kind)}
 
 
 def _volume_thing(principal: Principal, volume: DataSource) -> StoredThing:
@@ -91,9 +118,6 @@ def _run_thing(stored: RunSize) -> StoredThing:
     elif workload.deleted_at:
         name = "A deleted workload that other work starts from"
         url = f"{reverse('workloads')}?project={stored.project.name}&state=unfinished"
-    elif workload.is_trial:  # a trial goes with its experiment, and a task with its array
-        url = reverse("experiment", args=[workload.experiment_key])
     else:
-        url = workload_url(workload.array_key or workload.key)
-    by_kind = {part: getattr(stored, part) for part in RUN_KINDS if getattr(stored, part)}
-    return StoredThing(kind, name, key, stored.project, workload.requester.name, stored.size, by_kind, url)
+        url = workload.url
+    return StoredThing(kind, name, key, stored.project, workload.requester.name, stored.size, _by_kind(stored), url)

@@ -13,8 +13,8 @@ from tenants.models import Scope
 from tenants.selectors.effects import join_words
 from turnwell.errors import Conflict
 from turnwell.quantities import format_file_size
+from workloads.models.storage_totals import bytes_within
 from workloads.selectors.largest_stored import largest_things
-from workloads.storage.totals import bytes_within
 
 LOW_FROM = 0.8  # of a limit
 _NAMED_IN_REFUSAL = 3

@@ -10,9 +10,9 @@ from quotas.rules.policies import Policy
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
 from tenants.models import Account, Scope
+from workloads.models.storage_totals import counted_volumes, totals_of
 from workloads.selectors.largest_stored import StoredThing, largest_things
 from workloads.selectors.storage_limits import StorageLimit, StorageState, limits_of, storage_url
-from workloads.storage.totals import counted_volumes, totals_of
 
 KINDS = "volumes", "homes", "checkpoints", "outputs", "artifacts"
 MAX_PEOPLE = 50

@@ -36,7 +36,7 @@ from workloads.models import Credential, DataSource
 from workloads.selectors.dependents import StoredFiles
 from workloads.services.catalog import find_item_and_scope, protecting_item
 from workloads.services.own_volumes import find_own_volume
-from workloads.services.storage_checks import require_room_for_volume
+from workloads.services.storage_checks import may_keep_claim, require_room_for_volume
 from workloads.specs.data import DataSourceSpec
 from workloads.storage.files.buckets import Bucket
 from workloads.storage.volume_plans import fields_from_status, translate_backend_errors, volume_manager_for, volume_plan
@@ -192,8 +192,8 @@ def delete_data_source(principal: Principal, source: DataSource, *, erase: bool 
     if source.home_of_id:
         raise Conflict("A home folder goes with its workspace. Delete that.")
     require_management(principal, source)
-    if not (erase or principal.can(Permission.MANAGE_CATALOG, source.scope)):
-        cause = "A kept claim would take room that no limit counts, so your own volume goes only with its data."
+    if not (erase or may_keep_claim(principal, source)):
+        cause = "A kept claim would take room that no limit counts, so only whoever sets the limits may keep one."
         raise Invalid.at("erase", f"{cause} Download what you need, and then give `erase`, or --erase.")
     if sort_of(source) in (ADOPTED, Kind.NFS):
         principal.require_administrator("delete what only they can define")

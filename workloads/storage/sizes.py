@@ -12,10 +12,10 @@ from django.db.models import Q, Sum
 
 from workloads.backends.agent.config import CHECKPOINTS, HOME
 from workloads.models import ArtifactFile, Part, Run, RunSize, Workload
+from workloads.models.storage_totals import RUN_KINDS, save_run_size
 from workloads.storage.objects import object_folder
 from workloads.storage.runs import lock_checkpoints, schedule_cleanup
 from workloads.storage.stores import RunFiles
-from workloads.storage.totals import RUN_KINDS, save_run_size
 
 _ARTIFACT_FOLDERS = "artifacts", "models"
 _KIND_BY_FOLDER = {CHECKPOINTS: "checkpoints", HOME: "homes"}  # every other folder counts as outputs
@@ -28,15 +28,18 @@ def measure_run(run: Run) -> None:
         return
     with transaction.atomic():
         lock_checkpoints(run)
-        workload = Workload.objects.filter(runs=run).values_list("project", "requester", "deleted_at").first()
+        workload = Workload.objects.filter(runs=run).values_list("project", "requester", "group", "deleted_at").first()
         if not workload:
             return
-        project_id, account_id, deleted_at = workload
+        project_id, account_id, group_id, deleted_at = workload
+        group_key = group_id if group_id and not deleted_at else ""  # what outlasts a group is deleted by itself
         sizes = _wanted_bytes(run, is_deleted=bool(deleted_at))
         old = RunSize.objects.filter(run=run).first()
-        if old and old.account_id == account_id and all(getattr(old, kind) == sizes[kind] for kind in RUN_KINDS):
+        has_same_holder = old and (old.account_id, old.group_key) == (account_id, group_key)
+        if has_same_holder and all(getattr(old, kind) == sizes[kind] for kind in RUN_KINDS):
             return
         new = RunSize(run_id=run.pk, project_id=project_id, account_id=account_id, size=sizes.total(), **sizes)
+        new.group_key = group_key
         new.is_listed = bool(old and old.is_listed)
         save_run_size(new, old)
 

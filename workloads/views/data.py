@@ -34,6 +34,7 @@ from workloads.services.data import (
 )
 from workloads.services.files import may_open
 from workloads.services.own_volumes import OWN_FIELDS, projects_for_own_volumes
+from workloads.services.storage_checks import may_keep_claim
 from workloads.specs.data import DataSourceSpec, Removal
 from workloads.views.catalog import CatalogForm
 
@@ -185,7 +186,7 @@ def remove_source(request: HttpRequest, name: str) -> HttpResponse:
         return redirect("data-sources")
 
     form = RemovalForm(request)
-    may_keep = principal_of(request).can(Permission.MANAGE_CATALOG, source.scope)
+    may_keep = may_keep_claim(principal_of(request), source)
     if not may_keep:
         form.fields["erase"].widget.choices = [("true", "Erase it for good")]
     return handle_form(

@@ -7,11 +7,11 @@ from tenants.models import Scope
 from tests.portal.storage.jobs import GIB, make_volume, set_limit, used
 from tests.support.in_process_cli import run_cli
 from workloads.models import ArtifactFile, Checkpoint, DataSource, ProjectStorage, Run, RunSize, StoredObject
+from workloads.models.storage_totals import bytes_within, refresh_storage_totals
 from workloads.selectors.storage_report import storage_report
 from workloads.storage import cleanup
 from workloads.storage.sizes import UnmeasuredRuns
 from workloads.storage.stores import RunFiles
-from workloads.storage.totals import bytes_within, refresh_storage_totals
 
 
 def test_each_byte_counts_once_and_a_deletion_frees_its_room_at_once(cast, jobs, monkeypatch):

@@ -1,13 +1,17 @@
 import pytest
 
 from events.models import Notification
+from experiments.controller.reconciler import reconcile_experiment
+from experiments.models import Experiment
 from portal.storage.warnings import warn_of_storage_limits
 from tests.portal.storage.jobs import GIB, make_volume, set_limit, used
 from tests.support.queries import noted_queries
 from tests.support.workers import at_once
-from workloads.models import DataSource
+from workloads.execution import homes
+from workloads.models import DataSource, ProjectStorage, Workload
+from workloads.models.storage_totals import refresh_storage_totals
+from workloads.periodic.sweep import enqueue_arrays
 from workloads.services.submission import submit
-from workloads.storage.totals import refresh_storage_totals
 
 WORKLOAD = {"project": "llm", "command": "true"}
 CONFIG = {"entrypoint": "true", "searcher": {"name": "single", "metric": "loss"}}
@@ -58,17 +62,89 @@ def test_a_full_limit_refuses_what_is_new_and_lets_submitted_work_go_on(cast, jo
     cast.owner.submit()
 
 
-def test_a_home_needs_room_and_a_workspace_that_loses_the_race_starts_without_a_volume(cast, jobs):
+def test_a_home_needs_room_at_submission_and_then_always_gets_its_volume(cast, jobs):
     set_limit(cast, "15Gi")
-    first, second = (cast.owner.submit(kind="workspace") for _ in range(2))
+    workspace = WORKLOAD | {"kind": "workspace"}
+    first = cast.owner.submit(kind="workspace")
+    assert "yet to start will take 10 GiB" in cast.owner.expect(409, "POST", "workloads/", workspace)["detail"]
+    make_volume(cast.owner, "mine", "6Gi")
     jobs.backend.settle(jobs.workers)
-    assert used(cast.owner) == 10 * GIB
-    assert cast.owner.workload(second)["state"] == "running"
-    assert "leaves no room for one" in " ".join(cast.owner.timeline(second))
-    refusal = cast.owner.expect(409, "POST", "workloads/", WORKLOAD | {"kind": "workspace"})["detail"]
-    assert "new home folder, which takes 10 GiB" in refusal
+    assert used(cast.owner) == 16 * GIB
+    cast.owner.expect(204, "DELETE", "data-sources/mine/?erase=true")
+    assert "new home folder, which takes 10 GiB" in cast.owner.expect(409, "POST", "workloads/", workspace)["detail"]
     jobs.finish(first)
     cast.owner.act("retry", first, 201)  # it takes over the home
+
+
+def test_a_home_that_is_stored_without_a_volume_is_not_replaced_by_an_empty_one(cast, jobs, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(homes, "_create_home", lambda attempt: None)
+        key = jobs.start(kind="workspace")
+    jobs.save(key, "notes", 10, folder="home")
+    for action in "pause", "resume":
+        cast.owner.act(action, key)
+        jobs.backend.settle(jobs.workers)
+    assert cast.owner.workload(key)["state"] == "running"
+    assert not DataSource.objects.exists()
+
+
+def test_further_tasks_wait_for_room(cast, jobs):
+    set_limit(cast, "1Gi")
+    key = jobs.start(array="0-1%1")
+    first, second = Workload.objects.tasks_of(key).order_by("array_index").values_list("key", flat=True)
+    jobs.save(first, "step-1", GIB)
+    jobs.finish(first)
+    jobs.backend.settle(jobs.workers)
+    assert cast.owner.workload(second)["state"] == "queued"
+    assert "project llm is at its storage limit" in cast.owner.workload(key)["reason"]
+    [thing] = cast.owner.get("storage/")["largest"]
+    assert (thing["kind"], thing["id"], thing["size"]) == ("array", key, GIB)
+    set_limit(cast, "2Gi")
+    enqueue_arrays()
+    jobs.backend.settle(jobs.workers)
+    assert cast.owner.workload(second)["state"] == "running"
+
+
+def test_further_trials_wait_for_room_and_an_experiment_is_one_large_thing(cast, jobs):
+    def run_next_trial():
+        reconcile_experiment(Experiment.objects.get().pk)
+        jobs.backend.settle(jobs.workers)
+        key = Workload.objects.get(state="running").key
+        jobs.save(key, "results", GIB, folder="outputs")
+        jobs.finish(key)
+        jobs.backend.settle(jobs.workers)
+
+    set_limit(cast, "1Gi")
+    searcher = {"name": "random", "metric": "loss", "max_trials": 2, "max_concurrent_trials": 1}
+    config = CONFIG | {"name": "sweep", "searcher": searcher}
+    key = cast.owner.expect(201, "POST", "experiments/", {"project": "llm", "config": config})["id"]
+    run_next_trial()
+    waiting = Experiment.objects.get()
+    assert (waiting.state, waiting.trials.count()) == ("running", 1)
+    assert "project llm is at its storage limit" in waiting.reason
+    set_limit(cast, "2Gi")
+    run_next_trial()
+    assert Experiment.objects.get().is_final
+
+    for recount in lambda: None, ProjectStorage.objects.all().delete:
+        recount()
+        refresh_storage_totals()
+        [thing] = cast.owner.get("storage/?project=llm")["largest"]
+        assert (thing["kind"], thing["id"], thing["name"], thing["size"]) == ("experiment", key, "sweep", 2 * GIB)
+    cast.owner.expect(204, "DELETE", f"experiments/{key}/")
+    jobs.clean_up()
+    assert not cast.admin.get("storage/")["largest"]
+
+
+def test_only_whoever_sets_the_limits_may_keep_the_claim_of_a_deleted_volume(cast):
+    set_limit(cast, "10Gi")
+    for name in "first", "second":
+        make_volume(cast.lead, name, "1Gi")
+    assert "erase" in cast.lead.expect(400, "DELETE", "data-sources/first/")["errors"]
+    cast.head.expect(204, "DELETE", "data-sources/first/")
+    set_limit(cast, "10Gi", "departments/research")
+    cast.head.expect(400, "DELETE", "data-sources/second/")
+    cast.admin.expect(204, "DELETE", "data-sources/second/")
 
 
 def test_only_a_submission_under_a_limit_asks_what_is_stored(cast):

@@ -14,9 +14,11 @@ from django.utils import timezone
 from core.db import locks
 from tenants.models import Scope
 from tenants.models.scopes import lineage_of
-from workloads.models import DataSource, ProjectStorage, RunSize
+from workloads.models.data import DataSource
+from workloads.models.storage import GroupSize, ProjectStorage, RunSize
 
 RUN_KINDS = "checkpoints", "outputs", "artifacts", "homes"  # the columns of `RunSize`
+_SIZE_COLUMNS = *RUN_KINDS, "size"
 RECOUNT_AFTER = timedelta(hours=6)
 _RECOUNTED_AT_ONCE = 200  # projects
 _MAX_PREFIXES = 4  # in one query. Reading every scope is quicker than comparing each with many paths
@@ -45,6 +47,17 @@ def bytes_within(scopes: Collection[Scope]) -> Counter[int]:
     return totals
 
 
+def reason_to_wait(scopes: Iterable[Scope], what: str) -> str:
+    """Why a limit of these scopes holds back a group's further trials or tasks. Without any, it makes no query."""
+    limited = [scope for scope in scopes if scope.storage_limit]
+    used = bytes_within(limited) if limited else Counter()
+    for scope in limited:
+        if used[scope.pk] >= (scope.storage_limit or 0):
+            advice = "They start when files are deleted, or the limit is raised."
+            return f"Further {what} wait, because {scope.label} is at its storage limit. {advice}"
+    return ""
+
+
 def totals_of(project_ids: Collection[int]) -> dict[int, ProjectStorage]:
     cached = {totals.pk: totals for totals in ProjectStorage.objects.filter(pk__in=project_ids)}
     return cached | sum_projects([pk for pk in project_ids if pk not in cached])
@@ -69,6 +82,9 @@ def save_run_size(new: RunSize, old: RunSize | None) -> None:
     _add(totals, new.account_id, (getattr(new, kind) for kind in RUN_KINDS))
     new.save()
     totals.save()
+    for stored, sign in (old, -1), (new, 1):
+        if stored and stored.group_key:
+            _add_to_group(stored, sign)
 
 
 def refresh_storage_totals() -> None:
@@ -80,6 +96,25 @@ def refresh_storage_totals() -> None:
             _lock_totals(project_id)
             if Scope.objects.filter(pk=project_id).exists():
                 sum_projects([project_id])[project_id].save()
+                _recount_groups(project_id)
+
+
+def _add_to_group(stored: RunSize, sign: int) -> None:
+    group, _ = GroupSize.objects.get_or_create(key=stored.group_key, defaults={"project_id": stored.project_id})
+    for column in _SIZE_COLUMNS:
+        setattr(group, column, max(0, getattr(group, column) + sign * getattr(stored, column)))
+    group.save()
+
+
+def _recount_groups(project_id: int) -> None:
+    members = RunSize.objects.filter(project=project_id, size__gt=0).exclude(group_key="")
+    sums = members.values_list("group_key").annotate(*(Sum(column) for column in _SIZE_COLUMNS))
+    groups = [
+        GroupSize(key=key, project_id=project_id, **dict(zip(_SIZE_COLUMNS, map(int, sizes), strict=True)))
+        for key, *sizes in sums
+    ]
+    GroupSize.objects.filter(project=project_id).delete()
+    GroupSize.objects.bulk_create(groups, batch_size=1000)
 
 
 def _lock_totals(project_id: int) -> None:
