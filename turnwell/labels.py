@@ -67,14 +67,15 @@ def _without_empty(mapping: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in sorted(mapping.items()) if value}
 
 
-def _split_keys(keys: object) -> object:
-    """A key can have spaces, so only commas and line breaks separate them."""
-    if not isinstance(keys, str):
-        return keys
-    return [key for key in keys.replace(",", "\n").splitlines() if key.strip()]
+def _split_text(typed: object) -> object:
+    """Keys and values can have spaces, so only commas and line breaks separate them. A list's items stay whole."""
+    if not isinstance(typed, str):
+        return typed
+    return [part for part in typed.replace(",", "\n").splitlines() if part.strip()]
 
 
 def _as_list(values: object) -> object:
+    values = _split_text(values)
     return [] if values is None else values if isinstance(values, list | dict) else [values]
 
 
@@ -94,7 +95,7 @@ Key = Annotated[str, _text(parse_key, MAX_KEY_LENGTH)]
 Value = Annotated[str, _text(parse_value, MAX_VALUE_LENGTH, "null")]
 Keys = Annotated[
     list[Key],
-    described_validator(_split_keys, type=["array", "string"]),
+    described_validator(_split_text, type=["array", "string"]),
     Field(max_length=MAX_LABELS),
     AfterValidator(_distinct),
 ]

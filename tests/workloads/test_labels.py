@@ -97,6 +97,12 @@ def test_a_refusal_names_the_label_and_the_values_that_every_policy_allows(cast)
     assert submit(cast.owner.principal, own, waives_labels=True).labels == {"a": "1"}
 
 
+def test_commas_separate_allowed_values_unless_they_are_in_a_list(cast):
+    policy = {"label_values": {"grant": "NIH-1, ERC 2", "lead": ["Curie, M."]}}
+    saved = cast.head.expect(200, "PATCH", "projects/llm/", {"policy": policy})["policy"]
+    assert saved["label_values"] == {"grant": ["NIH-1", "ERC 2"], "lead": ["Curie, M."]}
+
+
 def test_the_forms_have_a_field_for_a_required_label(cast):
     cast.admin.apply(projects=[{"name": "llm", "policy": GRANTS}])
     fields = {"project": "llm", "command": "true", "labels": "Paper=<b>"}
