@@ -155,7 +155,7 @@ MENU: dict[Group, list[MenuPage]] = {
         MenuPage(
             "Security",
             "security",
-            "sso sign-in identity providers passwords allow-list",
+            "sso sign-in identity providers passwords allow-list scim provisioning",
             open_to=_ADMINISTRATORS,
             icon="shield",
             prefixes="/providers/ /new/provider/",

@@ -69,6 +69,7 @@ def branch_context(request: HttpRequest, kind: str, name: str) -> dict[str, Any]
         "grants": grants.order_by("-scope__path", "account__name")[:MAX_MEMBERS_SHOWN],
         "has_more_members": grants[MAX_MEMBERS_SHOWN:].exists(),
         "sees_members": principal.can(Permission.VIEW, scope),
+        "has_statements": scope.kind == Scope.Kind.DEPARTMENT and principal.can(Permission.VIEW, scope),
         "may_ask": principal.can(Permission.REQUEST_QUOTA, scope) and scope.is_open,
         "may_lend": scope.parent and principal.can(Permission.ORGANISE, scope.parent) and scope.is_open,
         "end_notice": describe_scope_end(scope) if scope.earliest_end and not scope.archived else "",
