@@ -22,6 +22,7 @@ from portal.sitefile.entries import (
 )
 from portal.sitefile.fields import as_document, given_fields, quota_of, value_at
 from portal.sitefile.file_sets import FileSet
+from portal.sitefile.hidden_fields import HiddenFields
 from portal.sitefile.listed_roles import WHOLE_SITE, RoleKey
 from portal.sitefile.prune_plan import PrunePlan
 from portal.sitefile.pruning import Pruner
@@ -40,7 +41,6 @@ from turnwell.schema import Spec
 from workloads.services.data import FIXED_FIELDS
 
 _SECTIONS_OF_BRANCHES = *BRANCH_SECTIONS, *SCOPED_SECTIONS, "roles"  # all others are the whole site's
-_SECTIONS_THAT_VIEWERS_READ = *BRANCH_SECTIONS, "presets", "roles", "policy", "currency"
 _NEVER_SHOWN = "url", "command", "env", "workload", "pod_patch", "annotations", "fabric"  # people put secrets in these
 _NAMES = "department", "parent", "cluster", "client_secret", "url_secret", "signing_secret", "prometheus.token"
 _DEFAULT_NAMES = {"department": DEFAULT_DEPARTMENT, "cluster": DEFAULT_CLUSTER}
@@ -74,7 +74,7 @@ class Drift:
 
 
 def check_files(principal: Principal, document: object) -> Drift:
-    """The site differs if applying the files would change it."""
+    """The site differs if applying the files would change it, in anything that the principal may read."""
     principal.require_somewhere(Permission.VIEW)
     files = FileSet(document)
     for section, value in files.site:
@@ -89,6 +89,7 @@ class _DriftFinder:
         self.files = files
         self.records = FileRecords(principal, files)
         self.plan = PrunePlan(self.records)
+        self.hidden = HiddenFields(principal)
         self.warnings: list[str] = []
         self._sees_the_site = principal.can_everywhere(Permission.VIEW)
         self._missing = (
@@ -104,7 +105,8 @@ class _DriftFinder:
         for key in removals:
             label = label_of(key.section, self.records.dropped[key])
             differences.append(Difference("", label, "", "A file made it, and none holds it any more."))
-        return Drift(differences, list(self._site_roles_of_no_file()), self.warnings + pruner.warnings)
+        warnings = self.hidden.warnings + self.warnings + pruner.warnings
+        return Drift(differences, list(self._site_roles_of_no_file()), warnings)
 
     def _compare_entries(self, entries: list[Entry]) -> Iterator[Difference]:
         branches = self.records.branches
@@ -131,21 +133,15 @@ class _DriftFinder:
         if entry.section in BRANCH_SECTIONS and is_unchanged(spec, saved):
             return
         resets = self.plan.resets.get(RowKey(entry.section, row.pk), {})
-        for field in _differing_fields(entry.section, spec, row, saved):
-            given = value_at(spec.model_dump(mode="json", exclude_unset=True), field)
-            detail = self._describe(entry.section, field, value_at(saved, field), given, is_reset=field in resets)
+        document = spec.model_dump(mode="json", exclude_unset=True)
+        hidden = {
+            field
+            for field in given_fields(entry.section, spec)
+            if field not in resets and self.hidden.hides(entry.section, row, field, value_at(document, field))
+        }
+        for field in _differing_fields(entry.section, spec, row, saved, hidden):
+            detail = _describe(field, value_at(saved, field), value_at(document, field), is_reset=field in resets)
             yield Difference(self.files.file_of(entry.path), entry.label, field, detail)
-
-    def _describe(self, section: str, field: str, saved: Any, given: Any, *, is_reset: bool) -> str:
-        if is_reset:
-            return "A file set it, and none holds it any more."
-        if field == quota_of(field):
-            return "The site has this quota, and the file removes it." if saved else "The site has no such quota."
-        if field in _NEVER_SHOWN:
-            return "The site has another value."
-        is_open = section in _SECTIONS_THAT_VIEWERS_READ and field not in ("run_as", "kubernetes_service_account")
-        may_see = is_open or self.principal.is_administrator
-        return f"The site has {_shown(saved) if may_see else 'another value'}, and the file {_shown(given)}."
 
     def _compare_roles(self, removals: list[RowKey]) -> Iterator[Difference]:
         roles = self.records.roles
@@ -176,8 +172,18 @@ class _DriftFinder:
         return self._sees_the_site or self.principal.can(Permission.VIEW, Scope(path=scope_path))
 
 
-def _differing_fields(section: str, spec: Spec, row: Any, saved: Mapping[str, Any]) -> Iterator[str]:
-    given = given_fields(section, spec)
+def _describe(field: str, saved: Any, given: Any, *, is_reset: bool) -> str:
+    if is_reset:
+        return "A file set it, and none holds it any more."
+    if field == quota_of(field):
+        return "The site has this quota, and the file removes it." if saved else "The site has no such quota."
+    if field in _NEVER_SHOWN:
+        return "The site has another value."
+    return f"The site has {_shown(saved)}, and the file {_shown(given)}."
+
+
+def _differing_fields(section: str, spec: Spec, row: Any, saved: Mapping[str, Any], hidden: set[str]) -> Iterator[str]:
+    given = {field: value for field, value in given_fields(section, spec).items() if field not in hidden}
     if spec.given("quota") == {"quota": None}:
         given |= dict.fromkeys(f"quota.{pool.lower()}" for pool in saved["quota"])
     for field, value in given.items():

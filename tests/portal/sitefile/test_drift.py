@@ -1,5 +1,6 @@
 import json
 
+import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
@@ -10,7 +11,7 @@ from tests.support.site_files import apply_files, check, differences, prune
 
 
 def read_only(caller):
-    return Caller(caller.expect(201, "POST", "tokens/", {"name": "ci", "role": "viewer"})["token"])
+    return Caller(caller.expect(201, "POST", "service-accounts/", {"name": "ci", "role": "viewer"})["token"])
 
 
 def test_a_viewers_token_finds_drift_without_a_write_a_lock_or_a_secret(cast):
@@ -25,7 +26,10 @@ def test_a_viewers_token_finds_drift_without_a_write_a_lock_or_a_secret(cast):
     ci = read_only(cast.admin)
     drift = check(ci, files)
     assert not drift["differs"]
-    assert drift["site_roles"] == [{"holder": "admin@test.example", "role": "administrator", "until": None}]
+    assert drift["site_roles"] == [
+        {"holder": "admin@test.example", "role": "administrator", "until": None},
+        {"holder": "service account ci", "role": "viewer", "until": None},
+    ]
     cast.admin.apply(
         access={"session_lifetime": "7h"},
         projects=[{"name": "vision", "quota": {"h100": {"limit": 6}}}],
@@ -37,14 +41,32 @@ def test_a_viewers_token_finds_drift_without_a_write_a_lock_or_a_secret(cast):
         drift = check(ci, files, prune=True)
     assert all(query["sql"].lstrip().startswith("SELECT") and "advisory" not in query["sql"] for query in queries)
     assert {(found["target"], found["field"]): found["detail"] for found in drift["differences"]} == {
-        ("the site", "access.session_lifetime"): "The site has another value, and the file 2h.",
         ("project vision", "quota.h100.limit"): "The site has 6, and the file 5.",
-        ("environment nemo", "env"): "The site has another value.",
-        ("webhook chat", "url"): "The site has another value.",
         ("role viewer of new@test.example on project vision", ""): "The file's list does not have it.",
     }
+    assert "you may not read them: access, environments.env, webhooks." in drift["warnings"][0]
+    hidden = {("the site", "access.session_lifetime"), ("environment nemo", "env"), ("webhook chat", "url")}
+    assert hidden < differences(cast.admin, files)
     assert "hunter2" not in json.dumps([drift, check(cast.admin, files)])
     apply_files(ci, files, status=403)
+
+
+@pytest.mark.slow
+def test_a_viewers_check_answers_a_right_guess_as_it_does_a_wrong_one(cast):
+    def files(guess):
+        env = {"KEY": guess}
+        site = {
+            "pools": [{"name": "h100", "env": env}],
+            "environments": [{"name": "nemo", "env": env}],
+            "templates": [{"name": "train", "workload": {"image": "nemo", "command": "train", "env": env}}],
+            "webhooks": [{"name": "chat", "url": f"https://hooks.example/{guess}"}],
+        }
+        return {"site.yaml": site}
+
+    apply_files(cast.admin, files("right"))
+    ci = read_only(cast.admin)
+    assert check(ci, files("right")) == check(ci, files("wrong"))
+    assert len(differences(cast.admin, files("wrong"))) == 4
 
 
 def test_a_check_tells_nothing_of_what_its_caller_cannot_see(cast):
