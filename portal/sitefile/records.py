@@ -23,6 +23,7 @@ _NEVER_RESET = {
     "data_sources": ("kind", "size", *(field for field in FIXED_FIELDS if field != "region")),
     "webhooks": ("url", "url_secret"),
 }
+_BUDGET_PERIOD = "budget.period", "budget.first_day", "budget.last_day"  # setting one can change the others
 _COLUMNS = [column.attname for column in SiteFileRecord._meta.concrete_fields if not column.primary_key]
 
 
@@ -231,6 +232,8 @@ def _resettable_fields(entry: Entry) -> list[str]:
     """A quota that the entry removes is nothing that it has made."""
     never_reset = _NEVER_RESET.get(entry.section, ())
     fields = given_fields(entry.section, entry.spec)
+    if any(map(fields.get, _BUDGET_PERIOD)):
+        fields = dict.fromkeys(_BUDGET_PERIOD) | fields
     return [
         field for field, value in fields.items() if field not in never_reset and (value or field != quota_of(field))
     ]
