@@ -1,7 +1,8 @@
 """Removes the rows that site files have made and no longer hold. Nothing that holds work, usage or files is deleted."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from itertools import groupby
 from typing import Any
 
 from django.db.models import Q
@@ -14,13 +15,13 @@ from portal.sitefile.prune_plan import PrunePlan
 from portal.sitefile.records import Outcomes, RowKey
 from quotas.models import Loan, Pool, Quota
 from quotas.services.branches import Reorganisation, reorganising
-from quotas.services.deleting import delete_if_unused
+from quotas.services.deleting import delete_unused
 from quotas.services.pools import save_pool
 from quotas.specs.branches import DepartmentSpec, ProjectSpec
 from quotas.specs.pools import PoolSpec
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
-from tenants.models import Account, Grant, Scope, Token
+from tenants.models import Account, Grant, Token
 from tenants.selectors.effects import summarize_labels
 from tenants.services.members import revoke_role
 from tenants.services.providers import delete_provider
@@ -108,9 +109,11 @@ class Pruner:
         if not self._archived:
             return
         with reorganising(self.principal):
-            for key, archived in list(self._archived.items()):
-                row = rows_of(key.section).get(pk=archived.pk)
-                if not _holds_other_things(row) and delete_if_unused(self.principal, row):
+            for (section, _), items in groupby(list(self._archived.items()), key=_level_of):
+                ids = {key.row_id for key, _ in items}
+                rows = rows_of(section).filter(pk__in=ids - _holding_other_things(section, ids)).order_by("pk")
+                for row in delete_unused(self.principal, list(rows)):
+                    key = RowKey(section, row.pk)
                     self._deleted[key] = self._archived.pop(key)
 
     def require_no_stopped_work(self, preview: ChangePreview) -> None:
@@ -193,10 +196,26 @@ class Pruner:
                 yield workload
 
 
-def _holds_other_things(row: Scope | Pool) -> bool:
-    """Whether deleting the row would take along something that no file has made."""
-    if isinstance(row, Pool):
-        return bool(row.archived_quotas) or row.loans.exists() or row.windows.exists()
-    if Loan.objects.filter(Q(lender=row) | Q(borrower=row)).exists():
-        return True
-    return any(model.objects.filter(scope=row).exists() for model in (Grant, Token, Quota))
+def _level_of(item: tuple[RowKey, Any]) -> tuple[str, int]:
+    """No row lies inside another of its level."""
+    key, row = item
+    return key.section, row.depth if key.section == "departments" else 0
+
+
+def _holding_other_things(section: str, ids: Collection[int]) -> set[int]:
+    """The ids of the rows whose deletion would take along something that no file has made."""
+    if section == "pools":
+        pools = Pool.objects.filter(pk__in=ids)
+        return {pool.pk for pool in pools if pool.archived_quotas or pool.loans.exists() or pool.windows.exists()}
+    references: list[tuple[Any, str]] = [
+        (Loan, "lender"),
+        (Loan, "borrower"),
+        (Grant, "scope"),
+        (Token, "scope"),
+        (Quota, "scope"),
+    ]
+    return {
+        pk
+        for model, field in references
+        for pk in model.objects.filter(**{f"{field}__in": ids}).values_list(field, flat=True)
+    }

@@ -1,6 +1,8 @@
 """Deletes a department, a project or a pool. One that has history is archived, so that its usage stays readable."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
@@ -50,7 +52,8 @@ def delete_or_archive(principal: Principal, row: RenamableT) -> DeletionOutcome:
     try:
         _archive(principal, row)
         with reorganising(principal):  # a savepoint, which `HasHistory` rolls back
-            _delete(principal, row)
+            _release(principal, row, _protecting_relations([row])[row.pk])
+            _delete([row])
     except HasHistory:
         return DeletionOutcome.ARCHIVED
     except Invalid as invalid:
@@ -58,15 +61,24 @@ def delete_or_archive(principal: Principal, row: RenamableT) -> DeletionOutcome:
     return DeletionOutcome.DELETED
 
 
-def delete_if_unused(principal: Principal, row: Scope | Pool) -> bool:
-    """Deletes an archived row, unless it has history or still owns something. Call this inside `reorganising`."""
-    require_authority(principal, row, "delete")
-    try:
-        with transaction.atomic():
-            _delete(principal, row)
-    except (HasHistory, Conflict):
-        return False
-    return True
+def delete_unused(principal: Principal, rows: Sequence[RenamableT]) -> list[RenamableT]:
+    """Deletes those of the archived rows that have no history and own nothing, and returns them.
+
+    Dozens of tables refer to a row, and each is searched once for all of them. So none of the rows may lie inside
+    another. Call this inside `reorganising`.
+    """
+    if not rows:
+        return []
+    relations = _protecting_relations(rows)
+    released = []
+    for row in rows:
+        require_authority(principal, row, "delete")
+        with suppress(HasHistory, Conflict), transaction.atomic():
+            _release(principal, row, relations[row.pk])
+            released.append(row)
+    if released:
+        _delete(released)
+    return released
 
 
 def _refusal(row: Scope | Pool) -> str:
@@ -87,7 +99,8 @@ def _archive(principal: Principal, row: Scope | Pool) -> None:
         save_branch(principal, spec_class(name=row.name, archived=True), SaveMode.UPDATE)
 
 
-def _delete(principal: Principal, row: Scope | Pool) -> None:
+def _release(principal: Principal, row: Scope | Pool, relations: Iterable[models.ManyToOneRel]) -> None:
+    """Does all of a deletion but the last step. `relations` are those by which something may protect the row."""
     parent = Scope.objects.site() if isinstance(row, Pool) else row.parent
     assert parent
     if isinstance(row, Pool):
@@ -95,10 +108,13 @@ def _delete(principal: Principal, row: Scope | Pool) -> None:
     else:
         _release_scope(principal, row, parent)
     signals.deleting.send(type(row), row=row)
-    _require_unreferenced(row)
+    _require_unreferenced(row, relations)
     require_no_dependents(principal, DeletedName(row), refusal=_refusal(row))
     audit.record(principal, f"{row.noun}.delete", row.name, parent)
-    type(row).objects.filter(pk=row.pk).delete()
+
+
+def _delete(rows: Sequence[Scope | Pool]) -> None:
+    type(rows[0]).objects.filter(pk__in=[row.pk for row in rows]).delete()
 
 
 def _release_pool(pool: Pool) -> None:
@@ -122,13 +138,14 @@ def _release_scope(principal: Principal, scope: Scope, parent: Scope) -> None:
     AuditEntry.objects.filter(scope=scope).update(scope=parent)
 
 
-def _require_unreferenced(row: Scope | Pool) -> None:
+def _require_unreferenced(row: Scope | Pool, relations: Iterable[models.ManyToOneRel]) -> None:
     """Refuses while the row owns anything, since that can be moved. Any other reference to the row is history."""
     owned: list[str] = []
-    for field_name, rows in _protected_references(row):
+    for relation in relations:
+        rows = _references(relation, [row])
         if rows.model is Account:
             owned += [f"service account {account.name}" for account in rows]
-        elif issubclass(rows.model, Named) and field_name == "scope":
+        elif issubclass(rows.model, Named) and relation.field.name == "scope":
             owned += [f"{named._meta.verbose_name} {named.name}" for named in rows]
         elif rows.exists():
             raise HasHistory
@@ -139,8 +156,17 @@ def _require_unreferenced(row: Scope | Pool) -> None:
         )
 
 
-def _protected_references(row: models.Model) -> Iterator[tuple[str, QuerySet[Any]]]:
-    for relation in row._meta.get_fields(include_hidden=True):
+def _protecting_relations(rows: Sequence[Scope | Pool]) -> dict[int, list[models.ManyToOneRel]]:
+    """By the rows' ids, the relations through which something protects each from deletion now."""
+    relations = defaultdict(list)
+    for relation in rows[0]._meta.get_fields(include_hidden=True):
         if isinstance(relation, models.ManyToOneRel) and relation.on_delete is models.PROTECT:
-            model: Any = relation.related_model
-            yield relation.field.name, model._meta.base_manager.filter(**{relation.field.name: row})
+            for pk in _references(relation, rows).order_by().values_list(relation.field.name, flat=True).distinct():
+                relations[pk].append(relation)
+    return relations
+
+
+def _references(relation: models.ManyToOneRel, rows: Sequence[Scope | Pool]) -> QuerySet[Any]:
+    model: Any = relation.related_model
+    references: QuerySet[Any] = model._meta.base_manager.filter(**{f"{relation.field.name}__in": rows})
+    return references

@@ -1,6 +1,7 @@
 import pytest
 
 from portal.models import SiteFileRecord
+from tenants.models import Scope
 from tests.portal.sitefile.test_export import EVERYTHING
 from tests.support.cast import Caller
 from tests.support.site_files import apply_files, check, differences, prune
@@ -54,6 +55,30 @@ def test_what_a_file_adds_to_something_made_by_hand_is_undone_and_the_rest_stays
     assert "no file of these made it: project llm" in " ".join(prune(cast.admin, EMPTY)["warnings"])
     assert cast.admin.get("site/") == before
     assert not SiteFileRecord.objects.exists()
+
+
+TERM = {"first_day": "2027-01-01", "last_day": "2027-03-31"}
+
+
+@pytest.mark.parametrize(("by_hand", "in_file"), [({"period": "year"}, TERM), (TERM, {"period": "year"})])
+def test_a_revert_gives_a_budget_its_former_period(cast, by_hand, in_file):
+    cast.admin.apply(projects=[{"name": "llm", "budget": {"gpu_hours": 100, **by_hand}}])
+    before = cast.admin.get("projects/llm/")["budget"]
+    apply_files(cast.admin, {"site.yaml": {"projects": [{"name": "llm", "budget": in_file}]}})
+    prune(cast.admin, EMPTY)
+    assert cast.admin.get("projects/llm/")["budget"] == before
+
+
+def test_of_projects_that_are_pruned_together_only_the_unused_are_deleted(cast):
+    names = "unused", "speech", "owning", "joined"
+    apply_files(cast.admin, {"site.yaml": {"projects": [SPEECH | {"name": name} for name in names]}})
+    cast.admin.act("cancel", cast.admin.submit(project="speech"))
+    cast.admin.apply(
+        presets=[{"name": "own", "project": "owning"}],
+        people=[{"email": "new@test.example", "roles": [{"role": "viewer", "project": "joined"}]}],
+    )
+    prune(cast.admin, EMPTY)
+    assert dict(Scope.objects.filter(name__in=names).values_list("name", "archived")) == dict.fromkeys(names[1:], True)
 
 
 def test_work_refuses_a_prune_and_history_is_archived_until_the_file_holds_it_again(cast):
