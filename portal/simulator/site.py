@@ -2,10 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime
 from typing import Any
-
-from django.utils import timezone
 
 from portal.simulator.nodes import NodeRow
 from portal.sitefile.specs import SiteFile, parents_first
@@ -104,7 +102,7 @@ def _build_branches(pools: _Section, departments: _Section, projects: _Section) 
     department_keys: dict[str, int] = {}
     quotas_to_check = []
     ended_departments: set[str] = set()
-    today = timezone.now().date().isoformat()
+    today = datetime.now(UTC).date().isoformat()  # `simulate` runs without settings
     for key, (kind, scope) in enumerate(scopes):
         if kind == "department":
             department_keys[scope["name"]] = key

@@ -91,6 +91,7 @@ def test_every_update_can_be_made_conditional(cast, things):
         "data-sources/own/file/?path=a",
         "models/net/aliases/live/",
         "projects/llm/namespace/policies/network/",
+        "statements/research/email/",
     }
 
 
