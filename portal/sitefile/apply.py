@@ -149,7 +149,13 @@ class _SiteFileSaver:
         comparison = Comparison(self.principal, self.risk)
         with checking_dependents_at_the_end(self.principal):
             self._save()
-        changes = sorted(audit_entries.prefetch_related("scope").order_by("pk"), key=_display_order)
+            if self.pruner:
+                self.pruner.delete(audit_entries)
+        changes = list(audit_entries.prefetch_related("scope").order_by("pk"))
+        if self.pruner:
+            for change in changes:
+                change.scope = self.pruner.former_scopes.get(change.pk, change.scope)
+        changes.sort(key=_display_order)
         preview = comparison.preview() if changes else ChangePreview([])
         if self.pruner:
             self.pruner.require_no_stopped_work(preview)
@@ -175,8 +181,6 @@ class _SiteFileSaver:
         if self.site.access:
             with errors_under("access"):
                 save_access(self.principal, self.site.access)
-        if self.pruner:
-            self.pruner.delete()
 
     def _save_organisation(self) -> None:
         with reorganising(self.principal) as changes:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator
 from itertools import groupby
 from typing import Any
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from events.services.webhooks import delete_webhook
 from portal.preview.comparison import ChangePreview
@@ -21,7 +21,7 @@ from quotas.specs.branches import DepartmentSpec, ProjectSpec
 from quotas.specs.pools import PoolSpec
 from tenants.auth.principal import Principal
 from tenants.auth.roles import Permission
-from tenants.models import Account, Grant, Token
+from tenants.models import Account, AuditEntry, Grant, Scope, Token
 from tenants.selectors.effects import summarize_labels
 from tenants.services.members import revoke_role
 from tenants.services.providers import delete_provider
@@ -55,6 +55,7 @@ class Pruner:
         self._kept: dict[RowKey, str] = {}  # with the reason
         self._archived: dict[RowKey, Any] = {}
         self._deleted: dict[RowKey, Any] = {}
+        self.former_scopes: dict[int, Scope] = {}  # by the ids of audit entries, which a deletion moves to the parent
 
     @property
     def reorganises(self) -> bool:
@@ -98,7 +99,7 @@ class Pruner:
                     raise Conflict(f"Nothing was changed. {invalid.without_paths}") from None
                 self._archived[key] = row
 
-    def delete(self) -> None:
+    def delete(self, audit_entries: QuerySet[AuditEntry]) -> None:
         """Call this after the files' roles are given, so that one change can pass the only administrator's role on."""
         for section, delete in _DELETERS.items():
             for key, row in self._select(section):
@@ -108,6 +109,9 @@ class Pruner:
         self._require_waiting_work_to_keep_its_role()
         if not self._archived:
             return
+        scope_ids = [key.row_id for key in self._archived if key.section in BRANCH_SECTIONS]
+        in_archived = audit_entries.filter(scope__in=scope_ids).prefetch_related("scope")
+        self.former_scopes = {entry.pk: entry.scope for entry in in_archived}
         with reorganising(self.principal):
             for (section, _), items in groupby(list(self._archived.items()), key=_level_of):
                 ids = {key.row_id for key, _ in items}

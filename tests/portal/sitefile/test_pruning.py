@@ -81,6 +81,13 @@ def test_of_projects_that_are_pruned_together_only_the_unused_are_deleted(cast):
     assert dict(Scope.objects.filter(name__in=names).values_list("name", "archived")) == dict.fromkeys(names[1:], True)
 
 
+def test_a_role_on_a_deleted_project_is_reported_in_that_project(cast):
+    members = [{"email": "new@test.example", "role": "researcher"}]
+    apply_files(cast.admin, {"site.yaml": {"projects": [SPEECH | {"members": members}]}})
+    scopes = {change["action"]: change["scope"] for change in prune(cast.admin, EMPTY)["changes"]}
+    assert (scopes["role.revoke"], scopes["project.delete"]) == ("project speech", "department research")
+
+
 def test_work_refuses_a_prune_and_history_is_archived_until_the_file_holds_it_again(cast):
     apply_files(cast.admin, WITH_SPEECH)
     key = cast.admin.submit(project="speech")
