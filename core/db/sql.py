@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
-from django.db import DEFAULT_DB_ALIAS, connections
+from django.db import DEFAULT_DB_ALIAS, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.utils import CursorWrapper
 from django.db.models import DateTimeField, JSONField, Model, QuerySet
@@ -25,6 +25,13 @@ ModelT = TypeVar("ModelT", bound=Model)
 # A statement with more parameters has a long `IN (...)`. Its text seldom recurs, and it may have more of them than the
 # 65,535 that the server can bind.
 MAX_PREPARED_PARAMETERS = 16
+
+# PostgreSQL takes each mix of several columns for a group of its own. So it would sort a month's attempts on disk
+# where a hash table takes half the time. A larger `work_mem` than this one stays.
+_PREFER_HASHING = (
+    "SELECT set_config('enable_sort', 'off', true), "
+    "set_config('work_mem', GREATEST(pg_size_bytes(current_setting('work_mem')) / 1024, 32 * 1024)::text, true)"
+)
 
 _waiting_instances: ContextVar[dict[type[Model], list[Model]] | None] = ContextVar("waiting_instances", default=None)
 
@@ -51,6 +58,19 @@ def fetch_rows(sql: str, *parameters: Any) -> list[tuple[Any, ...]]:
     with _open_cursor(database, parameter_count=len(parameters)) as cursor:
         cursor.execute(sql, _adapted(database, parameters))
         return cursor.fetchall()
+
+
+def fetch_large_sums(sql: str, parameters: Sequence[Any]) -> list[tuple[Any, ...]]:
+    """Like `fetch_rows`, for a compiled query that groups many rows and has no order. It is never prepared."""
+    database = connections[DEFAULT_DB_ALIAS]
+    with database.cursor() as cursor:
+        if database.vendor != "postgresql":
+            return list(cursor.execute(sql, parameters))
+        with transaction.atomic():
+            cursor.execute(_PREFER_HASHING)
+            rows = cursor.execute(sql, parameters).fetchall()
+            transaction.set_rollback(True)  # which ends the settings, also inside a caller's transaction
+        return list(rows)
 
 
 def execute_for_each(sql: str, parameter_rows: Sequence[Sequence[object]]) -> None:

@@ -32,7 +32,7 @@ def fill_missing_paths() -> None:
         missing.update(path=Subquery(path))
 
 
-class _Epoch(Func):
+class Epoch(Func):
     """A column's Unix time. Django's extraction is slow on PostgreSQL, and SQLite's functions round to milliseconds."""
 
     output_field = FloatField()
@@ -82,19 +82,19 @@ class TimeSpan:
     @property
     def start_offset(self) -> Greatest:
         """The seconds from `since` to the start of an attempt's part of the span."""
-        return Greatest(_Epoch("admitted_at") - self.since.timestamp(), Value(0.0))
+        return Greatest(Epoch("admitted_at") - self.since.timestamp(), Value(0.0))
 
     def offset_of(self, moment: str, earlier_by: F | None = None) -> Least:
         """The seconds of the span that lie before a column's time. NULL counts as the span's end."""
         length = Value((self.until - self.since).total_seconds())
-        offset = _Epoch(moment) - self.since.timestamp()
+        offset = Epoch(moment) - self.since.timestamp()
         return Least(Greatest(Coalesce(offset - earlier_by if earlier_by else offset, length), Value(0.0)), length)
 
     @property
     def charged(self) -> Case:
         """An attempt's `used_gpus` times the seconds of its part of the span."""
         until = Value(self.until.timestamp())
-        end_offset = Least(Coalesce(_Epoch("ended_at"), until), until) - self.since.timestamp()
+        end_offset = Least(Coalesce(Epoch("ended_at"), until), until) - self.since.timestamp()
         is_inside = Q(charges_gpus=True, admitted_at__gte=self.since, ended_at__lte=self.until)
         partial = USED_GPUS * (end_offset - self.start_offset)
         return Case(When(is_inside, "gpu_seconds"), default=partial, output_field=FloatField())

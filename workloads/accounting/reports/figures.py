@@ -47,7 +47,7 @@ class Figures(NamedTuple):
             return parts[0] if parts else cls()
         *summed, longest, in_other_currencies = zip(*parts, strict=True)
         other_costs = defaultdict[str, float](float)
-        for costs in in_other_currencies:
+        for costs in filter(None, in_other_currencies):
             for currency, cost in costs.items():
                 other_costs[currency] += cost
         return cls._make([*map(sum, summed), max(longest), dict(other_costs)])

@@ -178,7 +178,8 @@ class ReportQuery:
         return [path for path in paths if self.reader.row_of(path, self._department).department_id == row_id]
 
     def _figures_of(self, groups: Sequence[UsageGroup]) -> list[tuple[tuple[Any, ...], Figures]]:
-        return [(group.key, figures_in(self.currency, group, self.todays_currency)) for group in groups]
+        currency, todays_currency = self.currency, self.todays_currency
+        return [(group.key, figures_in(currency, group, todays_currency)) for group in groups]
 
     def _rows_of(self, groups: Sequence[UsageGroup]) -> list[ReportRow]:
         cells = []

@@ -59,13 +59,19 @@ def merge_rows(
     figures: Sequence[tuple[tuple[Any, ...], Figures]], cells: Sequence[Mapping[Any, Cell]]
 ) -> list[ReportRow]:
     """`figures` come with their keys, and `cells` has a mapping for each dimension. The largest row comes first."""
+    keys = [key for key, _ in figures]
+    columns = [[named[key[index]] for key in keys] for index, named in enumerate(cells)]
     parts_by_cells = defaultdict(list)
-    for key, part in figures:
-        parts_by_cells[tuple([named[value] for named, value in zip(cells, key, strict=True)])].append((key, part))
-    rows = [
-        ReportRow(row_cells, Figures.sum_of([part for _, part in parts]), {key for key, _ in parts})
-        for row_cells, parts in parts_by_cells.items()
-    ]
+    for row_cells, part in zip(zip(*columns, strict=True), figures, strict=True):
+        parts_by_cells[row_cells].append(part)
+    rows = []
+    for row_cells, parts in parts_by_cells.items():
+        if len(parts) == 1:  # as nearly all are, in a report with many rows
+            [(key, part_figures)] = parts
+            rows.append(ReportRow(row_cells, part_figures, (key,)))
+        else:
+            own_keys, own_figures = zip(*parts, strict=True)
+            rows.append(ReportRow(row_cells, Figures.sum_of(own_figures), set(own_keys)))
     # Rounded, so that equal rows keep their order from one page to the next, however the database adds them up.
     rows.sort(key=lambda row: (-round(row.figures.gpu_hours, 7), -round(row.figures.cpu_hours, 7), row.name))
     return rows

@@ -5,15 +5,18 @@ sums count only while it has no more corrections than when it was summed. Attemp
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime, time, timedelta
 from typing import Any, NamedTuple
 
+from django.core.exceptions import EmptyResultSet
 from django.db import connection, transaction
 from django.db.models import FilteredRelation, Max, Min, Q, QuerySet, Sum
 from django.utils import timezone
 
+from core.db.sql import fetch_large_sums
 from turnwell.errors import Invalid
-from workloads.accounting.ledger import TimeSpan
+from workloads.accounting.ledger import Epoch, TimeSpan
 from workloads.accounting.reports.dimensions import label_key_of
 from workloads.accounting.reports.figures import Figures, aggregates
 from workloads.accounting.reports.periods import next_step_start
@@ -26,35 +29,38 @@ _CACHE_LAG = timedelta(hours=1)  # by then, all that was admitted in the month h
 _CACHED_COLUMNS = "path", "project_id", "pool_id", "price", "currency"
 _READABLE_COLUMNS = {"path", "project", "pool", "price", "label_set", "requester"}
 _SUMMED_FIGURES = Figures._fields[: Figures._fields.index("longest_wait")]
+_LAST_PRICED = Max("admitted_at", filter=Q(price__isnull=False))
 
 
 class UsageGroup(NamedTuple):
     key: tuple[Any, ...]  # a value for each column
     currency: str  # as the attempts have it, so it can be empty
-    last_priced_at: datetime | None  # the latest admission with a price
+    last_priced_at: float | None  # the Unix time of the latest admission with a price
     figures: Figures
 
 
 def sum_usage(span: TimeSpan, columns: Sequence[str], condition: Q, *, is_limited: bool = False) -> list[UsageGroup]:
-    """Several groups can have the same key. A column is one of an attempt's, or `label:KEY`.
+    """A key has a group for each currency. A column is one of an attempt's, or `label:KEY`.
 
     With `is_limited`, more than `MAX_GROUPS` are refused.
     """
     limit = MAX_GROUPS if is_limited else None
     needed = _columns_in(condition) | {"label_set" if label_key_of(column) else column for column in columns}
     months = _cached_months_in(span) if needed <= _READABLE_COLUMNS else []
-    groups = []
+    parts = []
     if months:
         sums = {f"{name}_": Sum(name) for name in _SUMMED_FIGURES}
-        figures = {"last_priced": Max("last_priced_at"), **sums, "longest_": Max("longest_wait")}
+        figures = {"last_priced": Epoch(Max("last_priced_at")), **sums, "longest_": Max("longest_wait")}
         by_requesters = "requester" in needed
         by_labels = "label_set" in needed or not by_requesters
         rows = UsageSum.objects.filter(condition, month__in=months, by_labels=by_labels, by_requesters=by_requesters)
-        groups = _read_groups(rows, columns, figures, limit)
-        if UsageMonth.objects.filter(pk__in=[month.pk for month in months]).count() < len(months):
-            return sum_usage(span, columns, condition, is_limited=is_limited)  # one was deleted meanwhile
+        parts.append(_grouped(rows, columns, figures))
     for part, attempts in _uncached_parts(span, months):
-        groups += _read_groups(attempts.filter(condition), columns, _aggregates(part), limit)
+        figures = {"last_priced": Epoch(_LAST_PRICED), **aggregates(part)}
+        parts.append(_grouped(attempts.filter(condition), columns, figures))
+    groups = _read_groups(parts, len(columns), limit)
+    if months and UsageMonth.objects.filter(pk__in=[month.pk for month in months]).count() < len(months):
+        return sum_usage(span, columns, condition, is_limited=is_limited)  # one was deleted meanwhile
     return groups
 
 
@@ -116,7 +122,8 @@ def _cache_month(span: TimeSpan) -> None:
 
 def _insert_sums(month: UsageMonth, attempts: QuerySet[Attempt], columns: Sequence[str]) -> None:
     """The rows stay in the database. Making thousands of instances would hold up the sweep's other threads."""
-    sums = attempts.values_list(*columns).annotate(**_aggregates(TimeSpan(month.since, month.until)))
+    figures = aggregates(TimeSpan(month.since, month.until))
+    sums = attempts.values_list(*columns).annotate(last_priced=_LAST_PRICED, **figures)
     select, parameters = sums.query.sql_with_params()
     names = ", ".join(
         ["month_id", "by_labels", "by_requesters", *columns, "last_priced_at", *_SUMMED_FIGURES, "longest_wait"]
@@ -163,21 +170,41 @@ def _uncached_parts(span: TimeSpan, months: Sequence[UsageMonth]) -> Iterator[tu
     yield rest, attempts_in(rest)
 
 
-def _aggregates(span: TimeSpan) -> dict[str, Any]:
-    return {"last_priced": Max("admitted_at", filter=Q(price__isnull=False)), **aggregates(span)}
-
-
-def _read_groups(
-    rows: QuerySet[Any], columns: Sequence[str], figures: dict[str, Any], limit: int | None
-) -> list[UsageGroup]:
+def _grouped(rows: QuerySet[Any], columns: Sequence[str], figures: dict[str, Any]) -> QuerySet[Any]:
     rows, lookups = with_columns(rows, columns)
-    sums = rows.values_list(*lookups, "currency").annotate(**figures)
-    found = list(sums[: limit + 1] if limit else sums)
+    return rows.values_list(*lookups, "currency").annotate(**figures)
+
+
+def _read_groups(parts: Sequence[QuerySet[Any]], width: int, limit: int | None) -> list[UsageGroup]:
+    """The database adds up the parts. With thousands of groups, Python would take longer for that than all queries."""
+    selects = []
+    parameters: list[Any] = []
+    for part in parts:
+        with suppress(EmptyResultSet):
+            select, own_parameters = part.query.sql_with_params()
+            selects.append(select)
+            parameters += own_parameters
+    if not selects:
+        return []
+    sql = selects[0] if len(selects) == 1 else _sum_of_selects(selects, width)
+    found = fetch_large_sums(f"{sql} LIMIT {limit + 1}" if limit else sql, parameters)
     if limit and len(found) > limit:
         advice = "Choose fewer dimensions, a shorter period or a filter. A report by workload has no such limit."
         raise Invalid.at("by", f"This report would sum more than {limit:,} groups. {advice}")
-    width = len(lookups)
     return [UsageGroup(row[:width], row[width], row[width + 1], Figures(*row[width + 2 :])) for row in found]
+
+
+def _sum_of_selects(selects: Sequence[str], width: int) -> str:
+    key = ", ".join([*(f"key_{index}" for index in range(width)), "currency"])
+    # PostgreSQL would give the sum of counts as a decimal.
+    sums = ", ".join(
+        f"CAST(SUM({name}) AS bigint)" if name in ("attempts", "preemptions") else f"SUM({name})"
+        for name in _SUMMED_FIGURES
+    )
+    return (
+        f"WITH parts ({key}, last_priced, {', '.join(_SUMMED_FIGURES)}, longest) AS ({' UNION ALL '.join(selects)}) "
+        f"SELECT {key}, MAX(last_priced), {sums}, MAX(longest) FROM parts GROUP BY {key}"
+    )
 
 
 def _month_start(moment: datetime) -> datetime:
