@@ -23,6 +23,7 @@ from tenants.api.serializers import ScopedSerializer
 from tenants.auth.callers import principal_of
 from tenants.auth.contents import HIDDEN, shows_contents, with_values_hidden
 from turnwell.quantities import as_gpus, format_duration, format_memory
+from workloads.accounting.budgets import Budget
 from workloads.api.spec_fields import response_field
 from workloads.gateway.hosts import origin_of
 from workloads.lifecycle.warnings import warnings_for
@@ -168,6 +169,23 @@ class BudgetSerializer(ScopedSerializer):
     starts_at = serializers.DateTimeField()
     ends_at = serializers.DateTimeField()
     detail = serializers.CharField(source="status_message")
+
+    @cached_property
+    def _first_by_scope(self) -> dict[int, dict[str, Any]]:
+        return {}
+
+    def to_representation(self, budget: Budget) -> dict[str, Any]:
+        """Thousands of people can have a budget in one scope. DRF's work for each field is done only for the first."""
+        if budget.scope.pk not in self._first_by_scope:
+            self._first_by_scope[budget.scope.pk] = super().to_representation(budget)
+        return self._first_by_scope[budget.scope.pk] | {
+            "person": getattr(budget, "person_name", None),
+            "gpu_hours": budget.gpu_hours,
+            "spent": float(budget.spent),
+            "left": float(budget.left),
+            "state": budget.state,
+            "detail": budget.status_message,
+        }
 
 
 class ApprovalSerializer(serializers.Serializer[Workload]):
