@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from django.db import connection
-from django.db.models import F, Model, OuterRef, Subquery
+from django.db.models import F, Model, OuterRef, Q, Subquery
 from django.utils import timezone
 
 from events.models import Event, Feed, Notification
@@ -94,12 +94,18 @@ def fill() -> None:
     _supply_history()
     _storage(projects)
     _provisioning(people)
-    with connection.cursor() as cursor:
-        cursor.execute("VACUUM ANALYZE")
+    _personal_budgets()
+    _analyze()
     refresh_budget_totals()
     cache_closed_months()
     for _ in range(HISTORY_DAYS // 10):  # Each run stops after some seconds.
         cache_guarantee_totals()
+    _analyze()
+
+
+def _analyze() -> None:
+    with connection.cursor() as cursor:
+        cursor.execute("VACUUM ANALYZE")
 
 
 def _site() -> dict[str, Any]:
@@ -112,7 +118,6 @@ def _site() -> dict[str, Any]:
         {"name": f"project-{n}" if n else "llm", "department": groups[n // 20]["name"]}
         | {"quota": quota(POOLS[2 * (n % 2) :][:2], 3)}
         | ({"budget": {"gpu_hours": 90_000, "period": ("month", "quarter", "year")[n % 3]}} if n % 10 == 0 else {})
-        | ({"budget": {"gpu_hours": 90_000, "gpu_hours_per_person": 500, "period": "year"}} if n == 0 else {})
         | ({"approval": {"above_gpus": 4}} if n % 5 == 0 else {})
         for n in range(PROJECTS)
     ]
@@ -135,6 +140,12 @@ def _site() -> dict[str, Any]:
         "templates": owned,
         "data_sources": [each | {"kind": "git", "repository": "https://git.example/code.git"} for each in owned],
     }
+
+
+def _personal_budgets() -> None:
+    """Everybody has one in their division, and those of the first project a second. None is ever spent."""
+    scopes = Scope.objects.filter(Q(parent=Scope.objects.site()) | Q(name="llm"))
+    scopes.update(budget_gpu_hours_per_person=20_000, budget_period="year")
 
 
 def _provisioning(people: list[Account]) -> None:

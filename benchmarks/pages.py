@@ -26,6 +26,7 @@ ELSEWHERE = re.compile(
     r"namespace/|data-sources/own/(?!edit|delete)|^/sso/|^/api/v1/history/|audit/export/|schema/|/open/|v1/site/|\.whl"
     r"|download|/code/$|/curve/|best-checkpoint|robot|custom|partner|kept|^/demo/|/password/|/artifacts?/|/archive/|/file/|viewer@|typo|/empty/|a40-1"
 )
+THREE_DIMENSIONS = "department,pool,label:grant", "project,person,pool", "person,pool,label:grant"
 VARIANTS = [
     *(f"/workloads/?sort={sort}" for sort in ("name", "-name", "-gpus", "state", "created", "name&page=100")),
     *(f"/workloads/?state={state}" for state in ("unfinished", "failed", "rejected", "failed&sort=-gpus")),
@@ -34,6 +35,7 @@ VARIANTS = [
     "/workloads/?requester=owner@test.example",
     *(f"/workloads/?label={label}" for label in ("grant", "grant=", "grant=nothing-like-it")),
     "/api/v1/budgets/?each_person=true",
+    "/departments/research/budgets/",
     *(f"/workloads/?{each}" for each in ("since=7d", "until=200d", "state=failed&dated_by=ended&since=today")),
     *(f"/workloads/?{each}" for each in ("state=queued&sort=-waited", "state=failed&retried=false")),
     *(f"/workloads/?metric=loss&sort={sort}" for sort in ("metric", "-metric&state=failed")),
@@ -46,7 +48,9 @@ VARIANTS = [
     *(f"/usage/?by={by}" for by in ("department", "person", "pool")),
     *(f"/usage/{page}/?by={by}" for page in ("waste", "demand") for by in ("department", "person", "workload")),
     "/usage/waste/?time_zone=Europe/Paris&pool=h100",
-    *(f"/usage/?by={by}" for by in ("workload", "label:grant", "department,pool,label:grant")),
+    *(f"/usage/?by={by}" for by in ("workload", "label:grant")),
+    *(f"/usage/?by={by},pool,label:grant" for by in ("department", "person")),
+    *(f"/statements/{page}?time_zone=Europe/Paris" for page in ("", "research/")),  # the cached months are in UTC
     "/usage/?by=workload&label=grant%3Dgrant-0",
     *(f"/audit/?{each}" for each in ("actor=person-7@large.example", "target=w123456", "action=quota")),
     *(f"/search/?q={text}" for text in ("tr", "c4ca42", "project-12", "person-49", "nothing-like-it")),
@@ -112,8 +116,9 @@ def measure(folder: Path, database: str, options: argparse.Namespace) -> None:
             f"/usage/?since={time.strftime('%Y-%m-%d', time.gmtime(time.time() - 365 * 86400))}&time_zone=Europe/Paris"
         )
         reports = [f"{year}&by={by}" for by in ("department", "project", "person", "pool", "workload")]
-        reports += [f"{year}&by={by}" for by in ("department,pool,label:grant", "project,person,pool")]
-        reports += [f"{year}&by=department,pool,workload".replace("/usage/", "/api/v1/usage/report/")]
+        reports += [f"{year}&by={by}" for by in THREE_DIMENSIONS]
+        api_year = year.replace("/usage/", "/api/v1/usage/report/")
+        reports += [f"{api_year}&by={by}" for by in ("department,pool,workload", "person,project,label:grant")]
         rows = []
         for path, names in [*addresses().items(), *((each, readers(each)) for each in VARIANTS + reports)]:
             for name in names if re.search(options.only, path) else ():
@@ -180,6 +185,8 @@ def answered_what_if() -> int:
 def readers(path: str) -> list[str]:
     if path.startswith("/providers/"):
         return ["admin"]
+    if path.startswith(("/departments/", "/statements/")):
+        return ["admin", "head"]
     return ["admin", "head", "owner"][: 1 if path.startswith("/people/") else 2 if path.startswith("/audit/") else 3]
 
 
@@ -191,8 +198,10 @@ def keep_up() -> None:
     from quotas.models import Cluster
     from workloads.accounting.budgets import refresh_budget_totals
     from workloads.accounting.guaranteed_waits import cache_guaranteed_waits
+    from workloads.accounting.reports.sums import cache_closed_months
     from workloads.accounting.waste.guarantees import cache_guarantee_totals
     from workloads.models import Activity
+    from workloads.models.storage_totals import refresh_storage_totals
     from workloads.selectors.usage import SUMMARY_INTERVAL_SECONDS, refresh_pool_summaries
 
     for turn in itertools.count():
@@ -202,6 +211,8 @@ def keep_up() -> None:
             refresh_budget_totals()
             cache_guaranteed_waits()
             cache_guarantee_totals()
+            cache_closed_months()
+            refresh_storage_totals()
         refresh_pool_summaries()
         time.sleep(SUMMARY_INTERVAL_SECONDS)
 
