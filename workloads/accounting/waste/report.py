@@ -220,7 +220,7 @@ def _guarantee_parts(selection: Selection, by: str) -> list[_Part]:
     known = TimeSpan(max(selection.span.since, selection.known_since), selection.span.until)
     recorded = SupplyPeriod.objects.filter(pool__in=selection.pools()).overlapping(known.since, known.until)
     project_ids = set(Scope.objects.projects().values_list("pk", flat=True)) if by == "department" else set()
-    parts = []
+    seconds = defaultdict[tuple[Any, float | None, str], list[float]](lambda: [0.0, 0.0])  # unused, and lent
     for pool_id in recorded.values_list("pool", flat=True).distinct():
         for span, price, currency in _spans_by_price(pool_id, known):
             for path, (unused, lent) in unused_guarantees(pool_id, span).items():
@@ -231,8 +231,10 @@ def _guarantee_parts(selection: Selection, by: str) -> list[_Part]:
                     key = lineage_of(path)[-1]
                 elif by == "department":  # What a department has not given away counts like a project of its own.
                     key = path if lineage_of(path)[-1] in project_ids else f"{path}0/"
-                parts.append(_Part(key, price, currency, (0, 0, 0, max(0, unused - lent), 0, 0, 0, 0, max(0, lent))))
-    return parts
+                sums = seconds[key, price, currency]
+                sums[0] += max(0, unused - lent)
+                sums[1] += max(0, lent)
+    return [_Part(*alike, (0, 0, 0, unused, 0, 0, 0, 0, lent)) for alike, (unused, lent) in seconds.items()]
 
 
 def _spans_by_price(pool_id: int, span: TimeSpan) -> list[tuple[TimeSpan, float | None, str]]:
@@ -271,7 +273,7 @@ class _Currencies:
 
 
 def _add_up(parts: list[Any]) -> _Sums:
-    return _Sums(*map(sum, zip(*parts, strict=True)))
+    return _Sums._make(parts[0]) if len(parts) == 1 else _Sums(*map(sum, zip(*parts, strict=True)))
 
 
 def _amount(seconds: float, priced: float, cost: float, unknown: float = 0) -> Amount:
