@@ -185,7 +185,7 @@ def answered_what_if() -> int:
 def readers(path: str) -> list[str]:
     if path.startswith("/providers/"):
         return ["admin"]
-    if path.startswith(("/departments/", "/statements/")):
+    if path.startswith(("/departments/", "/new/roster/", "/statements/")):
         return ["admin", "head"]
     return ["admin", "head", "owner"][: 1 if path.startswith("/people/") else 2 if path.startswith("/audit/") else 3]
 
