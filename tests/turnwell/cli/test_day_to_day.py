@@ -155,7 +155,7 @@ def test_bash_completes_commands_options_and_names(demo, tmp_path):
         return subprocess.run(["bash", "-c", script], env=variables, capture_output=True, text=True).stdout.split()
 
     assert offered("expo") == ["export"]
-    assert offered("run", "--gp") == ["--gpus"]
+    assert offered("run", "--gp") == ["--gpus", "--gpu-memory"]
     assert offered("run", "--project", "vi") == offered("project", "show", "vi") == ["vision"]
     key = demo.admin.submit(0, project="vision", command="true")
     assert offered("logs", key[:6]) == [key]

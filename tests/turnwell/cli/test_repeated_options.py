@@ -37,7 +37,7 @@ def test_every_option_that_takes_one_value_is_refused_twice():
 @pytest.mark.parametrize(
     ("line", "said"),
     [
-        ("apply -f a --file=a", "--file is given 2 times"),
+        ("run -f README.md --file=README.md", "--file is given 2 times"),
         ("role grant researcher --email a@test.example --email b@test.example", "--email is given 2 times"),
         ("role revoke researcher --email a@test.example --service-account b", "not both"),
         ("--profile a list --profile b", "--profile is given twice"),

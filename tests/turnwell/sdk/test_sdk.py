@@ -252,6 +252,7 @@ IN_THE_DOCUMENT = {
     "ModelVersion": "Version",
     "NewWebhook": "WebhookWithSecret",
     "PoolSuggestion": "Suggestion",
+    "StatementSubscription": "Subscription",
     "TimelineEntry": "Event",
 }
 
