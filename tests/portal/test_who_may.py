@@ -52,7 +52,7 @@ def test_every_route_is_in_the_table():
 @pytest.mark.slow
 @pytest.mark.parametrize("is_thorough", [False, pytest.param(True, marks=pytest.mark.exhaustive)])
 def test_every_route_lets_in_exactly_those_whom_the_table_names(cast, things, with_mail, is_thorough):
-    """The thorough run also has every caller POST to the pages that are only for reading."""
+    """The thorough run also has every caller POST to pages that are only for reading, and tries every method."""
     test_every_route_is_in_the_table()
     callers, wrong = {name: getattr(cast, name, None) for name in ANYONE}, []
     for caller in filter(None, callers.values()):
@@ -62,7 +62,7 @@ def test_every_route_lets_in_exactly_those_whom_the_table_names(cast, things, wi
     changes = AuditEntry.objects.exclude(action__in=["access.refuse", "person.sign-in-refused"])
     before = changes.count()
     for template, row in TABLE.items():
-        for method in METHODS:
+        for method in METHODS if is_thorough else [one for one in METHODS if one in ("GET", "POST", *row)]:
             as_get = method == "POST" and "POST" not in row and not template.startswith("/api/")
             rule = row.get("GET" if as_get else method, set())
             allowed, body = rule if isinstance(rule, tuple) else (rule, None)

@@ -104,7 +104,7 @@ def test_a_trial_that_runs_out_of_time_gives_the_first_error(cast, workers):
     assert "time limit" in experiment["first_error"]
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_failures_of_an_experiment_that_ended_before_the_upgrade_are_counted(cast, workers):
     key = create(cast.owner, {"name": "random", "max_trials": 2}, entrypoint='exit "$((TURNWELL_TRIAL - 1))"')
     until(cast, workers, key, "failed")

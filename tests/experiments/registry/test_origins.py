@@ -75,7 +75,7 @@ def test_a_version_of_artifacts_has_every_metric_and_the_launchers_variables(cas
     assert "SEED=7" in cast.owner.browser.get("/models/wave/").text
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_version_from_before_the_upgrade_gets_its_origin(cast, workers, trained):
     registered = register(cast, trained.key, "step-2")
     end(cast, workers, trained.key)
