@@ -272,7 +272,9 @@ def test_each_record_has_the_fields_that_the_openapi_document_gives_it():
             text = json.dumps(schema | {"additionalProperties": 0, "description": 0})
             without_items = json.dumps(schema | {"additionalProperties": 0, "description": 0, "items": 0})
             theirs.add((name, field, '"null"' in without_items, '"date-time"' in text))
-    differing = [each for each in sorted(ours ^ theirs) if each[0] != "DataSource" or each in ours]
+    theirs.remove(("Report", "next", False, False))  # the SDK reads all the pages
+    varying = "DataSource", "ReportRow"  # their further fields depend on the kind, or on the dimensions
+    differing = [each for each in sorted(ours ^ theirs) if each[0] not in varying or each in ours]
     assert not differing, "\n".join(f"{'ours' if each in ours else 'theirs'}: {each}" for each in differing)
 
 
